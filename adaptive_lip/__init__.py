@@ -1,0 +1,79 @@
+"""Surrogates of slow simulators, with a proven worst-case error."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from .assumptions.axis_curvature import AxisCurvature as AxisCurvature
+    from .assumptions.curvature import Curvature as Curvature
+    from .assumptions.estimate import estimate_lipschitz as estimate_lipschitz
+    from .assumptions.lipschitz import Lipschitz as Lipschitz
+    from .assumptions.range import Range as Range
+    from .assumptions.regional import Regions as Regions
+    from .assumptions.slopes import Slopes as Slopes
+    from .bounds.certificate import Certificate as Certificate
+    from .bounds.certify import certify as certify
+    from .bounds.guarded import Guarded as Guarded
+    from .bounds.guarded import Interpolant as Interpolant
+    from .campaign.command import Command as Command
+    from .domain import Domain as Domain
+    from .domain import Log as Log
+    from .errors import AdaptiveLipError as AdaptiveLipError
+    from .errors import AssumptionError as AssumptionError
+    from .errors import InputError as InputError
+    from .geometry.voronoi import cell_radii as cell_radii
+    from .loop import Loop as Loop
+    from .pool import replay as replay
+    from .result import Result as Result
+    from .result import Stop as Stop
+    from .sampling.forecast import Forecast as Forecast
+    from .stored import load as load
+    from .surrogates.gp import GaussianProcess as GaussianProcess
+    from .surrogates.orthogonal import Orthogonal as Orthogonal
+    from .surrogates.polynomial import Polynomial as Polynomial
+    from .surrogates.sandwich import Sandwich as Sandwich
+    from .surrogates.wrapped import Wrapped as Wrapped
+
+# Names load on first use, so that `--help` and the simulator's workers never import torch.
+_HOMES = {
+    "AdaptiveLipError": "errors",
+    "AssumptionError": "errors",
+    "AxisCurvature": "assumptions.axis_curvature",
+    "Certificate": "bounds.certificate",
+    "Command": "campaign.command",
+    "Curvature": "assumptions.curvature",
+    "Domain": "domain",
+    "Forecast": "sampling.forecast",
+    "GaussianProcess": "surrogates.gp",
+    "Guarded": "bounds.guarded",
+    "InputError": "errors",
+    "Interpolant": "bounds.guarded",
+    "Lipschitz": "assumptions.lipschitz",
+    "Log": "domain",
+    "Loop": "loop",
+    "Orthogonal": "surrogates.orthogonal",
+    "Polynomial": "surrogates.polynomial",
+    "Range": "assumptions.range",
+    "Regions": "assumptions.regional",
+    "Result": "result",
+    "Sandwich": "surrogates.sandwich",
+    "Slopes": "assumptions.slopes",
+    "Stop": "result",
+    "Wrapped": "surrogates.wrapped",
+    "cell_radii": "geometry.voronoi",
+    "certify": "bounds.certify",
+    "estimate_lipschitz": "assumptions.estimate",
+    "load": "stored",
+    "replay": "pool",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f".{_HOMES[name]}", __name__), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,71 @@
+"""Array types, and the checks that turn a user's numbers into them.
+
+Shapes use one notation throughout: n samples, b boxes or query points, D inputs of which d are
+free to vary, and m outputs (a field is flattened).
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .errors import InputError
+
+Array = NDArray[np.float64]
+Index = NDArray[np.intp]
+Mask = NDArray[np.bool_]
+Shape = tuple[int, ...]
+Seed = int | np.random.Generator | None
+Plain = dict[str, Any]  # nested dicts, lists, strings, numbers and arrays: what a store can hold
+
+# Every bound is widened by this share of the magnitudes summed to get it: 256 units of float64
+# rounding, where the formulas commit a few dozen.
+ROUNDING = 2.0**-45
+
+
+def numbers(value: Any, name: str) -> Array:
+    """`value` as a new float64 array."""
+    try:
+        if value is None or np.iscomplexobj(value):
+            raise TypeError
+        return np.array(value, dtype=np.float64)
+    except (TypeError, ValueError):
+        raise InputError(f"{name} must be real numbers; got {value!r:.80}.") from None
+
+
+def non_negative(value: Any, name: str) -> Array:
+    """`value` as an array of finite numbers, none below zero."""
+    array = numbers(value, name)
+    if not (np.isfinite(array) & (array >= 0)).all():
+        raise InputError(f"{name} must be finite and at least 0; got {value!r:.80}.")
+    return array
+
+
+def count(value: Any, name: str, least: int = 1) -> int:
+    """`value` as a whole number of at least `least`."""
+    whole = isinstance(value, int | float | np.integer) and not isinstance(value, bool)
+    if not (whole and value >= least and float(value).is_integer()):
+        raise InputError(f"{name} must be a whole number of at least {least}; got {value!r}.")
+    return int(value)
+
+
+def per_output(value: Any, shape: Shape, name: str) -> Array:
+    """One value, or one for each output, as shape (m,)."""
+    array = numbers(value, name)
+    if array.size == 1:
+        return np.full(int(np.prod(shape)), array.item())
+    if array.shape != shape:
+        raise InputError(
+            f"{name} has shape {array.shape}, but the output has shape {shape}. "
+            "Give one value, or one for each output."
+        )
+    return array.ravel()
+
+
+def brief(value: Any) -> str:
+    """A number or an array in a few characters, for a summary."""
+    array = np.asarray(value, dtype=np.float64)
+    if array.size > 4:
+        return f"{array.min():.4g} to {array.max():.4g}"
+    text = ", ".join(f"{item:.6g}" for item in array.ravel())
+    return f"[{text}]" if array.ndim else text

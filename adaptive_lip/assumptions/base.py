@@ -1,0 +1,136 @@
+"""What an assumption must supply: a corridor L ≤ f ≤ U that the samples confine f to."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from torch import Tensor
+
+from ..arrays import Array, Plain
+from ..band import Band, Boxes
+from ..compute import Compute
+from ..errors import AssumptionError
+from ..samples import Samples
+
+
+@dataclass(frozen=True, eq=False)
+class Goal:
+    """What a design of samples must achieve.
+
+    Attributes:
+        tolerance: shape (m,); the target less the noise and any misfit.
+        guarded: whether (U − L)/2 must be under it, or both U − f and f − L.
+        forecast: the expected f, unit (b, d) to (b, m); None before there are values to go by.
+    """
+
+    tolerance: Array
+    guarded: bool
+    forecast: Callable[[Array], Array] | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    """Samples that would reach a goal. Cheap to make; only `points` lays them out.
+
+    Attributes:
+        calls: about how many samples it takes in all, those in hand included.
+        per_axis: shape (d,); about how many of them lie along each input.
+        points: returns the samples still to run, unit (k, d).
+        ordered: whether the order of `points` matters and must be kept.
+        wants_values: whether a forecast of f would let it do with fewer.
+    """
+
+    calls: float
+    per_axis: Array
+    points: Callable[[], Array]
+    ordered: bool = False
+    wants_values: bool = False
+
+
+class Corridor(ABC):
+    """Where f can be, given some samples (perhaps none) and their noise. In unit coordinates."""
+
+    # Whether `band` and `width` hold for the very L and U that `at` computes, and not just for f.
+    # Guarded predictions are faster if so.
+    exact: bool = False
+
+    def __init__(self, samples: Samples, compute: Compute) -> None:
+        self.samples, self.compute = samples, compute
+
+    @abstractmethod
+    def at(self, u: Tensor) -> tuple[Tensor, Tensor]:
+        """L and U at points (b, d), each of shape (b, m), rounding included. Never NaN."""
+
+    @abstractmethod
+    def band(self, boxes: Boxes, slope: Tensor | None = None) -> Band:
+        """A band that holds f on each box: of the given slope, or else of whichever is narrowest.
+
+        A box's band may not depend on the other boxes in the batch.
+        """
+
+    @abstractmethod
+    def check(self) -> None:
+        """Raise `self.refuted(...)` if the samples contradict the assumption."""
+
+    def width(self, boxes: Boxes) -> Tensor:
+        """At least U − L over each box, shape (b, m). Only an exact corridor may override it."""
+        band = self.band(boxes)
+        return band.high - band.low
+
+    @property
+    def lengths(self) -> Array:
+        """Shape (d,), positive: the cube's sides in a metric where f varies alike in all ways."""
+        return np.ones(self.samples.domain.d)
+
+    @property
+    def cuts(self) -> list[Array] | None:
+        """For each axis, the sorted places where a box is best split, if there are any."""
+        return None
+
+    @property
+    def footprint(self) -> int:
+        """Floats of working memory that one box needs."""
+        return 16 * self.samples.y.shape[1] * (self.samples.domain.d + 1)
+
+    def lipschitz(self, lengths: Array) -> Array:
+        """Shape (m,): a Euclidean constant of f in the coordinates u·lengths, or infinity."""
+        return np.full(self.samples.y.shape[1], np.inf)
+
+    def design(self, goal: Goal) -> Design | None:
+        """A layout that reaches the goal. Without one, the worst places are sampled first."""
+        return None
+
+    def strain(self) -> float | None:
+        """How near the samples come to refuting the assumption: 0 is far, and 1 at its limit."""
+        return None
+
+    def refuted(
+        self, message: str, index: Sequence[int] = (), needed: float | None = None
+    ) -> AssumptionError:
+        samples = self.samples
+        rows = [int(samples.rows[i]) for i in index]
+        return AssumptionError(message, rows, needed, samples.X, samples.outputs)
+
+
+class Assumption(ABC):
+    """A statement about the simulator, in the user's units. Its `repr` is shown in certificates."""
+
+    kinds: ClassVar[dict[str, type["Assumption"]]] = {}
+    estimated: bool = False  # whether the toolkit inferred it from samples
+
+    def __init_subclass__(cls) -> None:
+        Assumption.kinds[cls.__name__] = cls
+
+    @abstractmethod
+    def corridor(self, samples: Samples, compute: Compute) -> Corridor:
+        """The corridor on these samples. Raises `InputError` if it does not suit their domain."""
+
+    @abstractmethod
+    def arguments(self) -> Plain:
+        """Keyword arguments, as plain data, that build this assumption again."""
+
+    def settled(self, domain: Any) -> Self:
+        """This assumption with any function in it replaced by its table over the domain."""
+        return self

@@ -1,0 +1,1 @@
+"""Bounds on the largest error of a surrogate over the domain."""

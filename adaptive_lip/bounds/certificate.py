@@ -1,0 +1,146 @@
+"""The statement that a reviewer signs: a bound, what it rests on, and where it is worst."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal, Self
+
+import numpy as np
+
+from ..arrays import Array, Plain, brief
+from ..assumptions.base import Assumption
+from ..assumptions.combined import restore_assumptions, store_assumptions
+from ..domain import Domain
+from ..samples import Samples
+
+
+@dataclass(frozen=True, eq=False)
+class Cells:
+    """Boxes that cover the domain, with a bound on each, the largest over the outputs.
+
+    `low` and `high` have shape (c, D), in physical units, and `bounds` has shape (c,). Under
+    "voronoi" and "mesh" a cell is not a box: `low` and `high` are both the sample that it is around.
+    """
+
+    low: Array
+    high: Array
+    bounds: Array
+
+    def __len__(self) -> int:
+        return len(self.bounds)
+
+
+@dataclass(frozen=True, eq=False)
+class Finding:
+    """What a method of certification returns, in unit coordinates.
+
+    Attributes:
+        bounds: shape (m,).
+        attained: the largest max(U − g, g − L) found at a point, and `worst` that point, (d,).
+        low, high, cell_bounds: the cells, of shapes (c, d), (c, d) and (c,).
+        notes: sentences that the reader of the certificate should see.
+    """
+
+    bounds: Array
+    attained: float
+    worst: Array
+    low: Array
+    high: Array
+    cell_bounds: Array
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Certificate:
+    """max |f − g| over the whole domain is at most `bound`, if the assumptions hold.
+
+    Attributes:
+        bound: the largest of `bounds`, which has the output's shape.
+        attained: the largest max(U − g, g − L) found at a point, so that `bound / attained` is
+            the slack of the search.
+        worst: that point, shape (D,).
+        kind: "estimated" if any constant was inferred from samples, and "certified" if none was.
+        noise: the stated limit on |y − f|, of the output's shape.
+        samples: how many runs it rests on.
+    """
+
+    bound: float
+    bounds: Array
+    attained: float
+    worst: Array
+    kind: Literal["certified", "estimated"]
+    method: str
+    assumptions: tuple[Assumption, ...]
+    noise: Array
+    domain: Domain
+    samples: int
+    cells: Cells
+    notes: tuple[str, ...] = field(default=())
+
+    def __post_init__(self) -> None:
+        for array in (self.bounds, self.worst, self.noise, *vars(self.cells).values()):
+            array.flags.writeable = False
+
+    @classmethod
+    def of(
+        cls, found: Finding, method: str, samples: Samples, assumptions: tuple[Assumption, ...]
+    ) -> Self:
+        domain = samples.domain
+        bounds = np.where(np.isnan(found.bounds), np.inf, found.bounds)
+        estimated = not assumptions or any(assumption.estimated for assumption in assumptions)
+        return cls(
+            bound=float(bounds.max()),
+            bounds=bounds.reshape(samples.shape),
+            attained=float(found.attained),
+            worst=domain.from_unit(found.worst[None])[0],
+            kind="estimated" if estimated else "certified",
+            method=method,
+            assumptions=assumptions,
+            noise=samples.noise.reshape(samples.shape).copy(),
+            domain=domain,
+            samples=len(samples),
+            cells=Cells(
+                domain.from_unit(found.low), domain.from_unit(found.high), found.cell_bounds
+            ),
+            notes=found.notes,
+        )
+
+    @property
+    def premise(self) -> str:
+        """The assumptions and the noise, in words."""
+        noise = [f"noise ≤ {brief(self.noise)}"] if self.noise.any() else []
+        return "; ".join([*map(repr, self.assumptions), *noise])
+
+    def __repr__(self) -> str:
+        lines = [
+            f"{self.kind.capitalize()} error ≤ {rounded_up(self.bound)} ({self.method})",
+            f"  assuming  {self.premise}",
+            f"  worst at  {self.domain.describe(self.worst)}",
+        ]
+        if self.bounds.size > 1:
+            lines.append(f"  outputs   {brief(self.bounds)}")
+        return "\n".join(lines + [f"  note      {note}" for note in self.notes])
+
+    def state(self) -> Plain:
+        return vars(self) | {
+            "assumptions": store_assumptions(self.assumptions),
+            "domain": self.domain.state(),
+            "cells": vars(self.cells),
+            "notes": list(self.notes),
+        }
+
+    @classmethod
+    def restore(cls, state: Plain) -> Self:
+        rebuilt: dict[str, Any] = {
+            "assumptions": restore_assumptions(state["assumptions"]),
+            "domain": Domain.restore(state["domain"]),
+            "cells": Cells(**state["cells"]),
+            "notes": tuple(state["notes"]),
+        }
+        return cls(**(state | rebuilt))
+
+
+def rounded_up(bound: float) -> str:
+    """A bound to four digits, never shown smaller than it is."""
+    text = f"{bound:.4g}"
+    if float(text) < bound:
+        text = f"{float(text) + 10 ** (np.floor(np.log10(bound)) - 3):.4g}"
+    return text

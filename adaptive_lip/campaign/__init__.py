@@ -1,0 +1,1 @@
+"""Running the simulator, and keeping what it returns."""

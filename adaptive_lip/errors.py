@@ -1,0 +1,41 @@
+"""The errors that users can catch."""
+
+from collections.abc import Iterable, Sequence
+from difflib import get_close_matches
+from typing import Any
+
+
+class AdaptiveLipError(Exception):
+    """Base of every error that this package raises on purpose."""
+
+
+class InputError(AdaptiveLipError, ValueError):
+    """An argument or a file cannot be used as given."""
+
+
+class AssumptionError(AdaptiveLipError):
+    """The samples refute an assumption.
+
+    Attributes:
+        rows: the samples that contradict it, as indices into `X` and `y`.
+        needed: the least constant that the samples allow, where one number says it.
+        X, y: every run made so far.
+    """
+
+    def __init__(
+        self,
+        message: str,
+        rows: Sequence[int] = (),
+        needed: float | None = None,
+        X: Any = None,
+        y: Any = None,
+    ) -> None:
+        super().__init__(message)
+        self.rows, self.needed, self.X, self.y = tuple(rows), needed, X, y
+
+
+def nearest_name(name: object, known: Iterable[str]) -> str:
+    """The end of a message about a misspelt name: the likely one, or else all of them."""
+    known = list(known)
+    close = get_close_matches(str(name), known, n=1)
+    return f"Did you mean {close[0]!r}?" if close else f"Choose from: {', '.join(known)}."

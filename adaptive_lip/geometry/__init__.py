@@ -1,0 +1,1 @@
+"""Searches and point sets in the unit cube."""

@@ -1,0 +1,67 @@
+"""Runs of the simulator, checked and converted for the code that bounds and trains."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from .arrays import Array, Index, Shape, non_negative, numbers, per_output
+from .domain import Domain
+from .errors import InputError
+
+
+@dataclass(frozen=True, eq=False)
+class Samples:
+    """The runs that lie inside a domain.
+
+    Attributes:
+        X: shape (n, D), in physical units.
+        u: shape (n, d), in unit coordinates.
+        y: shape (n, m).
+        shape: of one output as the user sees it.
+        noise: shape (m,); a hard limit on |y − f|.
+        rows: shape (n,); where each stands among the runs given, outside ones included.
+    """
+
+    domain: Domain
+    X: Array
+    u: Array
+    y: Array
+    shape: Shape
+    noise: Array
+    rows: Index
+
+    @classmethod
+    def of(cls, X: Any, y: Any, domain: Domain, noise: Any = 0.0) -> Self:
+        X, y = domain.rows(X), numbers(y, "y")
+        if y.ndim == 0 or len(y) != len(X):
+            raise InputError(f"y needs one row for each of the {len(X)} in X; got shape {y.shape}.")
+        shape = y.shape[1:]
+        y = y.reshape(len(y), int(np.prod(shape)))
+        if not np.isfinite(y).all():
+            row = np.argwhere(~np.isfinite(y))[0, 0]
+            raise InputError(f"y must be finite; row {row} is not. Leave failed runs out.")
+        noise = per_output(non_negative(noise, "noise"), shape, "noise")
+        rows = np.flatnonzero(domain.contains(X))
+        if len(rows) < len(X):
+            X, y = X[rows], y[rows]
+        return cls(domain, X, domain.to_unit(X), y, shape, noise, rows)
+
+    def __len__(self) -> int:
+        return len(self.u)
+
+    @property
+    def outputs(self) -> Array:
+        """y as the user sees it."""
+        return self.y.reshape(len(self), *self.shape)
+
+    def take(self, index: Any) -> Self:
+        return replace(
+            self, X=self.X[index], u=self.u[index], y=self.y[index], rows=self.rows[index]
+        )
+
+    def describe(self, i: int, output: int = 0) -> str:
+        """One sample in words, for an error message."""
+        which = f"[{output}]" if self.y.shape[1] > 1 else ""
+        where = self.domain.describe(self.X[i])
+        return f"sample {self.rows[i]} ({where}; y{which}={self.y[i, output]:.9g})"

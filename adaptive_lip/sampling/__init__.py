@@ -1,0 +1,1 @@
+"""Which points to run next, and how many it will take."""

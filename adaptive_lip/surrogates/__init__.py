@@ -1,0 +1,1 @@
+"""Models that stand in for the simulator, each able to enclose itself on a box."""

@@ -1,0 +1,134 @@
+"""What a surrogate must supply: training that ends in a frozen function, able to enclose itself."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import torch
+from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.utils.validation import check_is_fitted
+
+from ..arrays import Array, Plain, Shape
+from ..band import Boxes
+from ..compute import Compute, host
+from ..domain import Domain, as_rows
+from ..errors import InputError
+from ..samples import Samples
+from .frozen import Frozen, Reframed
+
+
+@dataclass(frozen=True, eq=False)
+class Training:
+    """One request to fit. At least one sample is given.
+
+    Attributes:
+        assume: the user's assumptions, or None.
+        tolerance: shape (m,); training may stop once no residual is above it. None asks for the
+            best fit that a moderate effort gives.
+        warm: whether the surrogate was last fitted on this domain, and may go on from there.
+    """
+
+    samples: Samples
+    assume: Any = None
+    tolerance: Array | None = None
+    warm: bool = False
+    compute: Compute = field(default_factory=Compute.of)
+    rng: np.random.Generator = field(default_factory=lambda: np.random.default_rng(0))
+
+
+class Surrogate(RegressorMixin, BaseEstimator, ABC):
+    """A scikit-learn regressor that can be certified. Subclasses name `frozen` and write `_train`.
+
+    Attributes:
+        domain_: the box whose unit coordinates `function_` takes.
+        function_: the float64 function that `predict` runs, and that is certified.
+        shape_: of one output.
+    """
+
+    kinds: ClassVar[dict[str, type["Surrogate"]]] = {}
+    frozen: ClassVar[type[Frozen]]
+
+    domain_: Domain
+    function_: Frozen
+    shape_: Shape
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        Surrogate.kinds[cls.__name__] = cls
+
+    @abstractmethod
+    def _train(self, training: Training) -> Frozen:
+        """Fit the samples' `u` to their `y`. If warm, `self.function_` is the last fit."""
+
+    def fit(self, X: Any, y: Any, *, domain: Any = None, assume: Any = None) -> Self:
+        """Fit to runs in physical units. With no domain, the inputs are scaled from the data."""
+        domain = _box_around(X) if domain is None else Domain(domain)
+        return self.train(Training(Samples.of(X, y, domain), assume))
+
+    def train(self, training: Training) -> Self:
+        """`fit`, with the control that a loop needs."""
+        if not len(training.samples):
+            raise InputError("There is no sample inside the domain to fit.")
+        function = self._train(training).to(training.compute.device)
+        return self._adopt(function, training.samples.domain, training.samples.shape)
+
+    def predict(self, X: Any) -> Array:
+        """Shape (n,) + the output's shape."""
+        check_is_fitted(self)
+        function, u = self.function_, self.domain_.to_unit(self.domain_.rows(X))
+        values = Compute(function.device).map(function, u, function.forward_footprint)
+        return values.reshape(len(u), *self.shape_)
+
+    def on(self, domain: Domain, compute: Compute) -> Frozen:
+        """The fitted function in the unit coordinates of any domain with the same inputs."""
+        if not hasattr(self, "function_"):
+            raise InputError(f"This {type(self).__name__} is not fitted; call its fit first.")
+        same = domain == self.domain_
+        function = self.function_ if same else Reframed(self.function_, self.domain_, domain)
+        return function.to(compute.device)
+
+    @property
+    def lipschitz_(self) -> Any:
+        """A proven Euclidean constant over the domain, in physical units, for each output."""
+        check_is_fitted(self)
+        domain, function = self.domain_, self.function_
+        # dx/du, at its least: on a Log axis that is at the low end.
+        lengths = domain.span * np.where(domain.log, domain.low * np.log(10), 1)[domain.free]
+        cube = Boxes.cube(domain.d, function.device)
+        with torch.no_grad():
+            constants = function.lipschitz(Compute(function.device).tensor(lengths), cube)
+        return host(constants).reshape(self.shape_)[()]
+
+    def state(self) -> Plain:
+        """The fitted surrogate as plain data."""
+        return {
+            "kind": type(self).__name__,
+            "params": self.get_params(deep=False),
+            "domain": self.domain_.state(),
+            "shape": list(self.shape_),
+            "arrays": self.function_.arrays(),
+        }
+
+    @classmethod
+    def restore(cls, state: Plain) -> Self:
+        function, domain = cls.frozen(**state["arrays"]), Domain.restore(state["domain"])
+        return cls(**state["params"])._adopt(function, domain, tuple(state["shape"]))
+
+    def _adopt(self, function: Frozen, domain: Domain, shape: Shape) -> Self:
+        self.function_, self.domain_, self.shape_ = function, domain, shape
+        self.n_features_in_ = len(domain.names)
+        return self
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
+
+def _box_around(X: Any) -> Domain:
+    """The data's bounding box. A lone point has no extent, so it is given one."""
+    rows = as_rows(X)
+    if len(rows) and not np.ptp(rows, axis=0).any():
+        return Domain([(x, x + max(1.0, abs(x))) for x in rows[0]])
+    return Domain.around(X)

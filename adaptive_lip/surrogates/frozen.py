@@ -1,0 +1,136 @@
+"""The frozen float64 function behind a surrogate, and its view from another domain."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..arrays import ROUNDING, Plain
+from ..band import Band, Boxes
+from ..compute import host
+from ..domain import Domain
+from ..errors import InputError
+
+
+class Frozen(torch.nn.Module, ABC):
+    """Unit coordinates (b, d) to outputs (b, m) in physical units, defined by named arrays alone.
+
+    `cls(**function.arrays())` is the same function. Whatever a bound needs is derived from those
+    arrays, never stored beside them, so a changed weight cannot hide behind an old constant.
+    """
+
+    footprint: int = 1024  # floats of working memory that one box needs in `band`
+    forward_footprint: int = 256  # and that one point needs in `forward`
+    _anchor: Tensor
+
+    def __init__(self, **arrays: Any) -> None:
+        super().__init__()
+        for name, array in arrays.items():
+            self.register_buffer(name, torch.as_tensor(array, dtype=torch.float64).detach().clone())
+        self.derive("_anchor", torch.zeros(0))
+
+    def derive(self, name: str, tensor: Tensor) -> None:
+        """Keep a tensor that moves with the function between devices, but is not stored."""
+        self.register_buffer(name, tensor, persistent=False)
+
+    def arrays(self) -> Plain:
+        return {name: host(tensor) for name, tensor in self.state_dict().items()}
+
+    @property
+    def device(self) -> torch.device:
+        return self._anchor.device
+
+    @abstractmethod
+    def forward(self, u: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def lipschitz(self, lengths: Tensor, box: Boxes) -> Tensor:
+        """Shape (m,): a proven Euclidean constant over one box, in the coordinates u·lengths."""
+
+    def band(self, boxes: Boxes) -> Band:
+        """A band around what `forward` computes. This one is valid, but wide for small targets."""
+        hull = Boxes(boxes.low.amin(0, keepdim=True), boxes.high.amax(0, keepdim=True))
+        constants = self.lipschitz(torch.ones_like(hull.low[0]), hull)
+        return cone_band(self(boxes.centre), constants, boxes.half)
+
+
+def cone_band(value: Tensor, constants: Tensor, half: Tensor) -> Band:
+    """The flat band value ± K‖half‖, for values (b, m), constants (m,) and half-widths (b, d)."""
+    width = constants * (half.norm(dim=-1, keepdim=True) * (1 + ROUNDING))
+    flat = value.new_zeros(*value.shape, half.shape[-1])
+    return Band.around(value, flat, width + ROUNDING * value.abs())
+
+
+class Reframed(Frozen):
+    """A function fitted in the unit coordinates of `own`, taking those of `seen`.
+
+    Each own coordinate v is a monotone map of one seen coordinate u: a line, an exponential or a
+    logarithm, according to which of the two domains has that input on a Log axis.
+    """
+
+    select: Tensor
+    start: Tensor
+    rate: Tensor
+    stretch: Tensor
+    exponential: Tensor
+    logarithmic: Tensor
+
+    def __init__(self, inner: Frozen, own: Domain, seen: Domain) -> None:
+        if len(own.names) != len(seen.names):
+            raise InputError(
+                f"The model takes {len(own.names)} inputs, but the domain has {len(seen.names)}."
+            )
+        if own.names != seen.names and set(own.names) == set(seen.names):
+            raise InputError(
+                f"The model takes its inputs in the order {own.names}; so must domain."
+            )
+        span = np.zeros(len(seen.names))
+        span[seen.free] = seen.span
+        span, low = span[own.free], seen.low[own.free]
+        own_log, seen_log = own.log[own.free], seen.log[own.free]
+        exponential, logarithmic, ln10 = seen_log & ~own_log, own_log & ~seen_log, np.log(10)
+        start = own.to_unit(seen.low[None])[0]
+        # v = start + stretch·φ(rate·u), where φ is expm1, log1p or the identity.
+        rate = np.where(exponential, span * ln10, span / np.where(logarithmic, low, 1))
+        stretch = np.where(exponential, low, np.where(logarithmic, 1 / ln10, 1)) / own.span
+        select = np.eye(len(own.names))[seen.free][:, own.free]
+        super().__init__(select=select, start=start, rate=rate, stretch=stretch)
+        self.derive("exponential", torch.as_tensor(exponential))
+        self.derive("logarithmic", torch.as_tensor(logarithmic))
+        self.inner = inner
+        self.footprint, self.forward_footprint = inner.footprint, inner.forward_footprint
+
+    def forward(self, u: Tensor) -> Tensor:
+        return self.inner(self._own(u))
+
+    def band(self, boxes: Boxes) -> Band:
+        own, pad = self._own_boxes(boxes)
+        band = self.inner.band(own)
+        half = boxes.half @ self.select
+        chord = torch.where(half > 0, (own.half - pad).clamp(min=0) / half, 0.0)
+        # A convex or concave map leaves its chord by at most twice as much as at the midpoint.
+        bow = 2 * (self._own(boxes.centre) - own.centre).abs() + 4 * pad
+        slack = (band.slope.abs() * bow[:, None]).sum(-1)
+        slope = (band.slope * chord[:, None]) @ self.select.T
+        return Band(band.low - slack, band.high + slack, slope)
+
+    def lipschitz(self, lengths: Tensor, box: Boxes) -> Tensor:
+        first, last = (self.rate * (end[0] @ self.select) for end in (box.low, box.high))
+        steepest = torch.where(self.logarithmic, 1 / (1 + first), 1.0)
+        steepest = torch.where(self.exponential, last.exp(), steepest) * self.rate * self.stretch
+        # An input that `seen` holds fixed cannot move, so any length serves; a long one costs least.
+        own = torch.where(steepest > 0, (lengths @ self.select) / steepest, 0.0)
+        own = torch.where(own > 0, own, 1e6 * torch.maximum(own.max(), lengths.max()))
+        return self.inner.lipschitz(own, self._own_boxes(box)[0]) * (1 + ROUNDING)
+
+    def _own(self, u: Tensor) -> Tensor:
+        t = self.rate * (u @ self.select)
+        bent = torch.where(self.logarithmic, t.log1p(), t)
+        return self.start + self.stretch * torch.where(self.exponential, t.expm1(), bent)
+
+    def _own_boxes(self, boxes: Boxes) -> tuple[Boxes, Tensor]:
+        low, high = self._own(boxes.low), self._own(boxes.high)
+        pad = ROUNDING * (self.start.abs() + low.abs() + high.abs())
+        return Boxes(low - pad, high + pad), pad
