@@ -1,0 +1,63 @@
+"""A Gaussian process's length scales and noise, by maximum marginal likelihood on gpytorch."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from scipy.optimize import minimize
+from torch import Tensor
+
+from ..arrays import Array
+from ..compute import host
+
+_SCALES = (0.01, 20.0)  # in sides of the unit cube
+_NOISE = (1e-10, 10.0)  # as a share of the kernel's variance
+_COMPONENTS = 4  # of a field; the principal ones stand for it
+
+
+@dataclass(frozen=True, eq=False)
+class Hyperparameters:
+    """Length scales (d,) in unit coordinates, and the noise as a share of the kernel's variance."""
+
+    scales: Array
+    noise: float
+
+
+def most_likely(u: Tensor, y: Tensor, start: Hyperparameters | None) -> Hyperparameters:
+    """For a few hundred points (n, d) with centred outputs (n, m), which share one kernel."""
+    import gpytorch  # slow to import, and a stored model never needs it
+
+    n, d = u.shape
+    left, strength, _ = torch.linalg.svd(y, full_matrices=False)
+    y, shares = left[:, :_COMPONENTS], strength[:_COMPONENTS] / strength[:_COMPONENTS].sum()
+    kernel = gpytorch.kernels.RBFKernel(ard_num_dims=d).to(u).requires_grad_(False)
+    kernel.lengthscale = 1.0
+    identity = torch.eye(n).to(u)
+    usual = np.log(np.append(np.full(d, 0.25 * d**0.5), 1e-6))
+
+    def loss(logs: Array) -> tuple[float, Array]:
+        with torch.enable_grad():
+            scales = u.new_tensor(logs[:d]).requires_grad_()
+            v = u / scales.exp()
+            covariance = kernel.forward(v, v)
+        noise = float(np.exp(logs[d]))
+        factor = torch.linalg.cholesky(covariance.detach() + noise * identity)
+        solved = torch.cholesky_solve(y, factor)
+        # Each component's variance is at its optimum, energy / n, given the rest.
+        energy = (y * solved).sum(0)
+        value = factor.diagonal().log().sum() + n / 2 * (shares @ energy.log())
+        pull = (torch.cholesky_inverse(factor) - n * (solved * shares / energy) @ solved.T) / 2
+        covariance.backward(pull)
+        slope = np.append(host(scales.grad), noise * float(pull.trace()))
+        # A weak prior settles what a handful of points cannot.
+        away = (logs - usual) / np.append(np.full(d, 1.0), 8.0)
+        prior = away / np.append(np.full(d, 1.0), 8.0)
+        return (float(value) + away @ away / 2) / n, (slope + prior) / n
+
+    first = usual + np.append(np.full(d, -0.5), 7.0)
+    if start is not None:
+        first = np.log(np.append(start.scales, start.noise))
+    options = {"maxfun": 25, "ftol": 2e-3, "gtol": 5e-3}
+    limits = np.log([_SCALES] * d + [_NOISE])
+    logs = minimize(loss, first, jac=True, method="L-BFGS-B", bounds=limits, options=options).x
+    return Hyperparameters(np.exp(logs[:d]), float(np.exp(logs[d])))

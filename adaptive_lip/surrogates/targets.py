@@ -1,0 +1,50 @@
+"""The samples as every trainer wants them: on the device, with outputs of unit spread."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .base import Training
+
+_RESOLUTION = 1e-9  # no fit is asked to come nearer than this share of the output's spread
+
+
+class Targets:
+    """Scaled outputs, how near a fit must come to them, and seeded subsets of their rows.
+
+    Attributes:
+        u, y: shapes (n, d) and (n, m); the user's outputs are offset + scale·y.
+        tolerance: shape (m,), in y's units. Stated noise is added, as fitting it would do harm.
+        demanded: whether the tolerance was asked for, and is not just the trainer's `default`.
+    """
+
+    def __init__(self, training: Training, default: float) -> None:
+        samples, self.compute, self.rng = training.samples, training.compute, training.rng
+        self.u, y = self.compute.tensor(samples.u), self.compute.tensor(samples.y)
+        low, high = y.aminmax(dim=0)
+        self.offset, spread = low / 2 + high / 2, high / 2 - low / 2
+        self.scale = torch.where(spread > 0, spread, 1.0)
+        self.y = (y - self.offset) / self.scale
+        self.demanded = training.tolerance is not None
+        self.noise = self.compute.tensor(samples.noise) / self.scale
+        asked = self.compute.tensor(training.tolerance) / self.scale if self.demanded else default
+        self.tolerance = (self.noise + asked).clamp(min=_RESOLUTION)
+
+    def __len__(self) -> int:
+        return len(self.u)
+
+    def rows(self, most: int) -> Tensor:
+        """Up to `most` rows, drawn at random."""
+        n = len(self)
+        index = np.arange(n) if n <= most else self.rng.choice(n, most, replace=False)
+        return torch.as_tensor(index, device=self.u.device)
+
+    def excess(self, residual: Tensor) -> Tensor:
+        """Shape (b,): each row's largest residual, as a multiple of the tolerance."""
+        return (residual.abs() / self.tolerance).amax(1)
+
+    @torch.no_grad()
+    def residual(self, function: "torch.nn.Module", footprint: int) -> Tensor:
+        """y less a function that gives the user's outputs, in y's units, on every row."""
+        values = [function(self.u[part]) for part in self.compute.chunks(len(self), footprint)]
+        return self.y - (torch.cat(values) - self.offset) / self.scale
