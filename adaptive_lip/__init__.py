@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from .errors import AdaptiveLipError as AdaptiveLipError
     from .errors import AssumptionError as AssumptionError
     from .errors import InputError as InputError
+    from .errors import StoreError as StoreError
     from .geometry.voronoi import cell_radii as cell_radii
     from .loop import Loop as Loop
     from .pool import replay as replay
@@ -59,6 +60,7 @@ _HOMES = {
     "Sandwich": "surrogates.sandwich",
     "Slopes": "assumptions.slopes",
     "Stop": "result",
+    "StoreError": "errors",
     "Wrapped": "surrogates.wrapped",
     "cell_radii": "geometry.voronoi",
     "certify": "bounds.certify",

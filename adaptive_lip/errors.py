@@ -34,6 +34,17 @@ class AssumptionError(AdaptiveLipError):
         self.rows, self.needed, self.X, self.y = tuple(rows), needed, X, y
 
 
+class StoreError(AdaptiveLipError):
+    """A store cannot be read or written just now: it is in use, say, or the disk is full.
+
+    Attributes:
+        X, y: after a failed write, every run made so far, saved or not.
+    """
+
+    X: Any = None
+    y: Any = None
+
+
 def nearest_name(name: object, known: Iterable[str]) -> str:
     """The end of a message about a misspelt name: the likely one, or else all of them."""
     known = list(known)

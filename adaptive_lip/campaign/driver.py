@@ -1,0 +1,196 @@
+"""Keeps the workers supplied with points, and the ledger with what they return."""
+
+import signal
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from queue import Empty, SimpleQueue
+from typing import Any
+
+import numpy as np
+
+from ..arrays import Array
+from ..errors import StoreError
+from .evaluation import Evaluator
+from .ledger import Ledger
+
+HOPELESS = 8  # failures without one success, after which the simulator is taken to be broken
+BLOCK = 4096  # the most points in one vectorized call
+
+
+def drive(
+    evaluator: Evaluator, ledger: Ledger, ask: Callable[[int], Array], told: Callable[[], None]
+) -> str | None:
+    """Evaluates what `ask` gives, until it gives nothing and nothing is running.
+
+    `ask(room)` returns up to `room` points, taken from the ledger as held, and `told()` is called
+    when the ledger has new outcomes. Both run in this thread, and the ledger's runs do not change
+    under them, though outcomes that arrive meanwhile are committed at once. If either raises, the
+    calls in hand are finished and recorded first. The evaluator is entered and left here.
+
+    Returns:
+        None when done, "interrupted" on Ctrl-C or SIGTERM, or "failures" if every call fails.
+    """
+    crew = _Crew(evaluator, ledger)
+    try:
+        with crew.catching_signals(), ledger.running(), evaluator:
+            try:
+                (crew.alone if evaluator.serial else crew.together)(ask, told)
+            except KeyboardInterrupt:
+                crew.interrupted = True
+            finally:
+                crew.dismiss()
+        if crew.error is not None:
+            raise crew.error
+    except StoreError as error:
+        error.X, error.y = ledger.X, ledger.y
+        raise
+    return "interrupted" if crew.interrupted else "failures" if crew.hopeless else None
+
+
+class _Crew:
+    """The state of one `drive`. A job is the points of one call; a thread waits on each call."""
+
+    def __init__(self, evaluator: Evaluator, ledger: Ledger) -> None:
+        self.evaluator, self.ledger = evaluator, ledger
+        self.block = BLOCK if evaluator.vectorized else 1
+        self.jobs: deque[Array] = deque()
+        self.running = self.successes = self.failures = 0
+        self.slots = 1
+        self.error: BaseException | None = None
+        self.interrupted = self.dismissed = False
+        self.exposed = False  # whether a signal may raise in the main thread just now
+        self.mutex = threading.RLock()
+        self.events: SimpleQueue[None] = SimpleQueue()
+
+    @property
+    def hopeless(self) -> bool:
+        return self.failures >= HOPELESS and not self.successes
+
+    @property
+    def halted(self) -> bool:
+        return self.interrupted or self.dismissed or self.error is not None or self.hopeless
+
+    def alone(self, ask: Callable[[int], Array], told: Callable[[], None]) -> None:
+        while not self.halted:
+            if not self.jobs:
+                self.share(self.interruptibly(ask, self.block))
+            if not self.jobs:
+                return
+            job = self.jobs.popleft()
+            self.settle(job, self.interruptibly(self.evaluator, job))
+            if self.ledger.absorb():
+                self.interruptibly(told)
+
+    def together(self, ask: Callable[[int], Array], told: Callable[[], None]) -> None:
+        while not self.interrupted:
+            with self.mutex:  # counted first, so that `ask` sees the outcome of all that has ended
+                in_hand = self.running + len(self.jobs)
+                news = self.ledger.absorb()
+            try:
+                slots, self.slots = self.slots, self.evaluator.slots
+                if news and self.error is None:
+                    self.interruptibly(told)
+                # A spare job for each worker keeps it busy while `ask` thinks.
+                room = (2 * self.slots if self.slots > 1 else 1) - in_hand
+                if room > 0 and not self.halted and (news or not in_hand or self.slots > slots):
+                    self.share(self.interruptibly(ask, room * self.block))
+            except Exception as error:
+                self.error = self.error or error
+            with self.mutex:
+                while self.jobs and self.running < self.slots and not self.halted:
+                    self.running += 1
+                    job = self.jobs.popleft()
+                    threading.Thread(target=self.work, args=(job,), daemon=True).start()
+                if not self.running and self.events.empty():
+                    return
+            self.interruptibly(self.wait)
+
+    def wait(self) -> None:
+        """Until a call ends, or for a second, after which a cluster may have grown."""
+        try:
+            self.events.get(timeout=1)
+            while True:
+                self.events.get_nowait()
+        except Empty:
+            pass
+
+    def work(self, job: Array) -> None:
+        """Makes calls while there are jobs, each only once the last is committed."""
+        while True:
+            outcome: Any = None
+            try:
+                outcome = self.evaluator(job)
+            except BaseException as error:
+                self.report(error)
+            with self.mutex:
+                try:
+                    if outcome is not None and not self.dismissed:
+                        self.settle(job, outcome)
+                except Exception as error:
+                    self.report(error)
+                self.events.put(None)
+                if self.halted or not self.jobs or self.running > self.slots:
+                    self.running -= 1
+                    return
+                job = self.jobs.popleft()
+
+    def report(self, error: BaseException) -> None:
+        if isinstance(error, KeyboardInterrupt) and not self.dismissed:
+            self.interrupted = True
+        elif not (self.dismissed or self.interrupted):
+            self.error = self.error or error
+
+    def share(self, X: Array) -> None:
+        """Cuts points into jobs."""
+        if len(X) == 1:
+            self.jobs.append(X)
+        elif len(X):
+            parts = min(len(X), max(self.slots, -(-len(X) // self.block)))
+            self.jobs.extend(np.array_split(X, parts))
+
+    def settle(self, job: Array, outcome: Array | str) -> None:
+        if isinstance(outcome, str):
+            if self.interrupted:  # the signal may have reached the simulator too
+                return
+            if len(job) > 1:  # halves, until the points at fault stand alone
+                self.jobs.extendleft(reversed(np.array_split(job, 2)))
+                return
+        successes = self.ledger.arrive(job, outcome)
+        self.successes += successes
+        self.failures += len(job) - successes
+
+    def dismiss(self) -> None:
+        with self.mutex:
+            self.dismissed = True
+
+    def interruptibly(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        self.exposed = True
+        try:
+            if self.interrupted:
+                raise KeyboardInterrupt
+            return function(*arguments)
+        finally:
+            self.exposed = False
+
+    @contextmanager
+    def catching_signals(self) -> Iterator[None]:
+        """Turns Ctrl-C and SIGTERM into an interruption that never splits a commit."""
+
+        def interrupt(*_: object) -> None:
+            self.interrupted = True
+            if self.exposed:
+                self.exposed = False
+                raise KeyboardInterrupt
+
+        before = {}
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM):
+                if signal.getsignal(number) in (signal.SIG_DFL, signal.default_int_handler):
+                    before[number] = signal.signal(number, interrupt)
+        try:
+            yield
+        finally:
+            for number, handler in before.items():
+                signal.signal(number, handler)

@@ -1,0 +1,201 @@
+"""The SQLite file that holds a campaign. docs/campaigns.md describes its format.
+
+It uses a rollback journal and not a write-ahead log, so that every committed run is in the one
+file, and so that hosts which share it over a network file system do not need shared memory.
+"""
+
+import io
+import json
+import os
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..arrays import Plain
+from ..domain import Domain
+from ..errors import InputError, StoreError
+
+FORMAT = 1
+APPLICATION = int.from_bytes(b"ALip")
+PATIENCE = 120.0  # seconds to wait for another process's transaction
+PART = 2**26  # bytes in one row of a document; SQLite refuses a value of 10**9
+
+SCHEMA = (
+    "CREATE TABLE campaign (domain TEXT NOT NULL, shape TEXT, revision INTEGER NOT NULL)",
+    "CREATE TABLE runs (id INTEGER PRIMARY KEY, x BLOB NOT NULL, y BLOB NOT NULL)",
+    "CREATE TABLE failures (id INTEGER PRIMARY KEY, x BLOB NOT NULL, error TEXT NOT NULL,"
+    " retried INTEGER NOT NULL DEFAULT 0)",
+    "CREATE TABLE queue (id INTEGER PRIMARY KEY, x BLOB NOT NULL, pending INTEGER NOT NULL)",
+    "CREATE TABLE documents (key TEXT, part INTEGER, bytes BLOB NOT NULL, PRIMARY KEY (key, part))",
+    f"PRAGMA application_id = {APPLICATION}",
+    f"PRAGMA user_version = {FORMAT}",
+)
+
+
+class Store:
+    """A campaign's file. It is open only during a transaction, and made if `domain` is given."""
+
+    def __init__(self, path: str | os.PathLike[str], domain: Domain | None = None) -> None:
+        if not isinstance(path, str | os.PathLike):
+            raise InputError(f"store must be the path of a file; got {path!r:.80}.")
+        self.path = Path(path).expanduser().resolve()
+        self._lock = self.path.with_name(f"{self.path.name}-lock")
+        self.claimed = False
+        if self.path.is_dir():
+            raise InputError(f"store must be a file, such as 'runs.db'; {path} is a folder.")
+        if domain is not None:
+            self._create(domain)
+        elif not self.path.exists():
+            raise InputError(f"There is no store at {path}.")
+        with self._connect() as db:
+            self.domain = self._stored_domain(db)
+        if domain is not None and domain != self.domain:
+            raise InputError(
+                f"The store {path} holds another domain: {_difference(self.domain, domain)}. "
+                "Use the stored domain, or start a new store and `tell` it the old runs."
+            )
+
+    @contextmanager
+    def reading(self) -> Iterator[sqlite3.Connection]:
+        with self._connect() as db:
+            db.execute("BEGIN")
+            yield db
+
+    @contextmanager
+    def writing(self) -> Iterator[sqlite3.Connection]:
+        """A transaction that is on the disk when the block ends, or else has left no trace."""
+        with self._connect() as db:
+            db.execute("BEGIN IMMEDIATE")
+            if not self.claimed and self.busy:
+                raise self._in_use()
+            yield db
+            db.execute("COMMIT")
+
+    @contextmanager
+    def claim(self) -> Iterator[None]:
+        """Keeps other writers out, until the block ends or this process does.
+
+        The lock is SQLite's own, on an empty file beside the store: unlike `flock`, it is not
+        inherited by forked workers, which may outlive a killed run.
+        """
+        with self.writing():
+            lock = sqlite3.connect(self._lock, timeout=PATIENCE, isolation_level=None)
+            lock.executescript("PRAGMA journal_mode = OFF; BEGIN EXCLUSIVE")
+        self.claimed = True
+        try:
+            yield
+        finally:
+            self.claimed = False
+            lock.close()
+            with suppress(OSError):
+                self._lock.unlink()
+
+    @property
+    def busy(self) -> bool:
+        """Whether a run has claimed the store."""
+        try:
+            with closing(_open(self._lock, timeout=0)) as lock:
+                lock.execute("PRAGMA schema_version")
+        except sqlite3.OperationalError as error:
+            return error.sqlite_errorcode == sqlite3.SQLITE_BUSY
+        return False
+
+    def document(self, key: str) -> Plain | None:
+        with self.reading() as db:
+            query = "SELECT bytes FROM documents WHERE key = ? ORDER BY part"
+            parts = [part for (part,) in db.execute(query, (key,))]
+        return decode(b"".join(parts)) if parts else None
+
+    @contextmanager
+    def _connect(self) -> Iterator[sqlite3.Connection]:
+        try:
+            with closing(_open(self.path, PATIENCE)) as db:
+                yield db
+        except sqlite3.OperationalError as error:
+            raise StoreError(f"The store {self.path} cannot be used: {error}.") from error
+        except sqlite3.DatabaseError as error:
+            raise InputError(f"{self.path} is not a store, or is damaged: {error}.") from error
+
+    def _create(self, domain: Domain) -> None:
+        try:
+            if not self.path.exists():
+                self.path.parent.mkdir(parents=True, exist_ok=True)
+                self.path.touch()
+        except OSError as error:
+            raise InputError(f"The store {self.path} cannot be made: {error}.") from error
+        with self._connect() as db:
+            if _blank(db):
+                db.execute("BEGIN IMMEDIATE")
+                if _blank(db):  # unless another process got there first
+                    for statement in SCHEMA:
+                        db.execute(statement)
+                    state = json.dumps(domain.state())
+                    db.execute("INSERT INTO campaign VALUES (?, NULL, 0)", (state,))
+                db.execute("COMMIT")
+
+    def _stored_domain(self, db: sqlite3.Connection) -> Domain:
+        if _blank(db):
+            raise InputError(f"The store {self.path} holds no campaign yet.")
+        if db.execute("PRAGMA application_id").fetchone()[0] != APPLICATION:
+            raise InputError(f"{self.path} is not a store: it is another program's database.")
+        (found,) = db.execute("PRAGMA user_version").fetchone()
+        if found > FORMAT:
+            raise InputError(
+                f"The store {self.path} has format version {found}, from a newer release; this one "
+                f"reads up to version {FORMAT}. Upgrade adaptive-lip."
+            )
+        return Domain.restore(json.loads(db.execute("SELECT domain FROM campaign").fetchone()[0]))
+
+    def _in_use(self) -> StoreError:
+        return StoreError(
+            f"The store {self.path} is in use by another process or Loop, which is running the "
+            "campaign. Wait for it to end, or stop it; `load` and `status` work meanwhile."
+        )
+
+
+def encode(value: Plain) -> bytes:
+    """Plain data as an .npz archive: its arrays, and JSON that refers to them by name."""
+    arrays: dict[str, Any] = {}
+
+    def set_aside(item: Any) -> Any:
+        if isinstance(item, np.generic):
+            return item.item()
+        if not isinstance(item, np.ndarray) or item.dtype.hasobject:
+            raise TypeError(f"A store holds plain data only; got {item!r:.80}.")
+        name = str(len(arrays))
+        arrays[name] = item
+        return {"__array__": name}
+
+    text = json.dumps(value, default=set_aside)
+    file = io.BytesIO()
+    np.savez(file, json=np.frombuffer(text.encode(), np.uint8), **arrays)
+    return file.getvalue()
+
+
+def decode(data: bytes) -> Plain:
+    with np.load(io.BytesIO(data), allow_pickle=False) as arrays:
+        return json.loads(
+            arrays["json"].tobytes(),
+            object_hook=lambda item: arrays[item["__array__"]] if "__array__" in item else item,
+        )
+
+
+def _open(path: Path, timeout: float) -> sqlite3.Connection:
+    # Readers open for writing too where they may, to roll back what a killed writer left half done.
+    uri = f"{path.as_uri()}?mode=rw"
+    return sqlite3.connect(uri, uri=True, timeout=timeout, isolation_level=None)
+
+
+def _blank(db: sqlite3.Connection) -> bool:
+    return not db.execute("SELECT count(*) FROM sqlite_master").fetchone()[0]
+
+
+def _difference(stored: Domain, given: Domain) -> str:
+    if stored.names != given.names:
+        return f"its inputs are {list(stored.names)}, not {list(given.names)}"
+    pairs = zip(stored.names, stored.axes.values(), given.axes.values(), strict=True)
+    return "; ".join(f"{name} is {old} there, not {new}" for name, old, new in pairs if old != new)

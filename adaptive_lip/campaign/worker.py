@@ -1,0 +1,166 @@
+"""One call of the simulator, and a process of its own for calls that may hang or crash."""
+
+import multiprocessing
+import os
+import signal
+import threading
+import time
+import traceback
+from collections.abc import Callable
+from concurrent.futures import BrokenExecutor
+from contextlib import suppress
+from typing import Any
+
+import cloudpickle
+import numpy as np
+import psutil
+
+from ..arrays import Array, numbers
+from ..errors import InputError
+
+Simulator = Callable[[Array], Any]
+Outcome = Array | str  # the outputs, one row for each point, or else the text of an error
+
+THREAD_LIMITS = (
+    "OMP_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "BLIS_NUM_THREADS",
+    "VECLIB_MAXIMUM_THREADS",
+    "NUMBA_NUM_THREADS",
+    "NUMEXPR_NUM_THREADS",
+)
+
+_simulator: Simulator  # of this worker process
+
+
+def call(simulator: Simulator, X: Array, vectorized: bool) -> Outcome:
+    """Runs the simulator on a copy of X, which has one row unless `vectorized`."""
+    try:
+        output = simulator(X.copy() if vectorized else X[0].copy())
+    except (Exception, SystemExit) as error:
+        frames = error.__traceback__ and error.__traceback__.tb_next
+        return "".join(traceback.format_exception(type(error), error, frames)).rstrip()
+    try:
+        if np.ma.isMaskedArray(output):
+            output = output.astype(np.float64).filled(np.nan)
+        y = numbers(output, "The simulator's output")
+    except InputError as error:
+        return str(error)
+    return y if vectorized else y[None]
+
+
+class Worker:
+    """A process that makes one call at a time, and is replaced when it hangs or dies.
+
+    Each has a loky pool to itself, as a pool fails all its runs when one process is killed.
+    """
+
+    def __init__(self, simulator: bytes, threads: int | None) -> None:
+        self._simulator, self._threads = simulator, threads
+        self._pool: Any = None
+        self._pid: int | None = None
+        self._closed = False
+        self._mutex = threading.RLock()
+
+    def run(self, X: Array, vectorized: bool, timeout: float | None, retries: int) -> Outcome:
+        for _ in range(retries + 1):
+            try:
+                pool = self._pool or self._start()
+                return pool.submit(_call_loaded, X, vectorized).result(timeout)
+            except TimeoutError:
+                self._kill()
+                return f"The run timed out after {timeout:g} s, and was killed."
+            except BrokenExecutor as error:
+                self._kill()
+                cause = " ".join(str(error).split())
+        return f"The worker died in each of {retries + 1} attempts at this run. {cause}"
+
+    def close(self, kill: bool) -> None:
+        """Ends the process: at once if `kill`, or else letting it flush its files."""
+        with self._mutex:
+            self._closed = True
+            if self._pool is not None and not kill:
+                self._pool.shutdown(wait=False)
+                with suppress(psutil.Error):
+                    psutil.Process(self._pid).wait(timeout=5)
+            self._kill()
+
+    def _start(self) -> Any:
+        """Starts the process and loads the simulator, neither of which a time-out counts."""
+        from joblib.externals.loky import ProcessPoolExecutor
+
+        limit = {name: str(self._threads) for name in THREAD_LIMITS if self._threads}
+        limit |= {name: os.environ[name] for name in limit if name in os.environ}
+        with self._mutex:
+            if self._closed:
+                raise KeyboardInterrupt
+            pool = self._pool = ProcessPoolExecutor(1, env=limit)
+            started = pool.submit(_detach, os.getpid())
+        self._pid = started.result()
+        if problem := pool.submit(_load, self._simulator).result():
+            self._kill()
+            raise InputError(f"A worker process cannot load the simulator:\n{problem}")
+        return pool
+
+    def _kill(self) -> None:
+        with self._mutex:
+            pool, pid, self._pool, self._pid = self._pool, self._pid, None, None
+            if pool is not None:
+                pool.shutdown(kill_workers=True)
+            if pid is not None:
+                _kill_group(pid)
+
+
+def call_with_timeout(
+    simulator: bytes, X: Array, vectorized: bool, timeout: float, retries: int
+) -> Outcome:
+    """One call in a child process, for an executor that cannot stop a task of its own."""
+    multiprocessing.current_process().daemon = False  # Dask's daemons may not have children
+    worker = Worker(simulator, None)
+    try:
+        return worker.run(X, vectorized, timeout, retries)
+    finally:
+        worker.close(kill=False)
+
+
+def kill_descendants(pid: int) -> None:
+    with suppress(psutil.Error):
+        for child in psutil.Process(pid).children(recursive=True):
+            with suppress(psutil.Error):
+                child.kill()
+
+
+def _kill_group(pid: int) -> None:
+    """Kills what a worker started, even programs whose own parent has gone."""
+    if os.name == "posix":
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(pid, signal.SIGKILL)
+
+
+def _detach(parent: int) -> int:
+    """Takes a worker out of reach of the terminal's Ctrl-C, and ties its life to its parent's."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.2)
+        kill_descendants(os.getpid())
+        _kill_group(os.getpid())
+
+    if os.name == "posix":
+        os.setsid()
+        threading.Thread(target=watch, daemon=True).start()
+    return os.getpid()
+
+
+def _load(simulator: bytes) -> str | None:
+    global _simulator
+    try:
+        _simulator = cloudpickle.loads(simulator)
+    except Exception:
+        return traceback.format_exc()
+    return None
+
+
+def _call_loaded(X: Array, vectorized: bool) -> Outcome:
+    return call(_simulator, X, vectorized)
