@@ -62,6 +62,15 @@ def per_output(value: Any, shape: Shape, name: str) -> Array:
     return array.ravel()
 
 
+def same(first: Any, second: Any) -> bool:
+    """Whether two pieces of plain data are equal, arrays included."""
+    try:
+        np.testing.assert_equal(first, second)
+    except (AssertionError, ValueError):
+        return False
+    return True
+
+
 def brief(value: Any) -> str:
     """A number or an array in a few characters, for a summary."""
     array = np.asarray(value, dtype=np.float64)

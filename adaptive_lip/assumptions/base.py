@@ -55,6 +55,7 @@ class Corridor(ABC):
     # Whether `band` and `width` hold for the very L and U that `at` computes, and not just for f.
     # Guarded predictions are faster if so.
     exact: bool = False
+    closes: bool = True  # whether enough samples make it as narrow as one likes
 
     def __init__(self, samples: Samples, compute: Compute) -> None:
         self.samples, self.compute = samples, compute
@@ -85,6 +86,11 @@ class Corridor(ABC):
         return np.ones(self.samples.domain.d)
 
     @property
+    def aspect(self) -> Array:
+        """As `lengths`, but for how fast the corridor widens: a known trend does not count."""
+        return self.lengths
+
+    @property
     def cuts(self) -> list[Array] | None:
         """For each axis, the sorted places where a box is best split, if there are any."""
         return None
@@ -96,6 +102,10 @@ class Corridor(ABC):
 
     def lipschitz(self, lengths: Array) -> Array:
         """Shape (m,): a Euclidean constant of f in the coordinates u·lengths, or infinity."""
+        return np.full(self.samples.y.shape[1], np.inf)
+
+    def steepness(self, lengths: Array) -> Array:
+        """As `lipschitz`, but of L and U themselves. Infinite if they can jump."""
         return np.full(self.samples.y.shape[1], np.inf)
 
     def design(self, goal: Goal) -> Design | None:

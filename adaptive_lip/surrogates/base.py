@@ -63,7 +63,7 @@ class Surrogate(RegressorMixin, BaseEstimator, ABC):
 
     def fit(self, X: Any, y: Any, *, domain: Any = None, assume: Any = None) -> Self:
         """Fit to runs in physical units. With no domain, the inputs are scaled from the data."""
-        domain = _box_around(X) if domain is None else Domain(domain)
+        domain = box_around(X) if domain is None else Domain(domain)
         return self.train(Training(Samples.of(X, y, domain), assume))
 
     def train(self, training: Training) -> Self:
@@ -93,9 +93,7 @@ class Surrogate(RegressorMixin, BaseEstimator, ABC):
         """A proven Euclidean constant over the domain, in physical units, for each output."""
         check_is_fitted(self)
         domain, function = self.domain_, self.function_
-        # dx/du, at its least: on a Log axis that is at the low end.
-        lengths = domain.span * np.where(domain.log, domain.low * np.log(10), 1)[domain.free]
-        cube = Boxes.cube(domain.d, function.device)
+        lengths, cube = physical_lengths(domain), Boxes.cube(domain.d, function.device)
         with torch.no_grad():
             constants = function.lipschitz(Compute(function.device).tensor(lengths), cube)
         return host(constants).reshape(self.shape_)[()]
@@ -126,7 +124,12 @@ class Surrogate(RegressorMixin, BaseEstimator, ABC):
         return tags
 
 
-def _box_around(X: Any) -> Domain:
+def physical_lengths(domain: Domain) -> Array:
+    """Shape (d,): dx/du at its least, which on a Log axis is at the low end."""
+    return domain.span * np.where(domain.log, domain.low * np.log(10), 1)[domain.free]
+
+
+def box_around(X: Any) -> Domain:
     """The data's bounding box. A lone point has no extent, so it is given one."""
     rows = as_rows(X)
     if len(rows) and not np.ptp(rows, axis=0).any():

@@ -1,0 +1,76 @@
+"""Reading the arguments that several assumptions share."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from ..arrays import Array, brief, numbers, per_output
+from ..domain import Domain
+from ..errors import InputError
+from ..samples import Samples
+
+Scale = Array | dict[str, float] | None
+Limits = list[list[Array]] | dict[str, list[Array]]
+
+
+def read_scale(scale: Any) -> Scale:
+    """A user's `scale`: one positive number, or one for each input by name or in order."""
+    if scale is None:
+        return None
+    named = isinstance(scale, Mapping)
+    values = numbers(list(scale.values()) if named else scale, "scale")
+    if values.ndim > 1 or not (np.isfinite(values) & (values > 0)).all():
+        raise InputError(f"scale must be finite and above 0 for each input; got {scale!r}.")
+    return dict(zip(scale, values.tolist(), strict=True)) if named else values
+
+
+def scaled_sides(scale: Scale, domain: Domain) -> Array:
+    """Shape (d,): the sides of the domain, in units of `scale`."""
+    if isinstance(scale, dict) or np.ndim(scale):  # type: ignore[arg-type]
+        return domain.span / np.array(domain.per_input(scale, "scale"))
+    return domain.span / (1.0 if scale is None else scale)
+
+
+def show_scale(scale: Scale) -> str:
+    """The `scale` argument as part of a repr."""
+    shown = scale.tolist() if isinstance(scale, np.ndarray) else scale
+    return "" if scale is None else f", scale={shown}"
+
+
+def read_limits(limits: Any, what: str) -> Limits:
+    """A user's (low, high) for each input, by name or in order."""
+    if isinstance(limits, Mapping):
+        return {name: read_pair(pair, f"{what} for {name!r}") for name, pair in limits.items()}
+    if isinstance(limits, str) or not np.iterable(limits):
+        raise InputError(f"{what} takes a (low, high) for each input; got {limits!r}.")
+    return [read_pair(pair, f"{what} for input {j}") for j, pair in enumerate(limits)]
+
+
+def read_pair(pair: Any, what: str) -> list[Array]:
+    """A (low, high) whose ends may be infinite, or arrays of the output's shape."""
+    try:
+        low, high = pair
+        low, high = numbers(low, what), numbers(high, what)
+        ordered = ((low <= high) & (low < np.inf) & (high > -np.inf)).all()
+    except (TypeError, ValueError):
+        ordered = False
+    if not ordered:
+        raise InputError(f"{what} must be (low, high) with low <= high; got {pair!r:.80}.")
+    return [low, high]
+
+
+def limit_arrays(limits: Limits, samples: Samples, what: str) -> tuple[Array, Array]:
+    """The low and the high limits in axis coordinates, each of shape (m, d)."""
+    pairs = samples.domain.per_input(limits, what)
+    ends = np.array([[per_output(end, samples.shape, what) for end in pair] for pair in pairs])
+    return ends[:, 0].T.copy(), ends[:, 1].T.copy()
+
+
+def show_limits(limits: Limits) -> str:
+    def show(pair: list[Array]) -> str:
+        return f"({brief(pair[0])}, {brief(pair[1])})"
+
+    if isinstance(limits, dict):
+        return "{" + ", ".join(f"{name!r}: {show(pair)}" for name, pair in limits.items()) + "}"
+    return "[" + ", ".join(map(show, limits)) + "]"

@@ -1,0 +1,132 @@
+"""Several assumptions at once: reading them, storing them, and intersecting their corridors."""
+
+from collections.abc import Sequence
+from functools import reduce
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..arrays import Array, Plain
+from ..band import Band, Boxes
+from ..compute import Compute, host
+from ..domain import Domain
+from ..errors import InputError
+from ..registry import registered
+from ..samples import Samples
+from .base import Assumption, Corridor, Design, Goal
+from .range import Range
+
+
+def read_assumptions(assume: Any, domain: Domain) -> tuple[Assumption, ...]:
+    """A user's `assume` (one, a list or None), with regional constants tabulated."""
+    given = [] if assume is None else assume if isinstance(assume, list | tuple) else [assume]
+    for item in given:
+        if not isinstance(item, Assumption):
+            raise InputError(
+                "assume takes an assumption such as Lipschitz(K) or Slopes(limits), a list of "
+                f"them, or None; got {item!r:.80}."
+            )
+    return tuple(item.settled(domain) for item in given)
+
+
+def corridor_of(assumptions: Sequence[Assumption], samples: Samples, compute: Compute) -> Corridor:
+    """The corridor that all the assumptions allow. It is not yet checked against the samples."""
+    if len(assumptions) > 1:
+        return Intersection(assumptions, samples, compute)
+    return (assumptions[0] if assumptions else Range()).corridor(samples, compute)
+
+
+def store_assumptions(assumptions: Sequence[Assumption]) -> list[Plain]:
+    return [{"kind": type(item).__name__, "arguments": item.arguments()} for item in assumptions]
+
+
+def restore_assumptions(stored: Sequence[Plain]) -> tuple[Assumption, ...]:
+    return tuple(registered(Assumption.kinds, item["kind"])(**item["arguments"]) for item in stored)
+
+
+class Intersection(Corridor):
+    """What several corridors have in common."""
+
+    def __init__(self, assumptions: Sequence[Assumption], samples: Samples, compute: Compute):
+        super().__init__(samples, compute)
+        self.assumptions = assumptions
+        self.parts = [assumption.corridor(samples, compute) for assumption in assumptions]
+        self.exact = all(part.exact for part in self.parts)
+        self.closes = any(part.closes for part in self.parts)
+        # The metric is that of a slope bound if there is one, and else of any part that has one.
+        self._lead = min(
+            self.parts,
+            key=lambda part: (
+                np.isinf(part.lipschitz(part.lengths)).any(),
+                np.ptp(part.aspect) == 0,
+            ),
+        )
+
+    def at(self, u: Tensor) -> tuple[Tensor, Tensor]:
+        lows, highs = zip(*(part.at(u) for part in self.parts), strict=True)
+        return self._common(lows, highs, u)
+
+    def band(self, boxes: Boxes, slope: Tensor | None = None) -> Band:
+        bands = [part.band(boxes, slope) for part in self.parts]
+        if slope is None:
+            slope = reduce(Band.narrower, bands).slope
+            bands = [band.tilted(slope, boxes) for band in bands]
+        lows, highs = [band.low for band in bands], [band.high for band in bands]
+        return Band(*self._common(lows, highs, boxes.centre), slope)
+
+    def width(self, boxes: Boxes) -> Tensor:
+        own = [part.width(boxes) for part in self.parts if type(part).width is not Corridor.width]
+        return reduce(torch.fmin, own, super().width(boxes))
+
+    def check(self) -> None:
+        for part in self.parts:
+            part.check()
+
+    @property
+    def lengths(self) -> Array:
+        return self._lead.lengths
+
+    @property
+    def aspect(self) -> Array:
+        return self._lead.aspect
+
+    @property
+    def cuts(self) -> list[Array] | None:
+        cuts = [cuts for part in self.parts if (cuts := part.cuts) is not None]
+        return [np.unique(np.concatenate(axis)) for axis in zip(*cuts, strict=True)] or None
+
+    @property
+    def footprint(self) -> int:
+        return sum(part.footprint for part in self.parts)
+
+    def lipschitz(self, lengths: Array) -> Array:
+        return np.min([part.lipschitz(lengths) for part in self.parts], axis=0)
+
+    def steepness(self, lengths: Array) -> Array:
+        return np.max([part.steepness(lengths) for part in self.parts], axis=0)
+
+    def design(self, goal: Goal) -> Design | None:
+        designs = [design for part in self.parts if (design := part.design(goal))]
+        return min(designs, key=lambda design: design.calls, default=None)
+
+    def strain(self) -> float | None:
+        strains = [strain for part in self.parts if (strain := part.strain()) is not None]
+        return max(strains, default=None)
+
+    def _common(
+        self, lows: Sequence[Tensor], highs: Sequence[Tensor], u: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        low, high = reduce(torch.fmax, lows), reduce(torch.fmin, highs)
+        if (crossed := (low > high).any(-1)).any():
+            where = host(u[crossed][:1])
+            domain, distance = self.samples.domain, np.abs(self.samples.u - where).sum(1)
+            index = np.argsort(distance)[: domain.d + 1].tolist()
+            raise self.refuted(
+                f"The samples refute {' and '.join(map(repr, self.assumptions))} taken together: "
+                f"no value fits them all at {domain.describe(domain.from_unit(where)[0])}, near "
+                f"samples {self.samples.rows[index].tolist()}. Loosen one of them.",
+                index,
+            )
+        return low, high

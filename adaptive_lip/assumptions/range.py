@@ -1,0 +1,74 @@
+"""Known limits of the output."""
+
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from ..arrays import ROUNDING, Array, Plain, brief, per_output
+from ..band import Band, Boxes
+from ..compute import Compute
+from ..samples import Samples
+from .arguments import read_pair
+from .base import Assumption, Corridor
+
+
+class Range(Assumption):
+    """low ≤ f ≤ high. Either may be infinite, or an array of the output's shape."""
+
+    def __init__(self, low: Any = -np.inf, high: Any = np.inf) -> None:
+        self.low, self.high = read_pair((low, high), "Range")
+
+    def corridor(self, samples: Samples, compute: Compute) -> "Slab":
+        return Slab(self, samples, compute)
+
+    def arguments(self) -> Plain:
+        return dict(vars(self))
+
+    def __repr__(self) -> str:
+        return f"Range({brief(self.low)}, {brief(self.high)})"
+
+
+class Slab(Corridor):
+    """The same limits everywhere, whatever the samples."""
+
+    exact, closes = True, False
+
+    def __init__(self, assumption: Range, samples: Samples, compute: Compute) -> None:
+        super().__init__(samples, compute)
+        self.assumption = assumption
+        ends = np.array(
+            [per_output(end, samples.shape, "Range") for end in vars(assumption).values()]
+        )
+        size = np.abs(np.vstack([np.where(np.isfinite(ends), ends, 0), samples.y])).max(0)
+        self.low, self.high = ends[0] - ROUNDING * size, ends[1] + ROUNDING * size
+
+    def at(self, u: Tensor) -> tuple[Tensor, Tensor]:
+        return u.new_tensor(self.low).repeat(len(u), 1), u.new_tensor(self.high).repeat(len(u), 1)
+
+    def band(self, boxes: Boxes, slope: Tensor | None = None) -> Band:
+        low, high = self.at(boxes.low)
+        flat = Band(low, high, low.new_zeros(*low.shape, boxes.low.shape[1]))
+        return flat if slope is None else flat.tilted(slope, boxes)
+
+    def check(self) -> None:
+        y = self.samples.y
+        excess = np.maximum(y - self.high, self.low - y) - self.samples.noise
+        if (excess > 0).any():
+            i, output = map(int, np.unravel_index(excess.argmax(), y.shape))
+            raise self.refuted(
+                f"The samples refute {self.assumption}: {self.samples.describe(i, output)} lies "
+                f"outside it. They need Range({brief(y.min(0))}, {brief(y.max(0))}).",
+                [i],
+                float(y[i, output]),
+            )
+
+    def steepness(self, lengths: Array) -> Array:
+        return np.zeros(len(self.low))
+
+    def strain(self) -> float | None:
+        if not len(self.samples) or not np.isfinite(self.high - self.low).all():
+            return None
+        half = (self.high - self.low) / 2
+        reach = np.abs(self.samples.y - self.low - half).max(0) - self.samples.noise
+        return float(np.max(reach / np.where(half > 0, half, np.inf), initial=0))

@@ -1,0 +1,220 @@
+"""Surrogates that are held inside the corridor, so that its half-width bounds their error."""
+
+from abc import abstractmethod
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..arrays import Array, Plain, same
+from ..assumptions.base import Assumption, Corridor
+from ..assumptions.combined import (
+    corridor_of,
+    read_assumptions,
+    restore_assumptions,
+    store_assumptions,
+)
+from ..band import Band, Boxes
+from ..compute import Compute, host
+from ..domain import Domain
+from ..errors import InputError
+from ..samples import Samples
+from ..surrogates.base import Surrogate, Training, box_around
+from ..surrogates.choice import Model, new_model, restore_model
+from ..surrogates.frozen import Frozen
+from .certificate import Finding
+from .error import HalfWidth
+from .refine import Refinement
+from .splitting import SMALLEST, split
+
+
+class Guard(Frozen):
+    """clip(g, U − ε, L + ε) wherever U − L ≤ 2ε, and the corridor's centre elsewhere or with no g.
+
+    ε, of shape (m,), is a bound on (U − L)/2 that a refinement of this very corridor proved.
+    """
+
+    epsilon: Tensor
+
+    def __init__(self, corridor: Corridor, inner: Frozen | None, epsilon: Array) -> None:
+        super().__init__(epsilon=epsilon)
+        self.corridor, self.inner = corridor, inner
+        self.footprint = corridor.footprint + (inner.footprint if inner else 0)
+        self.forward_footprint = corridor.footprint + (inner.forward_footprint if inner else 0)
+        self.to(corridor.compute.device)
+
+    def forward(self, u: Tensor) -> Tensor:
+        low, high = self.interval(u)
+        centre = torch.where(low.isinf(), high, torch.where(high.isinf(), low, (low + high) / 2))
+        centre = centre.nan_to_num(0, 0, 0)
+        if self.inner is None:
+            return centre
+        value = self.inner(u)
+        held = torch.minimum(torch.maximum(value, high - self.epsilon), low + self.epsilon)
+        held = torch.where(self.epsilon.isinf(), value, held)
+        return torch.where(value.isfinite() & (high - low <= 2 * self.epsilon), held, centre)
+
+    def interval(self, u: Tensor) -> tuple[Tensor, Tensor]:
+        """L and U, at most 2ε apart inside the domain.
+
+        A corridor that is not exact may be wider at a point than on the box that certified it.
+        That box is found again by splitting the domain as the refinement did.
+        """
+        low, high = self.corridor.at(u)
+        if self.corridor.exact:
+            return low, high
+        low, high = low.clone(), high.clone()
+        rows = ((u >= 0) & (u <= 1)).all(1).nonzero()[:, 0]
+        boxes = Boxes(torch.zeros_like(u[rows]), torch.ones_like(u[rows]))
+        while True:
+            wide = (high[rows] - low[rows] > 2 * self.epsilon).any(1)
+            rows, boxes = rows[wide], boxes[wide]
+            if not len(rows):
+                return low, high
+            band = self.corridor.band(boxes)
+            plane = (band.slope * (u[rows] - boxes.centre)[:, None]).sum(-1)
+            low[rows] = torch.fmax(low[rows], band.low + plane)
+            high[rows] = torch.fmin(high[rows], band.high + plane)
+            divisible = boxes.half.amax(1) > SMALLEST
+            rows, (lower, upper) = rows[divisible], split(boxes[divisible], self.corridor)
+            above = (u[rows] > lower.high).any(1, keepdim=True)
+            boxes = Boxes(upper.low.where(above, lower.low), upper.high.where(above, lower.high))
+
+    def band(self, boxes: Boxes) -> Band:
+        if not self.corridor.exact:
+            raise InputError(
+                "Under this assumption a guarded model can be certified only on the samples, domain, "
+                "noise and assumptions that it was fitted with. Fit it again with these."
+            )
+        # The result never leaves the hull of L, U and g.
+        g = self.inner.band(boxes) if self.inner else None
+        hull = self.corridor.band(boxes, g and g.slope)
+        if g:
+            hull = Band(torch.minimum(g.low, hull.low), torch.maximum(g.high, hull.high), g.slope)
+        return super().band(boxes).narrower(hull)
+
+    def lipschitz(self, lengths: Tensor, box: Boxes) -> Tensor:
+        sides = lengths.new_tensor(self.corridor.steepness(host(lengths)))
+        return torch.maximum(sides, self.inner.lipschitz(lengths, box)) if self.inner else sides
+
+
+class Held(Surrogate):
+    """What `Guarded` and `Interpolant` share.
+
+    Attributes:
+        surrogate_: the fitted bare model, or None.
+        finding_: the refinement that proved ε, unless the model came from a store.
+    """
+
+    function_: Guard
+    finding_: Finding | None
+
+    @abstractmethod
+    def bare(self) -> Model | None:
+        """A new model to train and put inside the guard."""
+
+    def fit(
+        self, X: Any, y: Any, *, domain: Any = None, assume: Any = None, noise: Any = 0.0
+    ) -> Self:
+        """Fit to runs in physical units. With no domain, it is the data's bounding box."""
+        domain = box_around(X) if domain is None else Domain(domain)
+        return self.train(Training(Samples.of(X, y, domain, noise), assume))
+
+    def _train(self, training: Training) -> Guard:
+        assumptions = read_assumptions(training.assume, training.samples.domain)
+        if not assumptions:
+            raise InputError(f"{type(self).__name__} needs assume=, such as Lipschitz(K).")
+        corridor = corridor_of(assumptions, training.samples, training.compute)
+        corridor.check()
+        if (bare := self.bare()) is not None:
+            bare.train(replace(training, warm=False))
+        finding = Refinement(HalfWidth(corridor)).tighten()
+        return self.hold(bare, assumptions, corridor, finding.bounds, finding).function_
+
+    def hold(
+        self,
+        bare: Model | None,
+        assumptions: tuple[Assumption, ...],
+        corridor: Corridor,
+        epsilon: Array,
+        finding: Finding | None = None,
+    ) -> Self:
+        """Become the guard around a fitted model, given a proven bound on (U − L)/2."""
+        self.surrogate_, self.assumptions_, self.finding_ = bare, assumptions, finding
+        domain, shape = corridor.samples.domain, corridor.samples.shape
+        inner = None if bare is None else bare.on(domain, corridor.compute)
+        return self._adopt(Guard(corridor, inner, epsilon), domain, shape)
+
+    def on(self, domain: Domain, compute: Compute) -> Frozen:
+        if hasattr(self, "function_") and (guard := self.function_).device != compute.device:
+            corridor = corridor_of(self.assumptions_, guard.corridor.samples, compute)
+            self.hold(self.surrogate_, self.assumptions_, corridor, host(guard.epsilon))
+        return super().on(domain, compute)
+
+    def own_finding(self, samples: Samples, assumptions: tuple[Assumption, ...]) -> Finding | None:
+        """The guard's own bound, if these are the samples and assumptions that it was fitted with."""
+        corridor, epsilon = self.function_.corridor, host(self.function_.epsilon)
+        mine, theirs = (
+            [given.domain.state(), given.X, given.y, given.noise, store_assumptions(stated)]
+            for given, stated in [(corridor.samples, self.assumptions_), (samples, assumptions)]
+        )
+        if not same(mine, theirs):
+            return None
+        if self.finding_ is None:
+            found = Refinement(HalfWidth(corridor), target=epsilon).tighten()
+            # Where the corridor is wider than 2ε the guard gives its centre, so this still holds.
+            # Unless the corridor is exact, it holds only of the boxes that `interval` walks down to.
+            proven = corridor.exact | (found.bounds <= epsilon)
+            bounds = np.where(proven, np.maximum(found.bounds, epsilon), np.inf)
+            self.finding_ = replace(found, bounds=bounds)
+        return self.finding_
+
+    def state(self) -> Plain:
+        samples = self.function_.corridor.samples
+        return {
+            "kind": type(self).__name__,
+            "bare": None if self.surrogate_ is None else self.surrogate_.state(),
+            "assumptions": store_assumptions(self.assumptions_),
+            "epsilon": host(self.function_.epsilon),
+            "domain": samples.domain.state(),
+            "X": samples.X,
+            "y": samples.outputs,
+            "noise": samples.noise.reshape(samples.shape),
+        }
+
+    @classmethod
+    def restore(cls, state: Plain, own: Any = None) -> Self:
+        """`own` is the user's model, if the guard was around one."""
+        own = own.surrogate_ if isinstance(own, Held) else own
+        bare = state["bare"] and restore_model(state["bare"], own)
+        samples = Samples.of(
+            state["X"], state["y"], Domain.restore(state["domain"]), state["noise"]
+        )
+        assumptions = restore_assumptions(state["assumptions"])
+        corridor = corridor_of(assumptions, samples, Compute())
+        held = cls(bare) if bare else cls()
+        return held.hold(bare, assumptions, corridor, state["epsilon"])
+
+
+class Guarded(Held):
+    """A model held inside the corridor, whose error is then at most the corridor's half-width.
+
+    Args:
+        surrogate: a surrogate or its name, a `Wrapped` model, or any scikit-learn regressor.
+            It needs no Lipschitz constant.
+    """
+
+    def __init__(self, surrogate: Any = "gp") -> None:
+        self.surrogate = surrogate
+
+    def bare(self) -> Model:
+        return new_model(self.surrogate, guarded=True)
+
+
+class Interpolant(Held):
+    """The centre of the corridor. It needs no training, and no model has a smaller bound."""
+
+    def bare(self) -> None:
+        return None

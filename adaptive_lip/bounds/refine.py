@@ -1,0 +1,215 @@
+"""The largest error over the domain, by splitting the boxes that may hold it."""
+
+from dataclasses import dataclass, fields, replace
+from typing import Any, Self
+
+import numpy as np
+import torch
+from scipy.stats import qmc
+from torch import Tensor
+
+from ..arrays import ROUNDING, Array
+from ..band import Boxes
+from ..compute import host
+from .certificate import Finding
+from .error import Error
+from .splitting import SMALLEST, split
+
+RTOL = 0.01
+_WORK = 4e8  # the default budget, in cells times outputs
+_MOST_CELLS = 20_000_000
+_PROBES = 256  # boxes of a chunk, at least, in which the error is also taken at a point
+_HOLE = 1.5  # a box over the target is left unsplit once its bound is this near a value in it
+_TOO_CLOSE = 1e-4  # an error within this share of the target is not worth telling from it
+
+
+@dataclass(frozen=True, eq=False)
+class Leaves:
+    """Boxes of a partition, each with what is known of the error on it.
+
+    Attributes:
+        score: shape (c,); the bound over the refinement's `unit`, the largest over the outputs.
+        top: the bound itself, the largest over the outputs.
+        seen: the error at the box's probe, measured as `score` is; 0 if it was not taken.
+        evenly: whether g's own band is what holds the bound up.
+    """
+
+    low: Tensor
+    high: Tensor
+    score: Tensor
+    top: Tensor
+    seen: Tensor
+    evenly: Tensor
+
+    @classmethod
+    def unknown(cls, boxes: Boxes) -> Self:
+        nothing = torch.zeros_like(boxes.low[:, 0])
+        return cls(boxes.low, boxes.high, nothing + np.inf, nothing + np.inf, nothing, nothing > 0)
+
+    @classmethod
+    def join(cls, parts: list[Self]) -> Self:
+        return cls(*(torch.cat([getattr(part, f.name) for part in parts]) for f in fields(cls)))
+
+    @property
+    def boxes(self) -> Boxes:
+        return Boxes(self.low, self.high)
+
+    def __len__(self) -> int:
+        return len(self.score)
+
+    def __getitem__(self, index: Any) -> Self:
+        if isinstance(index, Tensor) and index.dtype == torch.bool:
+            index = index.nonzero()[:, 0]
+        return type(self)(*(getattr(self, f.name)[index] for f in fields(self)))
+
+
+class Refinement:
+    """A partition of the domain with a bound on each box, valid wherever the work stops.
+
+    Args:
+        target: shape (m,). A bound that can be brought under it is.
+        leaves: those of an earlier refinement with the same target and the same g, on some of
+            these samples. More samples only narrow the corridor, so their bounds still hold.
+        max_cells: the work budget. Memory sets one too.
+    """
+
+    def __init__(
+        self,
+        error: Error,
+        target: Array | None = None,
+        leaves: Leaves | None = None,
+        max_cells: int | None = None,
+    ) -> None:
+        self.error, self.compute = error, error.corridor.compute
+        samples, tensor = error.corridor.samples, self.compute.tensor
+        d, m = samples.domain.d, samples.y.shape[1]
+        room = self.compute.memory / (4 * 8 * (2 * d + 4))
+        self.max_cells = int(min(max_cells or min(_WORK / m, _MOST_CELLS), room))
+        self.target = None if target is None else tensor(target)
+        self.leaves = leaves or Leaves.unknown(Boxes.cube(d, self.compute.device))
+        self.spent = False
+        # Below this, a bound is rounding, and no splitting brings it nearer to what is attained.
+        self._floor = tensor(64 * ROUNDING * np.abs(samples.y).max(0, initial=0) + 1e-300)
+        self.attained, self.worst = torch.zeros_like(self._floor), tensor(np.full(d, 0.5))
+        scouts = tensor(qmc.Sobol(d, scramble=False).random(64))
+        with torch.no_grad():
+            for part in self.compute.chunks(len(scouts), error.footprint):
+                self._probe(scouts[part])
+        usable = self.attained.nan_to_num(posinf=1.0) + self._floor
+        self.unit = usable if self.target is None else self.target
+
+    def tighten(self, rtol: float = RTOL) -> Finding:
+        """Bring each output's bound within `rtol` of a value that is attained."""
+        bounds = host(self._run(rtol))
+        notes = (
+            f"The work budget of {self.max_cells:,} cells was spent, so the bound is valid but may "
+            "be loose. Raise max_cells or memory to tighten it.",
+        )
+        return self.finding(bounds, notes * self.spent)
+
+    def find_holes(self) -> tuple[Array, Array]:
+        """Bring every box under the target, or show that it is not.
+
+        Returns a point (k, d) in each box that is over, and the error there over the target.
+        """
+        self._run(None)
+        holes = self.leaves[self.leaves.score > 1]
+        return host(_probes(holes.boxes)), host(holes.seen)
+
+    def finding(self, bounds: Array | None = None, notes: tuple[str, ...] = ()) -> Finding:
+        leaves = self.leaves
+        if bounds is None:
+            bounds = host(leaves.score.max() * self.unit)
+        cells = host(leaves.low), host(leaves.high), np.minimum(host(leaves.top), bounds.max())
+        return Finding(bounds, float(self.attained.max()), host(self.worst), *cells, notes)
+
+    def _threshold(self, rtol: float | None) -> Tensor:
+        """Shape (m,): a box whose bounds are all under this needs no more work. It only rises."""
+        if rtol is None:
+            return self.unit
+        enough = self.attained * (1 + rtol) + self._floor
+        if self.target is None:
+            return enough
+        within_reach = self.attained < self.target * (1 - ROUNDING)
+        return torch.where(within_reach, torch.minimum(enough, self.target), enough)
+
+    @torch.no_grad()
+    def _run(self, rtol: float | None) -> Tensor:
+        """Work best first until every box is settled or the budget is spent; return the bounds."""
+        done: list[Leaves] = []
+        bounds, cells = torch.zeros_like(self.unit), len(self.leaves)
+
+        def set_aside(leaves: Leaves, mask: Tensor) -> Leaves:
+            nonlocal bounds
+            if not mask.any():
+                return leaves
+            done.append(leaves[mask])
+            bounds = torch.maximum(bounds, done[-1].score.max() * self.unit)
+            return leaves[~mask]
+
+        def under(leaves: Leaves) -> Tensor:
+            return leaves.score <= (self._threshold(rtol) / self.unit).min()
+
+        fresh = set_aside(self.leaves, under(self.leaves))
+        waiting = fresh[:0]
+        while len(fresh):
+            parts = [waiting]
+            for part in self.compute.chunks(len(fresh), self.error.footprint):
+                leaves, settled, worst = self._assess(fresh[part], rtol)
+                done.append(leaves[settled])
+                parts.append(leaves[~settled])
+                bounds = torch.maximum(bounds, worst)
+            waiting = Leaves.join(parts)
+            waiting = set_aside(waiting, under(waiting))
+            # Splitting a share of what is left of the budget keeps the last of it for the worst.
+            spare = max(self.max_cells - cells, 0)
+            room = min(spare, max(spare // 4, 64))
+            if len(waiting) > room:
+                waiting = waiting[waiting.score.argsort(descending=True, stable=True)]
+            fresh, waiting = self._children(waiting[:room]), waiting[room:]
+            cells += len(fresh) // 2
+        self.spent = len(waiting) > 0
+        set_aside(waiting, waiting.score >= 0)
+        self.leaves = Leaves.join(done)
+        return bounds
+
+    def _assess(self, leaves: Leaves, rtol: float | None) -> tuple[Leaves, Tensor, Tensor]:
+        """Bound some boxes. Also returns which are settled, and the largest bounds among those."""
+        boxes = leaves.boxes
+        bounds, own = self.error.over(boxes)
+        bounds = torch.minimum(bounds, leaves.score[:, None] * self.unit).clamp(min=0)
+        score = torch.minimum((bounds / self.unit).amax(1) * (1 + 2.0**-51), leaves.score)
+        excess = (bounds / self._threshold(rtol)).nan_to_num(0, np.inf).amax(1)
+        chosen = (excess > 1).nonzero()[:, 0]
+        if rtol is not None and len(chosen) > _PROBES:
+            chosen = excess.topk(max(_PROBES, len(chosen) // 8)).indices
+        seen = torch.zeros_like(score)
+        if len(chosen):
+            seen[chosen] = (self._probe(_probes(boxes[chosen])) / self.unit).amax(1)
+        threshold = self._threshold(rtol)
+        settled = (bounds <= threshold).all(1) | (boxes.half.amax(1) <= SMALLEST)
+        if rtol is None:
+            settled |= (seen > 1 - _TOO_CLOSE) & (
+                score <= seen * torch.where(seen > 1, _HOLE, 1 + _TOO_CLOSE)
+            )
+        evenly = (2 * own > torch.maximum(bounds - threshold, RTOL * threshold)).any(1)
+        worst = torch.where(settled[:, None], bounds, 0.0).amax(0)
+        return Leaves(boxes.low, boxes.high, score, bounds.amax(1), seen, evenly), settled, worst
+
+    def _probe(self, points: Tensor) -> Tensor:
+        values = self.error.at(points)
+        largest, where = values.amax(1).max(0)
+        if largest > self.attained.max():
+            self.worst = points[where]
+        self.attained = torch.maximum(self.attained, values.amax(0))
+        return values
+
+    def _children(self, parents: Leaves) -> Leaves:
+        halves = split(parents.boxes, self.error.corridor, parents.evenly)
+        return Leaves.join([replace(parents, low=half.low, high=half.high) for half in halves])
+
+
+def _probes(boxes: Boxes) -> Tensor:
+    """The centres, moved onto the domain's faces where boxes touch them: maxima favour those."""
+    first, last = boxes.low == 0, boxes.high == 1
+    return torch.where(first == last, boxes.centre, last.to(boxes.low.dtype))

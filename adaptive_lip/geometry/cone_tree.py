@@ -1,0 +1,164 @@
+"""A k-d tree that finds the lowest of many cones, each standing on a sample.
+
+This is a nearest-neighbour search in which every sample carries a height. The lowest cone may
+stand far from the query, so no fixed number of near neighbours is sure to hold it.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numba import njit
+
+from ..arrays import Array, Index
+from .table import Table, largest
+from .threads import in_threads
+
+_LEAF = 8
+
+
+class Gauge(NamedTuple):
+    """The shape of the cones, whose columns of heights fall into G equal groups.
+
+    Over a step δ, a cone of column c in group g rises by factor[c] · K · ‖t‖, where t_j is
+    up[g, j]·δ_j for a positive δ_j and down[g, j]·|δ_j| for a negative one, and K is the table's
+    largest value over the box that the step spans.
+    """
+
+    up: Array
+    down: Array
+    factor: Array
+    norm: float
+    table: Table
+
+
+class ConeTree:
+    """Cones on points (n, d), n ≥ 1, with heights (n, C). `aspect` (d,) shapes the nodes."""
+
+    def __init__(self, points: Array, heights: Array, gauge: Gauge, aspect: Array) -> None:
+        self._gauge = gauge
+        self._order, self._spans, self._low, self._high, self._least = _build(
+            points, heights, aspect
+        )
+        self._points, self._heights = points[self._order], heights[self._order]
+
+    def lowest(self, low: Array, high: Array) -> Index:
+        """For each box (b, d) and column, the sample whose cone has the least maximum on it."""
+        found = np.empty((len(low), self._heights.shape[1]), dtype=np.intp)
+        low, high = np.ascontiguousarray(low), np.ascontiguousarray(high)
+        tree = (self._spans, self._low, self._high, self._least, self._points, self._heights)
+        in_threads(
+            lambda part: _search(*tree, self._gauge, low[part], high[part], found[part]),
+            len(low),
+            grain=1 + 4096 // found.shape[1],
+        )
+        return self._order[found]
+
+
+@njit(cache=True)
+def _build(
+    points: Array, heights: Array, aspect: Array
+) -> tuple[Index, Index, Array, Array, Array]:
+    """A complete binary tree, in which node i has the children 2i + 1 and 2i + 2."""
+    (n, d), leaves = points.shape, 1
+    while leaves * _LEAF < n:
+        leaves *= 2
+    nodes, order = 2 * leaves - 1, np.arange(n)
+    spans = np.empty((nodes, 2), np.intp)
+    low, high = np.full((nodes, d), np.inf), np.full((nodes, d), -np.inf)
+    spans[0, 0], spans[0, 1] = 0, n
+    for node in range(nodes):
+        start, stop = spans[node]
+        for i in order[start:stop]:
+            for j in range(d):
+                low[node, j] = min(low[node, j], points[i, j])
+                high[node, j] = max(high[node, j], points[i, j])
+        if node < leaves - 1:
+            axis, middle = np.argmax((high[node] - low[node]) * aspect), (start + stop) // 2
+            members = order[start:stop]
+            order[start:stop] = members[np.argsort(points[:, axis][members])]
+            spans[2 * node + 1, 0], spans[2 * node + 1, 1] = start, middle
+            spans[2 * node + 2, 0], spans[2 * node + 2, 1] = middle, stop
+    least = np.full((nodes, heights.shape[1]), np.inf)
+    for node in range(nodes - 1, -1, -1):
+        for c in range(heights.shape[1]):
+            if node < leaves - 1:
+                least[node, c] = min(least[2 * node + 1, c], least[2 * node + 2, c])
+            else:
+                for i in range(spans[node, 0], spans[node, 1]):
+                    least[node, c] = min(least[node, c], heights[order[i], c])
+    return order, spans, low, high, least
+
+
+@njit(cache=True, nogil=True, inline="always")
+def _reach(
+    up: Array, down: Array, norm: float, g: int,
+    low: Array, high: Array, q: int, first: Array, last: Array, i: int,
+) -> float:  # fmt: skip
+    """‖t‖ from a point to the farthest corner of box q; at its least over first[i] … last[i]."""
+    total = 0.0
+    for j in range(low.shape[1]):
+        ahead, behind = high[q, j] - last[i, j], first[i, j] - low[q, j]
+        term = up[g, j] * ahead if ahead > 0 else 0.0
+        term = max(term, down[g, j] * behind if behind > 0 else 0.0)
+        if norm == 2:
+            total += term * term
+        else:
+            total = total + term if norm == 1 else max(total, term)
+    return np.sqrt(total) if norm == 2 else total
+
+
+@njit(cache=True, nogil=True)
+def _search(
+    spans: Index, first: Array, last: Array, least: Array, points: Array, heights: Array,
+    gauge: Gauge, low: Array, high: Array, found: Index,
+) -> None:  # fmt: skip
+    up, down, factor, norm, table = gauge
+    d, columns, inner = points.shape[1], heights.shape[1], len(spans) // 2
+    size, regional = columns // len(up), table.windows.shape[1] > 1
+    best, stack, reaches = np.empty(columns), np.empty(128, np.intp), np.empty(128)
+    hull, work = np.empty((2, d)), np.empty((3, d), np.intp)
+    for q in range(len(low)):
+        # Every step to the box spans the box itself, so its constant is a floor for them all.
+        floor = largest(table, low[q], high[q], work) if regional else table.windows[0, 0]
+        floor = min(floor, 1e300)
+        for c in range(columns):
+            best[c], found[q, c] = np.inf, 0
+        for g in range(len(up)):
+            begin, end = g * size, (g + 1) * size
+            stack[0], reaches[0], top = 0, 0.0, 1
+            while top:
+                top -= 1
+                node, reach, useful = stack[top], floor * reaches[top], False
+                for c in range(begin, end):
+                    if least[node, c] + factor[c] * reach < best[c]:
+                        useful = True
+                        break
+                if not useful:
+                    continue
+                if node < inner:
+                    near, far = 2 * node + 1, 2 * node + 2
+                    to_near = _reach(up, down, norm, g, low, high, q, first, last, near)
+                    to_far = _reach(up, down, norm, g, low, high, q, first, last, far)
+                    if to_far < to_near:
+                        near, far, to_near, to_far = far, near, to_far, to_near
+                    stack[top], reaches[top] = far, to_far
+                    stack[top + 1], reaches[top + 1] = near, to_near
+                    top += 2
+                    continue
+                for i in range(spans[node, 0], spans[node, 1]):
+                    step = _reach(up, down, norm, g, low, high, q, points, points, i)
+                    reach = floor * step
+                    if regional and step > 0:
+                        useful = False
+                        for c in range(begin, end):
+                            useful |= heights[i, c] + factor[c] * reach < best[c]
+                        if not useful:
+                            continue
+                        for j in range(d):
+                            hull[0, j] = min(low[q, j], points[i, j])
+                            hull[1, j] = max(high[q, j], points[i, j])
+                        reach = largest(table, hull[0], hull[1], work) * step
+                    for c in range(begin, end):
+                        value = heights[i, c] + factor[c] * reach
+                        if value < best[c]:
+                            best[c], found[q, c] = value, i

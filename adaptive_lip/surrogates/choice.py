@@ -1,0 +1,59 @@
+"""From a user's `surrogate=`, or a stored one, to a model."""
+
+from typing import Any
+
+from sklearn.base import clone
+
+from ..arrays import Plain
+from ..errors import InputError, nearest_name
+from ..registry import registered
+from .base import Surrogate
+from .wrapped import OWN, Regressor, Wrapped
+
+Model = Surrogate | Wrapped
+
+NAMES = {
+    "gp": "GaussianProcess",
+    "sandwich": "Sandwich",
+    "orthogonal": "Orthogonal",
+    "polynomial": "Polynomial",
+    "interpolant": "Interpolant",
+}
+
+
+def new_model(surrogate: Any, *, guarded: bool = False) -> Model:
+    """A model to train, which leaves the user's own object as it is."""
+    if isinstance(surrogate, str):
+        if surrogate not in NAMES:
+            raise InputError(f"Unknown surrogate {surrogate!r}. {nearest_name(surrogate, NAMES)}")
+        return registered(Surrogate.kinds, NAMES[surrogate])()
+    if isinstance(surrogate, Surrogate):
+        return clone(surrogate)
+    if isinstance(surrogate, Wrapped):
+        return surrogate
+    if guarded and all(hasattr(surrogate, name) for name in ("fit", "predict", "get_params")):
+        return Regressor(surrogate)
+    raise not_a_model(surrogate)
+
+
+def not_a_model(model: Any) -> InputError:
+    return InputError(
+        f"{model!r:.80} cannot be bounded. Use a surrogate such as GaussianProcess(), "
+        "Wrapped(predict, lipschitz) for a model with a known constant, or Guarded(regressor) for "
+        "any scikit-learn regressor."
+    )
+
+
+def restore_model(state: Plain, own: Any = None) -> Model:
+    """The model that `state` holds. `own` stands in for a user's model, which is never stored."""
+    if state["kind"] == OWN:
+        if own is None:
+            raise InputError(
+                "This campaign used a model of your own, and code is never stored. "
+                "Hand it back with load(path, surrogate=model)."
+            )
+        if not hasattr(own, "predict"):
+            raise not_a_model(own)
+        return own if isinstance(own, Wrapped) else Regressor(own)
+    kind = registered(Surrogate.kinds, state["kind"])
+    return kind.restore(state, own) if "bare" in state else kind.restore(state)

@@ -1,0 +1,113 @@
+"""A user's own model, with the Lipschitz constant that the user states for it."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from sklearn.base import clone
+from torch import Tensor
+
+from ..arrays import ROUNDING, Array, Plain, numbers
+from ..band import Band, Boxes
+from ..compute import Compute, host
+from ..domain import Domain, as_rows
+from ..errors import InputError
+from .base import Training
+from .frozen import Frozen, cone_band
+
+OWN = "own"  # the kind under which a user's model is stored
+
+
+class Wrapped:
+    """A fitted model from elsewhere.
+
+    Args:
+        predict: from physical inputs of shape (n, D) to shape (n,) + the output's shape.
+        lipschitz: its Euclidean constant in physical units; one value, or one for each output.
+            A certificate takes this on trust.
+    """
+
+    def __init__(self, predict: Callable[[Array], Any], lipschitz: Any) -> None:
+        if not callable(predict):
+            raise InputError(f"predict must be a function, such as model.predict; got {predict!r}.")
+        constants = numbers(lipschitz, "lipschitz")
+        if not (constants >= 0).all():
+            raise InputError(f"lipschitz must be at least 0; got {lipschitz!r:.80}.")
+        self.model, self.lipschitz_ = predict, constants[()]
+
+    def fit(self, X: Any, y: Any, *, domain: Any = None, assume: Any = None) -> "Wrapped":
+        """The model is fitted already, and stays as it is."""
+        return self
+
+    def train(self, training: Training) -> "Wrapped":
+        return self
+
+    def state(self) -> Plain:
+        """Code is never stored."""
+        return {"kind": OWN}
+
+    def predict(self, X: Any) -> Array:
+        X = as_rows(X)
+        values = numbers(self.model(X), "The model's predictions")
+        if values.shape[:1] != X.shape[:1]:
+            raise InputError(f"For {len(X)} points the model returned shape {values.shape}.")
+        return values
+
+    def on(self, domain: Domain, compute: Compute) -> Frozen:
+        return _Foreign(self, domain).to(compute.device)
+
+    def __repr__(self) -> str:
+        return f"Wrapped(lipschitz={self.lipschitz_})"
+
+
+class Regressor(Wrapped):
+    """A scikit-learn regressor, trained afresh on physical inputs. It has no known constant."""
+
+    def __init__(self, estimator: Any) -> None:
+        super().__init__(estimator.predict, np.inf)
+        self.estimator = estimator
+
+    def train(self, training: Training) -> "Regressor":
+        samples = training.samples
+        y = samples.y if samples.y.shape[1] > 1 else samples.y[:, 0]
+        self.estimator = clone(self.estimator).fit(samples.X, y)
+        self.model = self.estimator.predict
+        return self
+
+    def __repr__(self) -> str:
+        return repr(self.estimator)
+
+
+class _Foreign(Frozen):
+    def __init__(self, wrapped: Wrapped, domain: Domain) -> None:
+        super().__init__()
+        self.wrapped, self.domain = wrapped, domain
+        self.outputs = wrapped.predict(domain.from_unit(np.full((1, domain.d), 0.5))).size
+        if np.size(wrapped.lipschitz_) not in (1, self.outputs):
+            raise InputError(
+                f"lipschitz needs one value, or one for each of {self.outputs} outputs."
+            )
+        self.constants = np.broadcast_to(np.ravel(wrapped.lipschitz_), self.outputs).copy()
+        self.footprint = self.forward_footprint = 256 + 4 * self.outputs * (domain.d + 1)
+
+    def forward(self, u: Tensor) -> Tensor:
+        if not len(u):
+            return u.new_zeros(0, self.outputs)
+        return u.new_tensor(self.wrapped.predict(self.domain.from_unit(host(u)))).view(len(u), -1)
+
+    def band(self, boxes: Boxes) -> Band:
+        low, centre, high = (
+            self.domain.from_unit(host(u)) for u in (boxes.low, boxes.centre, boxes.high)
+        )
+        reach = np.maximum(high - centre, centre - low) + 2 * np.spacing(np.abs(centre))
+        reach = (reach + ROUNDING * (self.domain.high - self.domain.low))[:, self.domain.free]
+        value = self(boxes.centre)
+        return cone_band(value, value.new_tensor(self.constants), value.new_tensor(reach))
+
+    def lipschitz(self, lengths: Tensor, box: Boxes) -> Tensor:
+        domain = self.domain
+        # dx/du, at its most: on a Log axis that is at the high end.
+        rates = domain.span * np.where(domain.log, domain.high * np.log(10), 1)[domain.free]
+        steepest = torch.max(lengths.new_tensor(rates) / lengths) * (1 + ROUNDING)
+        return lengths.new_tensor(self.constants) * steepest
