@@ -1,0 +1,100 @@
+"""Radii of Voronoi cells within a box."""
+
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numba
+import numpy as np
+from joblib import cpu_count
+
+from ..arrays import ROUNDING, Array, Index, Mask
+from ..domain import Domain
+from ..errors import InputError
+from .voronoi_kernels import LEAF, build_tree, farthest_vertices
+
+MOST_DIMENSIONS = 8
+MOST_VERTICES = 2**20  # of one cell at one time
+MOST_WORK = 5e9  # in cells of two dimensions
+_GROWTH = 3  # of a cell's cost with each dimension
+_THREADS = min(numba.config.NUMBA_NUM_THREADS, cpu_count())  # type: ignore[attr-defined]
+
+
+def check_size(n: int, d: int, instead: str) -> None:
+    """Refuse a diagram that would take hours."""
+    if d > MOST_DIMENSIONS:
+        raise InputError(
+            f"Voronoi cells are limited to {MOST_DIMENSIONS} dimensions; got {d}. The cost of each "
+            f"of the {n:,} cells grows about {_GROWTH:g} times with every dimension. {instead}"
+        )
+    if n > (most := int(MOST_WORK / _GROWTH ** (d - 2))):
+        raise InputError(
+            f"Voronoi cells in {d} dimensions are limited to {most:,} points, which take hours; "
+            f"got {n:,}. {instead}"
+        )
+
+
+class Diagram:
+    """The Voronoi cells of at least one site (n, d) in the box [0, sides]."""
+
+    def __init__(self, sites: Array, sides: Array) -> None:
+        self.sites, self.sides = sites, np.array(sides, dtype=np.float64)
+        n, d = sites.shape
+        distinct, copy_of = sites, np.arange(n)
+        if len(np.unique(sites[:, 0])) < n:
+            distinct, copy_of = np.unique(sites, axis=0, return_inverse=True)
+        nodes = 2 << ((len(distinct) - 1) // LEAF).bit_length()
+        ordered, order = np.array(distinct, order="C"), np.arange(len(distinct))
+        rows, boxes = np.empty((nodes, 2), np.intp), np.empty((nodes, 2, d))
+        build_tree(ordered, order, rows, boxes)
+        self._tree = ordered, rows, boxes
+        rank = np.empty_like(order)
+        rank[order] = np.arange(len(order))
+        self._rank = rank[copy_of.ravel()]
+
+    def farthest(self, which: Index, enough: Array | float = 0.0) -> tuple[Array, Array, Mask]:
+        """For the k sites `which`: radii (k,), the farthest points (k, d), and which are exact.
+
+        No radius is too small. A cell is left unfinished once its radius is at most `enough`.
+        """
+        k, d = len(which), len(self.sides)
+        order = np.argsort(self._rank[which])  # the tree's order, which keeps the cache warm
+        jobs, limits = self._rank[which][order], np.broadcast_to(enough, k)[order].clip(min=0.0)
+        steps, settled = np.empty((k, d)), np.empty(k, bool)
+        size = max(16, 3000 // _GROWTH ** max(d - 2, 0))
+
+        def work(start: int) -> None:
+            part = slice(start, start + size)
+            task = jobs[part], limits[part], MOST_VERTICES, steps[part], settled[part]
+            farthest_vertices(*self._tree, self.sides, *task)
+
+        with ThreadPoolExecutor(_THREADS) as pool:
+            list((pool.map if k > size else map)(work, range(0, k, size)))
+        steps[order], settled[order] = steps.copy(), settled.copy()
+        radii = np.linalg.norm(steps, axis=1) + ROUNDING * np.linalg.norm(self.sides)
+        return radii, self.sites[which] + steps, settled
+
+
+def cell_radii(X: Any, domain: Any) -> Array:
+    """The distance from each point to the farthest point of its Voronoi cell within the domain.
+
+    Distances are Euclidean in the inputs' own units, and in log10 along a `Log` axis. Repeated
+    points share one cell. Returns shape (n,).
+    """
+    domain = Domain(domain)
+    X = domain.rows(X)
+    check_size(len(X), domain.d, "To bound an error, use certify(method='refine').")
+    if len(outside := np.flatnonzero(~domain.contains(X))):
+        raise InputError(
+            f"X must lie inside the domain; row {outside[0]} ({domain.describe(X[outside[0]])}) "
+            "does not. Leave such rows out, or widen the domain."
+        )
+    if not len(X):
+        return np.zeros(0)
+    diagram = Diagram(domain.to_unit(X) * domain.span, domain.span)
+    radii, _, settled = diagram.farthest(np.arange(len(X)))
+    if not settled.all():
+        raise InputError(
+            f"The cell of row {settled.argmin()} has over {MOST_VERTICES:,} vertices, which is the "
+            "limit. To bound an error, use certify(method='refine')."
+        )
+    return radii
