@@ -1,5 +1,6 @@
 """Keeps the workers supplied with points, and the ledger with what they return."""
 
+import os
 import signal
 import threading
 from collections import deque
@@ -9,11 +10,13 @@ from queue import Empty, SimpleQueue
 from typing import Any
 
 import numpy as np
+import psutil
 
 from ..arrays import Array
 from ..errors import StoreError
 from .evaluation import Evaluator
 from .ledger import Ledger
+from .worker import kill_descendants
 
 HOPELESS = 8  # failures without one success, after which the simulator is taken to be broken
 BLOCK = 4096  # the most points in one vectorized call
@@ -60,7 +63,7 @@ class _Crew:
         self.slots = 1
         self.error: BaseException | None = None
         self.interrupted = self.dismissed = False
-        self.exposed = False  # whether a signal may raise in the main thread just now
+        self.exposed: Callable[..., Any] | None = None  # what a signal may break into just now
         self.mutex = threading.RLock()
         self.events: SimpleQueue[None] = SimpleQueue()
 
@@ -166,13 +169,13 @@ class _Crew:
             self.dismissed = True
 
     def interruptibly(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        self.exposed = True
+        self.exposed = function
         try:
             if self.interrupted:
                 raise KeyboardInterrupt
             return function(*arguments)
         finally:
-            self.exposed = False
+            self.exposed = None
 
     @contextmanager
     def catching_signals(self) -> Iterator[None]:
@@ -180,11 +183,13 @@ class _Crew:
 
         def interrupt(*_: object) -> None:
             self.interrupted = True
-            if self.exposed:
-                self.exposed = False
+            exposed, self.exposed = self.exposed, None
+            if exposed is self.evaluator:  # the programs of a simulator that runs in this process
+                kill_descendants(os.getpid(), spare=older)
+            if exposed is not None:
                 raise KeyboardInterrupt
 
-        before = {}
+        before, older = {}, psutil.Process().children()
         if threading.current_thread() is threading.main_thread():
             for number in (signal.SIGINT, signal.SIGTERM):
                 if signal.getsignal(number) in (signal.SIG_DFL, signal.default_int_handler):

@@ -325,7 +325,8 @@ class Ledger:
         return None
 
     def _add_runs(self, xs: Sequence[bytes], ys: Sequence[bytes]) -> None:
-        start, end, size = self._n, self._n + len(xs), prod(self.shape or ())
+        shape: Shape = self.shape or ()
+        start, end, size = self._n, self._n + len(xs), prod(shape)
         if end > len(self._X):
             self._X = _grown(self._X[:start], 2 * end, self._width)
             self._y = _grown(self._y[:start], 2 * end, size)

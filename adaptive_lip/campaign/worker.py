@@ -6,7 +6,7 @@ import signal
 import threading
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from concurrent.futures import BrokenExecutor
 from contextlib import suppress
 from typing import Any
@@ -42,8 +42,8 @@ def call(simulator: Simulator, X: Array, vectorized: bool) -> Outcome:
         frames = error.__traceback__ and error.__traceback__.tb_next
         return "".join(traceback.format_exception(type(error), error, frames)).rstrip()
     try:
-        if np.ma.isMaskedArray(output):
-            output = output.astype(np.float64).filled(np.nan)
+        if isinstance(output, np.ma.MaskedArray):
+            output = np.where(output.mask, np.nan, output.data)
         y = numbers(output, "The simulator's output")
     except InputError as error:
         return str(error)
@@ -124,11 +124,14 @@ def call_with_timeout(
         worker.close(kill=False)
 
 
-def kill_descendants(pid: int) -> None:
+def kill_descendants(pid: int, spare: Container[psutil.Process] = ()) -> None:
+    """Kills a process's children, but for those in `spare`, with all that they started."""
     with suppress(psutil.Error):
-        for child in psutil.Process(pid).children(recursive=True):
+        for child in psutil.Process(pid).children():
             with suppress(psutil.Error):
-                child.kill()
+                for process in [] if child in spare else [child, *child.children(recursive=True)]:
+                    with suppress(psutil.Error):
+                        process.kill()
 
 
 def _kill_group(pid: int) -> None:
