@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -23,11 +23,14 @@ class Goal:
         tolerance: shape (m,); the target less the noise and any misfit.
         guarded: whether (U − L)/2 must be under it, or both U − f and f − L.
         forecast: the expected f, unit (b, d) to (b, m); None before there are values to go by.
+        failed: unit (k, d); where the simulator failed, for a design that can go round it.
     """
 
     tolerance: Array
     guarded: bool
     forecast: Callable[[Array], Array] | None = None
+    rng: np.random.Generator = field(default_factory=lambda: np.random.default_rng(0))
+    failed: Array | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +58,7 @@ class Corridor(ABC):
     # Whether `band` and `width` hold for the very L and U that `at` computes, and not just for f.
     # Guarded predictions are faster if so.
     exact: bool = False
+    nested: bool = False  # whether more samples never widen what `at` computes
     closes: bool = True  # whether enough samples make it as narrow as one likes
 
     def __init__(self, samples: Samples, compute: Compute) -> None:

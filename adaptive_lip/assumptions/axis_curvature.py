@@ -1,0 +1,283 @@
+"""Limits on each pure second derivative, with nothing said of the mixed ones."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..arrays import ROUNDING, Array, Index, Plain
+from ..band import Band, Boxes
+from ..compute import Compute
+from ..samples import Samples
+from .arguments import limit_arrays, read_limits, show_limits
+from .axis_curvature_design import lay_out
+from .axis_curvature_grid import Grid, Lines, Planes
+from .base import Assumption, Corridor, Design, Goal
+from .curvature_corners import ceiling, corner_bits, mean_slope, times
+
+
+class AxisCurvature(Assumption):
+    """low_j ≤ ∂²f/∂x_j² ≤ high_j, written like a domain: a (low, high) for each input.
+
+    It bounds f from samples on a tensor grid, and says nothing from scattered ones. A limit may be
+    infinite, or an array of the output's shape. On a `Log` axis it is per decade squared.
+    `estimated` marks limits that were inferred from samples, and so cannot certify.
+    """
+
+    def __init__(self, limits: Any, *, estimated: bool = False) -> None:
+        self.limits, self.estimated = read_limits(limits, "AxisCurvature"), estimated
+
+    def corridor(self, samples: Samples, compute: Compute) -> "AxisCorridor":
+        limits = np.array(limit_arrays(self.limits, samples, "AxisCurvature"))
+        return AxisCorridor(self, samples, compute, limits * samples.domain.span**2)
+
+    def arguments(self) -> Plain:
+        return dict(vars(self))
+
+    def __repr__(self) -> str:
+        return f"AxisCurvature({show_limits(self.limits)}{', estimated=True' * self.estimated})"
+
+
+class Bend(NamedTuple):
+    """Three samples on a line, and a value that the second derivative must reach between them.
+
+    `excess` is how far that is past a limit, and `strain` is 1 at the limit and 0 midway.
+    """
+
+    strain: float
+    excess: float
+    reaches: float
+    axis: int
+    output: int
+    samples: list[int]
+
+
+class AxisCorridor(Corridor):
+    """On each cell of a grid, U = multilinear(U at the corners) − Σ low_j (u_j − a_j)(b_j − u_j)/2.
+
+    `limits` has shape (2, m, d): the low and the high ones, in unit coordinates.
+    """
+
+    exact = True
+
+    def __init__(
+        self, assumption: Assumption, samples: Samples, compute: Compute, limits: Array
+    ) -> None:
+        super().__init__(samples, compute)
+        self.assumption, self.limits = assumption, limits
+        self.m, self.d = limits.shape[1:]
+        self.closes = bool(np.isfinite(limits).all())
+        self.planes = [Planes.of(axis) for axis in samples.u.T]
+        self._bends = compute.tensor(np.stack([-limits[0], limits[1]]) / 2)  # of f, and of −f
+
+    @cached_property
+    def grid(self) -> Grid:
+        radius = self.samples.noise + self._allowance
+        return Grid.of(self.samples, self.planes, self.limits, radius, self.order)
+
+    @property
+    def order(self) -> list[int]:
+        """The axes, in the order in which missing nodes are filled along them."""
+        return np.argsort(-self.lengths, kind="stable").tolist()
+
+    def at(self, u: Tensor) -> tuple[Tensor, Tensor]:
+        cells = self._cells(u, right=True)
+        upper, lower = self._ceilings(cells, u[:, :, None])[..., 0]
+        return -lower, upper
+
+    def band(self, boxes: Boxes, slope: Tensor | None = None) -> Band:
+        if slope is None:
+            piece, (upper, lower) = self._piece(boxes, self._cells(boxes.centre, right=True))
+            slope = mean_slope(-lower, upper, piece.half)
+        tops = slope.new_full((2, len(boxes), self.m), -np.inf)
+        for rows, piece, corners in self._pieces(boxes):
+            rise = slope[rows] * piece.half[:, None]
+            shift = (slope[rows] * (piece.centre - boxes.centre[rows])[:, None]).sum(-1)
+            for side, sign in enumerate((1, -1)):
+                sag = times(piece.half[:, None] ** 2, self._bends[side])
+                _raise(tops[side], rows, ceiling(corners[side], sag, sign * rise) - sign * shift)
+        pad = ROUNDING * slope.abs().sum(-1)
+        return Band(-tops[1] - pad, tops[0] + pad, slope)
+
+    def width(self, boxes: Boxes) -> Tensor:
+        """The cross terms, which are f's own, are the same in U and L, and cancel."""
+        widths = boxes.low.new_full((len(boxes), self.m), -np.inf)
+        for rows, piece, corners in self._pieces(boxes):
+            sag = times(piece.half[:, None] ** 2, self._bends.sum(0))
+            pad = ROUNDING * corners.abs().amax((0, -1))
+            _raise(widths, rows, ceiling(corners.sum(0), sag, torch.zeros_like(sag)) + pad)
+        return widths
+
+    def check(self) -> None:
+        """Test repeated samples, threes on a line at every spacing, and the nodes between lines."""
+        samples, domain = self.samples, self.samples.domain
+        if not len(samples):
+            return
+        line = self._lines[0]
+        most, least = samples.y[line.highest, range(self.m)], samples.y[line.lowest, range(self.m)]
+        if (excess := most - least - 2 * (samples.noise + self._allowance)).max() > 0:
+            place, output = np.unravel_index(excess.argmax(), excess.shape)
+            index = [int(line.lowest[place, output]), int(line.highest[place, output])]
+            half = (most - least)[place, output] / 2
+            remedy = f"At one point they differ, so noise must be at least {half:.6g}"
+            raise self.refuted(self._message(index, int(output), remedy), index)
+        if (bend := self._sharpest) and bend.excess > 0:
+            needed = float(bend.reaches / domain.span[bend.axis] ** 2)
+            remedy = (
+                f"The limits for {domain.free_names[bend.axis]!r} must include {needed:.6g}. If the "
+                "output has a kink there, no limit holds: use Lipschitz or Slopes. If it is noisy "
+                "or rounded, give noise="
+            )
+            message = self._message(bend.samples, bend.output, remedy)
+            raise self.refuted(message, bend.samples, needed)
+        if len(crossed := np.argwhere(self.grid.low > self.grid.high)):
+            node = np.unravel_index(crossed[0, 0], tuple(map(len, self.grid.nodes)))
+            u = np.array([[axis[k] for axis, k in zip(self.grid.nodes, node, strict=True)]])
+            index = np.abs(samples.u - u).sum(1).argsort()[: 2 * self.d].tolist()
+            where = domain.describe(domain.from_unit(u)[0])
+            remedy = f"No value at {where} fits all the lines through it, so widen the limits"
+            raise self.refuted(self._message(index, crossed[0, 1], remedy), index)
+
+    def strain(self) -> float | None:
+        if not self.closes:
+            return None
+        return max(self._sharpest.strain, 0.0) if self._sharpest else 0.0
+
+    def design(self, goal: Goal) -> Design | None:
+        return lay_out(self, goal) if self.closes else None
+
+    @cached_property
+    def lengths(self) -> Array:
+        ranges = self.limits[1] - self.limits[0]
+        roots = np.sqrt(np.where(np.isfinite(ranges), ranges, 0))
+        shares = (roots / roots.max(1, keepdims=True).clip(1e-300)).max(0)
+        return np.maximum(shares, 1e-3) * (roots.max() or 1.0)
+
+    @cached_property
+    def cuts(self) -> list[Array]:
+        return [axis[1:-1] for axis in self.grid.nodes]
+
+    @property
+    def footprint(self) -> int:
+        return 2**self.d * (16 * self.m + 2) + 8 * self.d * self.m
+
+    def _cells(self, u: Tensor, *, right: bool) -> Tensor:
+        """Shape (b, d): the cell of each point; on a node, that to its right or to its left."""
+        pairs = zip(self._nodes, u.T.contiguous(), strict=True)
+        return torch.stack([torch.searchsorted(x[1:-1], at, right=right) for x, at in pairs], 1)
+
+    def _pieces(self, boxes: Boxes) -> Iterator[tuple[Tensor, Boxes, Tensor]]:
+        """The parts that the cells cut the boxes into, in chunks, each with the box it is from."""
+        first = self._cells(boxes.low, right=True)
+        spans = (self._cells(boxes.high, right=False) - first + 1).clamp(min=1)
+        counts = spans.prod(1)
+        ends, total = counts.cumsum(0), int(counts.sum())
+        for part in self.compute.chunks(total, self.footprint):
+            serial = torch.arange(part.start, min(part.stop, total), device=first.device)
+            rows = torch.searchsorted(ends, serial, right=True)
+            rest, cells = serial - (ends - counts)[rows], first[rows]
+            for j in range(self.d):
+                cells[:, j] += rest % spans[rows, j]
+                rest = rest // spans[rows, j]
+            yield rows, *self._piece(boxes[rows], cells)
+
+    def _piece(self, boxes: Boxes, cells: Tensor) -> tuple[Boxes, Tensor]:
+        """The part of each box in a cell, and U and −L at its corners, shape (2, b, m, 2^d)."""
+        start, end = self._ends(cells)
+        piece = Boxes(boxes.low.maximum(start), boxes.high.minimum(end))
+        return piece, self._ceilings(cells, torch.stack([piece.low, piece.high], -1))
+
+    def _ends(self, cells: Tensor) -> list[Tensor]:
+        pairs = list(zip(self._nodes, cells.T, strict=True))
+        return [torch.stack([x[cell + step] for x, cell in pairs], 1) for step in (0, 1)]
+
+    def _ceilings(self, cells: Tensor, places: Tensor) -> Tensor:
+        """U and −L, shape (2, b, m, k^d), where k places (b, d, k) along each axis cross."""
+        (b, d, k), sizes = places.shape, [len(axis) for axis in self._nodes]
+        strides = cells.new_tensor(np.cumprod([1, *sizes[:0:-1]])[::-1].copy())
+        offsets = (cells.new_tensor(corner_bits(d)) * strides).sum(1)
+        values = self._tops[:, (cells * strides).sum(1)[:, None] + offsets].mT
+        start, end = (side[..., None] for side in self._ends(cells))
+        ahead, behind = places - start, end - places
+        mix = torch.mul if self._all_finite else times
+        for j in range(d):
+            left, right = (side[:, j, None, None, :, None] for side in (ahead, behind))
+            pairs = values.reshape(2, b, self.m, k**j, 2, 2 ** (d - 1 - j))
+            values = mix(right / (left + right), pairs[..., :1, :])
+            values += mix(left / (left + right), pairs[..., 1:, :])
+            values += mix(left * right, self._bends[:, None, :, j, None, None, None])
+        values = values.reshape(2, b, self.m, k**d).nan_to_num(np.inf, np.inf, np.inf)
+        # Past the faces the formula would give some nodes negative weights.
+        inside = ((ahead >= 0) & (behind >= 0)).flatten(1).all(1)
+        return torch.where(inside[:, None, None], values, np.inf)
+
+    def _message(self, index: list[int], output: int, remedy: str) -> str:
+        named = ", ".join(self.samples.describe(i, output) for i in index)
+        return f"The samples refute {self.assumption}: see {named}. {remedy}."
+
+    @cached_property
+    def _nodes(self) -> list[Tensor]:
+        return [self.compute.tensor(axis) for axis in self.grid.nodes]
+
+    @cached_property
+    def _tops(self) -> Tensor:
+        """The ceilings of f and −f at the nodes, with room for the rounding of interpolation."""
+        tops = self.compute.tensor(np.stack([self.grid.high, -self.grid.low]))
+        return tops + ROUNDING * tops.abs()
+
+    @cached_property
+    def _all_finite(self) -> bool:
+        return self.closes and bool(self._tops.isfinite().all())
+
+    @cached_property
+    def _lines(self) -> list[Lines]:
+        return [Lines.along(j, self.planes, self.samples.y) for j in range(self.d)]
+
+    @cached_property
+    def _allowance(self) -> Array:
+        """Shape (m,): for the rounding of values and of positions, which needs f's slopes."""
+        y, noise = self.samples.y, self.samples.noise
+        size = np.abs(y).max(0, initial=0) + noise
+        size += np.where(np.isfinite(self.limits), abs(self.limits), 0).sum((0, 2))
+        for line in self._lines if len(y) else ():
+            a, b = line.extremes()
+            rises = abs(y[line.highest[b, 0]] - y[line.lowest[a, 0]]) + 2 * noise
+            size += (rises / (line.x[b] - line.x[a])[:, None]).max(0, initial=0)
+        return ROUNDING * size
+
+    @cached_property
+    def _sharpest(self) -> Bend | None:
+        """The three samples on a line that come nearest to the limits, or go farthest past them."""
+        bends = (
+            self._sharpest_of(j, triples[:, part])
+            for j, line in enumerate(self._lines if len(self.samples) else ())
+            for triples in line.triples()
+            for part in self.compute.chunks(triples.shape[1], 16 * self.m)
+        )
+        return max(bends, key=lambda bend: (bend.excess > 0, bend.strain), default=None)
+
+    def _sharpest_of(self, j: int, triples: Index) -> Bend:
+        line, (a, k, b), (low, high) = self._lines[j], triples, self.limits[..., j]
+        left, right = (line.x[k] - line.x[a])[:, None], (line.x[b] - line.x[k])[:, None]
+        slack, found = 2 * (self.samples.noise + self._allowance), []
+        for sign, limit in ((1, high), (-1, low)):
+            outer, inner = (line.highest, line.lowest)[::sign]
+            index = np.stack([outer[a], inner[k], outer[b]])
+            first, middle, last = self.samples.y[index, range(self.m)]
+            sag = (first * right + last * left) / (left + right) - middle
+            reaches = 2 * (sag - sign * slack) / (left * right)
+            excess = sign * (reaches - limit)
+            with np.errstate(all="ignore"):
+                strain = np.nan_to_num(1 + 2 * excess / (high - low), nan=-np.inf)
+            worst = np.where(excess > 0, strain, -np.inf) if excess.max() > 0 else strain
+            row, output = map(int, np.unravel_index(worst.argmax(), worst.shape))
+            numbers = (float(array[row, output]) for array in (strain, excess, reaches))
+            found.append(Bend(*numbers, j, output, index[:, row, output].tolist()))
+        return max(found, key=lambda bend: (bend.excess > 0, bend.strain))
+
+
+def _raise(tops: Tensor, rows: Tensor, values: Tensor) -> None:
+    tops.scatter_reduce_(0, rows[:, None].expand_as(values), values, "amax")

@@ -1,0 +1,236 @@
+"""The corridor of `Curvature`."""
+
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from scipy.spatial import KDTree
+from torch import Tensor
+
+from ..arrays import ROUNDING, Array, Index
+from ..band import Band, Boxes
+from ..compute import Compute, host
+from ..samples import Samples
+from .base import Assumption, Corridor, Design, Goal
+from .curvature_corners import ceiling, corner_bits, mean_slope, times
+from .curvature_design import lay_out
+from .curvature_limits import Limits
+from .curvature_programs import accuse, distinct_corners
+from .curvature_sites import OWN_WEIGHTS, Sites
+
+_CORNER_INPUTS = 6  # with more, a box has too many corners, and bands come from its centre
+_THINNING = 4  # far samples are compared in subsets, each this many times smaller than the last
+
+
+class Evidence(NamedTuple):
+    """Some sites, and by how much the limits must widen to fit them: negative if they do fit."""
+
+    excess: float
+    limit: float  # half the range of the limits there
+    sites: Index
+    output: int
+
+    @property
+    def strain(self) -> float:
+        if 0 < self.limit < np.inf:
+            return 1 + self.excess / self.limit
+        return np.inf if self.excess > 0 else 0.0
+
+
+class CurvatureCorridor(Corridor):
+    """At a point, Taylor's formula summed over d + 1 samples with weights that cancel the gradient.
+
+    On a box, those bounds at its corners, plus what the curvature allows between them.
+    """
+
+    def __init__(
+        self,
+        assumption: Assumption,
+        samples: Samples,
+        compute: Compute,
+        limits: Limits,
+        sides: Array,
+    ) -> None:
+        super().__init__(samples, compute)
+        self.assumption, self.limits, self.sides = assumption, limits, sides
+        self.d, self.m = samples.domain.d, samples.y.shape[1]
+        self.closes = limits.bounded
+
+    @cached_property
+    def sites(self) -> Sites:
+        return Sites(self.samples, self.compute, self.limits, self.sides)
+
+    def at(self, u: Tensor) -> tuple[Tensor, Tensor]:
+        high = u.new_full((len(u), self.m), np.inf)
+        low = -high
+        if not len(self.samples) or not len(u):
+            return low, high
+        sites, wanted = self.sites, u.new_tensor(np.eye(self.d + 1)[0])
+        for part in self.compute.chunks(len(u), self._point_footprint):
+            points = host(u[part])
+            if sites.spans:
+                index, weights, _ = sites.weights(points)
+            else:  # the slope across the samples' plane is unknown, and rounding leaves the plane
+                index = sites.tree.query(points * self.sides)[1].reshape(1, -1, 1, 1)
+                weights = (sites.u[index] == points[:, None, None]).all(-1).astype(float)
+            for chosen, weight in zip(index, weights, strict=True):
+                lower, upper = sites.total(u[part], chosen, u.new_tensor(weight), wanted).ends()
+                low[part], high[part] = low[part].maximum(lower), high[part].minimum(upper)
+        return low, high
+
+    def band(self, boxes: Boxes, slope: Tensor | None = None) -> Band:
+        if not len(self.samples) or not len(boxes) or not self.sites.spans:
+            high = boxes.low.new_full((len(boxes), self.m), np.inf)
+            level = high.new_zeros(*high.shape, self.d)
+            return Band(-high, high, level if slope is None else slope)
+        low, high = map(boxes.low.new_tensor, self.limits.over(host(boxes.low), host(boxes.high)))
+        squares = ((boxes.half * boxes.half.new_tensor(self.sides)) ** 2 / 2)[:, None]
+        sag, lift = times(squares, -low[..., None]), times(squares, high[..., None])
+        if self.d > _CORNER_INPUTS:
+            return self._band_from_centre(boxes, slope, sag, lift)
+        corners = [np.ascontiguousarray(host(end)) for end in (boxes.low, boxes.high)]
+        points, which = distinct_corners(corners[0], corners[1], corner_bits(self.d))
+        where = torch.as_tensor(which, device=boxes.low.device)
+        lower, upper = (side[where].mT for side in self.at(self.compute.tensor(points)))
+        if slope is None:
+            slope = mean_slope(lower, upper, boxes.half)
+        rise, pad = slope * boxes.half[:, None], ROUNDING * slope.abs().sum(-1)
+        return Band(-ceiling(-lower, lift, -rise) - pad, ceiling(upper, sag, rise) + pad, slope)
+
+    def check(self) -> None:
+        """Test each sample against its neighbours, among all the samples and in thinner subsets."""
+        if not len(self.samples):
+            return
+        self._check_repeats()
+        if (evidence := self._evidence) is None or evidence.excess <= 0:
+            return
+        index = sorted(self.sites.first[evidence.sites].tolist())
+        named = ", ".join(self.samples.describe(i, evidence.output) for i in index)
+        needed = evidence.limit + evidence.excess if self.limits.symmetric else None
+        remedy = (
+            f"The limits must widen by at least {evidence.excess:.6g}"
+            if needed is None
+            else f"M must be at least {needed:.6g}"
+        )
+        raise self.refuted(
+            f"The samples refute {self.assumption}: see {named}. {remedy} among them. If the "
+            "output has a kink there, no limit holds: use Lipschitz or Slopes. If it is noisy or "
+            "rounded, give noise=.",
+            index,
+            needed,
+        )
+
+    def strain(self) -> float | None:
+        if not self.limits.bounded:
+            return None
+        evidence = self._evidence if len(self.samples) else None
+        return 0.0 if evidence is None else max(evidence.strain, 0.0)
+
+    def design(self, goal: Goal) -> Design | None:
+        return lay_out(self, goal) if self.limits.bounded else None
+
+    @property
+    def lengths(self) -> Array:
+        return self.sides
+
+    @property
+    def footprint(self) -> int:
+        corners = 2**self.d if self.d <= _CORNER_INPUTS else (self.d + 1) ** 2
+        return corners * (8 * self.m + self.d + 4)
+
+    @property
+    def _point_footprint(self) -> int:
+        own = self.m if self.m <= OWN_WEIGHTS else 1
+        return (self.d + 1) * (2 * self.m + 4 * own * (self.d + 2)) + 3 * self.sites.pool_size
+
+    def _band_from_centre(
+        self, boxes: Boxes, slope: Tensor | None, sag: Tensor, lift: Tensor
+    ) -> Band:
+        """Intervals for f and its gradient at the centre, and Taylor's remainder."""
+        u, unit = boxes.centre, boxes.low.new_tensor(np.eye(self.d + 1))
+        index = self.sites.weights(host(u), shared=True)[0][0]
+        steps = u.new_tensor(self.sites.u[index[..., 0]]) - u[:, None]
+        weights = torch.linalg.inv_ex(torch.cat([torch.ones_like(steps[..., :1]), steps], -1))[0]
+        ends = [
+            self.sites.total(u, index, weights[:, j, :, None], unit[j]).ends()
+            for j in range(1, self.d + 1)
+        ]
+        least, most = (torch.stack(side, -1) for side in zip(*ends, strict=True))
+        if slope is None:
+            slope = ((least + most) / 2).nan_to_num(0, 0, 0)
+        half = boxes.half[:, None]
+        swing = times(half, torch.maximum(most - slope, slope - least)).sum(-1)
+        below, above = (swing + bend.clamp(min=0).sum(-1) for bend in (sag, lift))
+        (low, high), pad = self.at(u), ROUNDING * slope.abs().sum(-1)
+        return Band(low - below * (1 + ROUNDING) - pad, high + above * (1 + ROUNDING) + pad, slope)
+
+    def _check_repeats(self) -> None:
+        samples, sites = self.samples, self.sites
+        apart = samples.y - sites.y[sites.site_of]
+        excess = apart - samples.noise - sites.allowance
+        if excess.max() > 0:
+            i, output = map(int, np.unravel_index(excess.argmax(), excess.shape))
+            j = int(np.where(sites.site_of == sites.site_of[i], apart[:, output], np.inf).argmin())
+            raise self.refuted(
+                f"The samples refute {self.assumption}: see {samples.describe(j, output)} and "
+                f"{samples.describe(i, output)}. At one point they differ, so noise must be at "
+                f"least {apart[i, output]:.6g}.",
+                [j, i],
+            )
+
+    @cached_property
+    def _evidence(self) -> Evidence | None:
+        """The sites that come nearest to refuting the limits, or go farthest past them."""
+        found, sites = [], self.sites
+        subset = np.random.default_rng(0).permutation(len(sites.u))
+        while len(subset) > 2:
+            tree, k = KDTree(sites.z[subset]), min(2 * sites.pool_size, len(subset))
+            for part in self.compute.chunks(len(subset), 4 * k * (self.m + self.d)):
+                pools = subset[tree.query(sites.z[subset[part]], range(2, k + 1))[1]]
+                found.append(self._accuse(subset[part], pools))
+            subset = subset[: len(subset) // _THINNING] if k < len(subset) else subset[:0]
+        return max(found, key=lambda item: (item.strain, item.excess), default=None)
+
+    def _accuse(self, suspects: Index, pools: Index) -> Evidence:
+        sites, tensor = self.sites, self.compute.tensor
+        outputs = self._likeliest_outputs(suspects, pools)
+        index, weights = accuse(
+            suspects, pools, outputs, sites.z, sites.y, sites.radius, sites.own_hints
+        )
+        index = np.hstack([index, np.broadcast_to(suspects[:, None, None], index[:, :1].shape)])
+        weights = np.hstack([weights, -weights.sum(1, keepdims=True)])
+        # These weights cancel any plane, so the interval for their sum must hold zero.
+        u, nothing = tensor(sites.u[suspects]), tensor(np.zeros(self.d + 1))
+        total = sites.total(u, index, tensor(weights), nothing, outputs)
+        halves = ((sites.z[index] - sites.z[suspects, None, None]) ** 2).sum(-1) / 2
+        size = np.maximum((abs(weights) * halves).sum(1), 1e-300)
+        with np.errstate(all="ignore"):
+            excess, limit = host(total.ends()[0]) / size, host(total.most - total.least) / size / 2
+            share = np.where((limit > 0) & (limit < np.inf), excess / limit, excess * 1e100)
+        row, slot = np.unravel_index(np.nan_to_num(share, nan=-np.inf).argmax(), share.shape)
+        used = abs(weights[row, :, slot]) > 1e-12 * abs(weights[row, :, slot]).max()
+        return Evidence(
+            float(excess[row, slot]),
+            float(limit[row, slot]),
+            np.unique(index[row, used, slot]),
+            int(outputs[row, slot]),
+        )
+
+    def _likeliest_outputs(self, suspects: Index, pools: Index) -> Index:
+        """Shape (b, q): every output, or of a field those that a least-squares plane fits worst."""
+        if self.m <= OWN_WEIGHTS:
+            return np.tile(np.arange(self.m), (len(suspects), 1))
+        sites = self.sites
+        steps = sites.z[pools] - sites.z[suspects, None]
+        halves = (steps * steps).sum(-1, keepdims=True) / 2 + 1e-300
+        hints = sites.own_hints[suspects % len(sites.own_hints)]
+        finite = np.nan_to_num(hints, posinf=0, neginf=0)
+        middle = finite.sum(1, keepdims=True) / np.isfinite(hints).sum(1, keepdims=True).clip(1)
+        rises = sites.y[pools] - sites.y[suspects, None] - middle * halves
+        rises -= steps @ (np.linalg.pinv(steps) @ rises)
+        slack = 2 * sites.radius[suspects, None]
+        room = slack + (hints[:, 1:] - middle) * halves, slack + (middle - hints[:, :1]) * halves
+        with np.errstate(divide="ignore", invalid="ignore"):
+            share = np.fmax(rises / room[0], -rises / room[1]).max(1)
+        return np.argsort(-share, axis=1)[:, :OWN_WEIGHTS].copy()

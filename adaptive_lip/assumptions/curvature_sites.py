@@ -1,0 +1,195 @@
+"""The samples under a curvature bound: which to weigh near a point, and what weights prove."""
+
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from scipy.linalg import qr
+from scipy.spatial import KDTree
+from torch import Tensor
+
+from ..arrays import ROUNDING, Array, Index
+from ..compute import Compute, host
+from ..geometry.threads import in_threads
+from ..samples import Samples
+from .curvature_corners import times
+from .curvature_limits import Limits
+from .curvature_programs import weigh
+
+OWN_WEIGHTS = 8  # outputs, at most, that get a program each; a larger field shares its weights
+_FLAT = 1e-10  # samples this near a plane, in unit coordinates, do not span the domain
+_LARGEST_MISS = 2.0**-36  # weights that miss their equalities by more prove nothing
+_ROUNDS = 12  # times, at most, that a pool is enlarged
+
+
+class Sum(NamedTuple):
+    """Σλ·f(site) is within `spread` of `value`, and f's curvature adds `least` to `most` to it."""
+
+    value: Tensor
+    spread: Tensor
+    least: Tensor
+    most: Tensor
+
+    def ends(self) -> tuple[Tensor, Tensor]:
+        """An interval for the same sum over f's tangent plane."""
+        low, high = self.value - self.spread - self.most, self.value + self.spread - self.least
+        return low.nan_to_num(-np.inf, -np.inf, -np.inf), high.nan_to_num(np.inf, np.inf, np.inf)
+
+
+class Sites:
+    """The distinct sampled places, of which there is at least one.
+
+    Attributes:
+        u, z: shape (n, d); in unit and in scaled coordinates.
+        first, site_of: a sample at each site, and the site of each sample.
+        y, radius: shape (n, m); f is within the radius of y, rounding included.
+        sizes: shape (d + 1, m); at least |f| and each |∂f/∂u_j|, if the sites span the domain.
+    """
+
+    def __init__(self, samples: Samples, compute: Compute, limits: Limits, sides: Array) -> None:
+        self.compute, self.limits, self.sides, self.noise = compute, limits, sides, samples.noise
+        self.u, self.first, self.site_of = np.unique(
+            samples.u, axis=0, return_index=True, return_inverse=True
+        )
+        self.z = self.u * sides
+        self.y, excess = samples.y[self.first], np.zeros((len(self.u), 1))
+        if len(self.u) < len(samples):
+            least, most = self.y, self.y.copy()
+            np.minimum.at(least, self.site_of, samples.y)
+            np.maximum.at(most, self.site_of, samples.y)
+            self.y, excess = (least + most) / 2, (most - least) / 2
+        self.sizes, self.spans = self._sizes()
+        self.allowance = ROUNDING * self.sizes.sum(0)
+        self.radius = np.maximum(samples.noise - excess, 0) + self.allowance
+        d = len(sides)
+        self.pool_size = min(4 * d + 2 ** min(d, 5), len(self.u))
+        self._tensors = [compute.tensor(a) for a in (self.u, self.y, self.radius, self.sizes)]
+
+    @cached_property
+    def tree(self) -> KDTree:
+        return KDTree(self.z)
+
+    def hints(self, u: Array) -> Array:
+        """The limits at points as the programs take them: shape (b or 1, 2, m)."""
+        hints = np.empty((len(u) if self.limits.rasters else 1, 2, self.y.shape[1]))
+        hints[:, 0], hints[:, 1] = self.limits.over(u, u)
+        if self.limits.rasters and self.limits.bounded:  # steer round a kink, and do not stop at it
+            hints = hints.clip(-1e3 * self.limits.largest, 1e3 * self.limits.largest)
+        return hints
+
+    @cached_property
+    def own_hints(self) -> Array:
+        return self.hints(self.u)
+
+    def weights(self, u: Array, *, shared: bool = False) -> tuple[Index, Array, Array]:
+        """What `weigh` returns at points (b, d), from pools that no other site could improve."""
+        (b, d), m = u.shape, self.y.shape[1]
+        own = 0 if shared or m > OWN_WEIGHTS else m
+        index = np.empty((2 if own else 1, b, d + 1, max(own, 1)), np.intp)
+        weights, balls = np.empty(index.shape), np.empty((b, 2, d + 1))
+        y, radius = self.y[:, :own].copy(), self.radius[:, :own].copy()
+        z, tree, site_hints = u * self.sides, self.tree, self.own_hints
+        with np.errstate(divide="ignore", invalid="ignore"):
+            noise = np.median(np.nan_to_num(2 * self.noise / self.limits.largest))
+        # Beside a finely sampled region, extrapolating from it only looks cheap.
+        penalty = (100.0 if self.limits.rasters else 1.0) if self.limits.bounded else np.inf
+        shape = (self.z, float(min(noise, self.sides @ self.sides)), penalty)
+
+        def solve(part: slice) -> None:
+            rows = np.arange(b)[part]
+            distance, pools = tree.query(z[rows], range(1, self.pool_size + 1))
+            known = distance[:, -1]
+            for _ in range(_ROUNDS + d):
+                index[:, rows], weights[:, rows], balls[rows] = weigh(
+                    z[rows], pools, *shape, y, radius, site_hints, self.hints(u[rows])
+                )
+                wanted, extra = self._intruders(z[rows], balls[rows], pools, known)
+                if not wanted.any():
+                    break
+                rows, known = rows[wanted], known[wanted]
+                pools = np.hstack([pools[wanted], extra[wanted]])
+
+        in_threads(solve, b, 512)
+        return index, weights, balls
+
+    def total(
+        self,
+        u: Tensor,
+        index: Index,
+        weights: Tensor,
+        wanted: Tensor,
+        outputs: Index | None = None,
+    ) -> Sum:
+        """Taylor's formula about points u (b, d), summed over sites with any weights at all.
+
+        With δ = site − u, Σλ·f(site) = f·Σλ + ∇f·Σλδ + Σλθ‖δ‖²/2 for some θ within the limits.
+        `wanted` (d + 1,) is what (Σλ, Σλδ) should be, and the spread pays for the difference.
+        `index` and `weights` have shape (b, k, q), with q = 1 if all outputs share them.
+        `outputs` (b, q) names the output of each column, if they are not all of them in order.
+        """
+        sites, y, radius, sizes = self._tensors
+        chosen = torch.as_tensor(index, device=u.device)
+        steps, size = sites[chosen] - u[:, None, None], weights.abs()
+        moments = torch.cat([weights[..., None], weights[..., None] * steps], -1).sum(1)
+        miss = (moments - wanted).abs()
+        halves = (steps * steps) @ u.new_tensor(self.sides**2 / 2)
+        ends = self._limits(u, index, outputs)
+        if outputs is None and index.shape[2] == 1:
+            value, spread = weights.mT @ y[chosen[..., 0]], size.mT @ radius[chosen[..., 0]]
+            value, spread = value[:, 0], (spread + miss @ sizes)[:, 0]
+        else:
+            names = np.arange(y.shape[1])[None] if outputs is None else outputs
+            columns = torch.as_tensor(names, device=u.device)
+            value = (weights * y[chosen, columns[:, None]]).sum(1)
+            spread = (size * radius[chosen, columns[:, None]]).sum(1)
+            spread = spread + (miss * sizes.T[columns]).sum(-1)
+        spread = torch.where(miss.amax(-1) <= _LARGEST_MISS * size.sum(1), spread, np.inf)
+        pull, push = weights.clamp(min=0) * halves, weights.clamp(max=0) * halves
+        if not self.limits.rasters:
+            pull, push = pull.sum(1, keepdim=True), push.sum(1, keepdim=True)
+        least, most = ((times(pull, a) + times(push, b)).sum(1) for a, b in (ends, ends[::-1]))
+        return Sum(value, spread, least, most)
+
+    def _limits(self, u: Tensor, index: Index, outputs: Index | None) -> list[Tensor]:
+        """The limits between each point and its sites, broadcasting to shape (b, k, q or m)."""
+        if self.limits.rasters:
+            here, there = host(u)[:, None, None], self.u[index]
+            ends = self.limits.over(np.minimum(here, there), np.maximum(here, there))
+        else:
+            ends = self.limits.over(self.u, self.u)
+        pick = slice(None) if outputs is None else outputs[:, None]
+        return [u.new_tensor(end[..., 0] if end.ndim > 1 else end[pick]) for end in ends]
+
+    def _intruders(
+        self, z: Array, balls: Array, pools: Index, known: Array
+    ) -> tuple[np.ndarray, Index]:
+        """Which points have a ball with a new site inside, and the sites nearest to its centre.
+
+        Every site within `known` of a point is in its pool already.
+        """
+        centres, radii = balls[..., :-1], balls[..., -1]
+        count = min(z.shape[1] + 1, len(self.z))
+        reach = np.linalg.norm(centres - z[:, None], axis=-1) + radii
+        doubt = (radii > 0) & (reach > known[:, None]) & (reach < np.inf)
+        doubt &= self.pool_size < len(self.z)
+        extra = np.broadcast_to(pools[:, :1, None], (len(z), 2, count)).copy()
+        distance, near = self.tree.query(centres[doubt], range(1, count + 1))
+        extra[doubt] = near
+        new = (near[:, :, None] != pools[doubt.nonzero()[0], None]).all(-1)
+        doubt[doubt.copy()] = (new & (distance < (1 - 1e-12) * radii[doubt, None])).any(1)
+        return doubt.any(1), extra.reshape(len(z), -1)
+
+    def _sizes(self) -> tuple[Array, bool]:
+        """Bounds on f and its gradient from one large simplex, and whether there is one.
+
+        They only ever multiply rounding errors, so a limit that is infinite is left out.
+        """
+        steps = self.u - self.u[0]
+        triangle, order = qr(steps.T, mode="r", pivoting=True)
+        far = order[: (abs(triangle.diagonal()) > _FLAT).sum()]
+        bend = self.limits.largest * (self.sides @ self.sides)
+        rises = abs(self.y[far] - self.y[0]) + 2 * self.noise + bend
+        slopes = 2 * abs(np.linalg.pinv(steps[far])) @ rises  # twice, for the inverse's own error
+        value = abs(self.y).max(0) + self.noise + slopes.sum(0) + bend
+        return np.vstack([value, slopes]), len(far) == len(self.sides)
