@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .errors import InputError
+from .errors import InputError, ShapeError
 
 Array = NDArray[np.float64]
 Index = NDArray[np.intp]
@@ -55,9 +55,10 @@ def per_output(value: Any, shape: Shape, name: str) -> Array:
     if array.size == 1:
         return np.full(int(np.prod(shape)), array.item())
     if array.shape != shape:
-        raise InputError(
+        raise ShapeError(
             f"{name} has shape {array.shape}, but the output has shape {shape}. "
-            "Give one value, or one for each output."
+            "Give one value, or one for each output.",
+            array.shape,
         )
     return array.ravel()
 

@@ -13,6 +13,14 @@ class InputError(AdaptiveLipError, ValueError):
     """An argument or a file cannot be used as given."""
 
 
+class ShapeError(InputError):
+    """Values for each output have a `shape` that is not the output's."""
+
+    def __init__(self, message: str, shape: tuple[int, ...] = ()) -> None:
+        super().__init__(message)
+        self.shape = shape
+
+
 class AssumptionError(AdaptiveLipError):
     """The samples refute an assumption.
 

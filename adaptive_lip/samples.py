@@ -60,6 +60,12 @@ class Samples:
             self, X=self.X[index], u=self.u[index], y=self.y[index], rows=self.rows[index]
         )
 
+    def plus(self, u: Array, y: Array) -> Self:
+        """With more samples, given as unit points (k, d) and flat outputs (k, m)."""
+        X, rows = self.domain.from_unit(u), self.rows.max(initial=-1) + 1 + np.arange(len(u))
+        joined = map(np.concatenate, [(self.X, X), (self.u, u), (self.y, y), (self.rows, rows)])
+        return replace(self, **dict(zip(("X", "u", "y", "rows"), joined, strict=True)))
+
     def describe(self, i: int, output: int = 0) -> str:
         """One sample in words, for an error message."""
         which = f"[{output}]" if self.y.shape[1] > 1 else ""

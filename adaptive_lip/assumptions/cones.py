@@ -31,7 +31,7 @@ class Cones(Corridor):
     The lower side is the upper side of −f, so the work is done once, on 2m columns.
     """
 
-    exact = True
+    exact = nested = True
 
     def __init__(
         self,
@@ -128,7 +128,7 @@ class Cones(Corridor):
 
     @cached_property
     def cuts(self) -> list[Array] | None:
-        """In the max norm, samples on a grid have box-shaped cells, which are best not straddled."""
+        """In the max norm, samples on a grid have box-shaped cells, which are best kept whole."""
         nodes = [np.unique(axis) for axis in self.samples.u.T] if self.norm == np.inf else None
         if nodes is None or np.prod([float(len(axis)) for axis in nodes]) > 2 * len(self.samples):
             return None
@@ -254,7 +254,7 @@ class Cones(Corridor):
         return self.raster.table if self.raster else Table.constant(self.samples.domain.d)
 
     def _steepest_pair(self, stretch: float) -> tuple[float, int, int, int]:
-        """The least factor, from `stretch` up, by which the cones must steepen to hold every sample.
+        """The least factor, from `stretch` up, by which the cones must steepen to hold all samples.
 
         Also a low sample, a high one and an output that need it. Each pass takes the steepest of
         the pairs that the last factor still fails (Dinkelbach's method), and few are needed.

@@ -32,7 +32,7 @@ class Range(Assumption):
 class Slab(Corridor):
     """The same limits everywhere, whatever the samples."""
 
-    exact, closes = True, False
+    exact, nested, closes = True, True, False
 
     def __init__(self, assumption: Range, samples: Samples, compute: Compute) -> None:
         super().__init__(samples, compute)

@@ -11,6 +11,8 @@ from ..assumptions.combined import restore_assumptions, store_assumptions
 from ..domain import Domain
 from ..samples import Samples
 
+_STORED_CELLS = 500_000
+
 
 @dataclass(frozen=True, eq=False)
 class Cells:
@@ -103,6 +105,15 @@ class Certificate:
             notes=found.notes,
         )
 
+    @classmethod
+    def unbounded(cls, method: str, samples: Samples, assumptions: tuple[Assumption, ...]) -> Self:
+        """All that can be said with no sample."""
+        d, infinite = samples.domain.d, np.full(samples.y.shape[1], np.inf)
+        cube = np.zeros((1, d)), np.ones((1, d)), infinite[:1]
+        return cls.of(
+            Finding(infinite, np.inf, np.full(d, 0.5), *cube), method, samples, assumptions
+        )
+
     @property
     def premise(self) -> str:
         """The assumptions and the noise, in words."""
@@ -120,11 +131,17 @@ class Certificate:
         return "\n".join(lines + [f"  note      {note}" for note in self.notes])
 
     def state(self) -> Plain:
+        """As plain data. Of very many cells, only the worst are kept."""
+        cells, notes = vars(self.cells), list(self.notes)
+        if len(self.cells) > _STORED_CELLS:
+            worst = np.argpartition(self.cells.bounds, -_STORED_CELLS)[-_STORED_CELLS:]
+            cells = {name: array[worst] for name, array in cells.items()}
+            notes.append(f"Of {len(self.cells):,} cells, the worst {_STORED_CELLS:,} were stored.")
         return vars(self) | {
             "assumptions": store_assumptions(self.assumptions),
             "domain": self.domain.state(),
-            "cells": vars(self.cells),
-            "notes": list(self.notes),
+            "cells": cells,
+            "notes": notes,
         }
 
     @classmethod

@@ -85,8 +85,8 @@ class Guard(Frozen):
     def band(self, boxes: Boxes) -> Band:
         if not self.corridor.exact:
             raise InputError(
-                "Under this assumption a guarded model can be certified only on the samples, domain, "
-                "noise and assumptions that it was fitted with. Fit it again with these."
+                "Under this assumption a guarded model can be certified only on the samples, "
+                "domain, noise and assumptions that it was fitted with. Fit it again with these."
             )
         # The result never leaves the hull of L, U and g.
         g = self.inner.band(boxes) if self.inner else None
@@ -154,7 +154,7 @@ class Held(Surrogate):
         return super().on(domain, compute)
 
     def own_finding(self, samples: Samples, assumptions: tuple[Assumption, ...]) -> Finding | None:
-        """The guard's own bound, if these are the samples and assumptions that it was fitted with."""
+        """The guard's own bound, if these are the samples and assumptions it was fitted with."""
         corridor, epsilon = self.function_.corridor, host(self.function_.epsilon)
         mine, theirs = (
             [given.domain.state(), given.X, given.y, given.noise, store_assumptions(stated)]
@@ -165,7 +165,7 @@ class Held(Surrogate):
         if self.finding_ is None:
             found = Refinement(HalfWidth(corridor), target=epsilon).tighten()
             # Where the corridor is wider than 2ε the guard gives its centre, so this still holds.
-            # Unless the corridor is exact, it holds only of the boxes that `interval` walks down to.
+            # Unless the corridor is exact, it holds only of the boxes that `interval` finds.
             proven = corridor.exact | (found.bounds <= epsilon)
             bounds = np.where(proven, np.maximum(found.bounds, epsilon), np.inf)
             self.finding_ = replace(found, bounds=bounds)

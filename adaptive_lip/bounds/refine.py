@@ -91,7 +91,9 @@ class Refinement:
         # Below this, a bound is rounding, and no splitting brings it nearer to what is attained.
         self._floor = tensor(64 * ROUNDING * np.abs(samples.y).max(0, initial=0) + 1e-300)
         self.attained, self.worst = torch.zeros_like(self._floor), tensor(np.full(d, 0.5))
-        scouts = tensor(qmc.Sobol(d, scramble=False).random(64))
+        likeliest = self.leaves[self.leaves.score.topk(min(_PROBES, len(self.leaves))).indices]
+        spread = tensor(qmc.Sobol(d, scramble=False).random(64))
+        scouts = torch.cat([spread, _probes(likeliest.boxes)])
         with torch.no_grad():
             for part in self.compute.chunks(len(scouts), error.footprint):
                 self._probe(scouts[part])

@@ -1,0 +1,186 @@
+"""What a loop hands back: the runs, the surrogate and its certificate."""
+
+from collections.abc import Callable, Sequence
+from enum import StrEnum
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from .arrays import Array, brief
+from .assumptions.base import Corridor
+from .assumptions.combined import corridor_of, read_assumptions
+from .bounds.certificate import Cells, Certificate, rounded_up
+from .bounds.certify import Method, certify_samples
+from .bounds.guarded import Held
+from .campaign.ledger import Failure
+from .errors import InputError
+from .samples import Samples
+from .study import Study
+from .surrogates.choice import Model
+
+
+class Stop(StrEnum):
+    """Why a loop stopped. Only `TARGET` is success."""
+
+    TARGET = "target"
+    BUDGET = "budget"
+    SURROGATE = "surrogate"
+    FAILURES = "failures"
+    INTERRUPTED = "interrupted"
+
+
+class Round(NamedTuple):
+    """A valid bound after so many calls. Until the last round it may be loose."""
+
+    calls: int
+    bound: float
+
+
+class Result:
+    """The outcome of a study. The model and the certificate are built when first asked for.
+
+    Attributes:
+        stop: why it stopped, and `remedy` what to do about that.
+        calls: runs and failures together.
+        X, y: every successful run in order, those outside the domain included.
+        failures: each failed run's point and error.
+        history: the bound as the calls grew.
+    """
+
+    def __init__(
+        self,
+        study: Study,
+        X: Array,
+        y: Array,
+        *,
+        stop: Stop,
+        remedy: str,
+        calls: int,
+        failures: Sequence[Failure],
+        history: Sequence[Round],
+        model: Callable[[], Model | None],
+        certificate: Callable[[], Certificate],
+    ) -> None:
+        self.study, self.domain, self.target = study, study.domain, study.target[()]
+        self.X, self.y, self.calls = np.array(X), np.array(y), calls
+        self.stop, self.remedy = stop, remedy
+        self.failures, self.history = tuple(failures), tuple(history)
+        self._runs, self._model, self._certificate = (X, y), model, certificate
+
+    @cached_property
+    def surrogate(self) -> Model | None:
+        """The model that the certificate is about; None if no run succeeded."""
+        return self._model()
+
+    @cached_property
+    def certificate(self) -> Certificate:
+        return self._certificate()
+
+    @cached_property
+    def samples(self) -> Samples:
+        return self.study.samples(*self._runs)
+
+    @cached_property
+    def corridor(self) -> Corridor:
+        return corridor_of(self.certificate.assumptions, self.samples, self.study.compute)
+
+    @property
+    def uncovered(self) -> Cells:
+        """The cells whose bound is over the (largest) target."""
+        cells = self.certificate.cells
+        over = cells.bounds > self.study.target.max()
+        return Cells(cells.low[over], cells.high[over], cells.bounds[over])
+
+    @cached_property
+    def bare_bound(self) -> float | None:
+        """For a guarded surrogate, a bound for the model inside it, if that has a finite one."""
+        bare = self.surrogate.surrogate_ if isinstance(self.surrogate, Held) else None
+        if bare is None or np.isinf(vars(bare).get("lipschitz_", 0)).any():
+            return None
+        quick = Method(rtol=0.05, max_cells=max(2_000_000 // self.samples.y.shape[1], 10_000))
+        assumptions, compute = self.certificate.assumptions, self.study.compute
+        bound = certify_samples(bare, self.samples, assumptions, quick, compute).bound
+        return bound if np.isfinite(bound) else None
+
+    def predict(self, X: Any, *, extrapolate: bool = False) -> Array:
+        """The surrogate at points (n, D); shape (n,) + the output's shape."""
+        X = self._inside(X, extrapolate)
+        return self.fitted().predict(X).reshape(len(X), *self.samples.shape)
+
+    def interval(self, X: Any, *, extrapolate: bool = False) -> tuple[Array, Array]:
+        """(low, high), which hold f at each point. Outside the domain they are infinite."""
+        X, corridor = self._inside(X, extrapolate), self.corridor
+        inside, u = self.domain.contains(X), self.domain.to_unit(X)
+        both = np.full((len(X), 2, self.samples.y.shape[1]), [[-np.inf], [np.inf]])
+        both[inside] = corridor.compute.map(
+            lambda points: torch.stack(corridor.at(points), 1), u[inside], corridor.footprint
+        )
+        low, high = both.swapaxes(0, 1).reshape(2, len(X), *self.samples.shape)
+        return low, high
+
+    def certify(self, assume: Any = None, *, method: str = "refine", **options: Any) -> Certificate:
+        """Another certificate for the same surrogate and runs, by `certify`'s methods and options."""
+        stated = self.certificate.assumptions
+        assumptions = stated if assume is None else read_assumptions(assume, self.domain)
+        way = Method(method, **options)
+        return certify_samples(self.fitted(), self.samples, assumptions, way, self.study.compute)
+
+    def fitted(self) -> Model:
+        """The surrogate, which must exist."""
+        if self.surrogate is None:
+            raise InputError("There is no surrogate, because no run inside the domain succeeded.")
+        return self.surrogate
+
+    def __getstate__(self) -> dict[str, Any]:
+        built = {"surrogate": self.surrogate, "certificate": self.certificate}
+        return vars(self) | built | {"_model": None, "_certificate": None}
+
+    def __repr__(self) -> str:
+        certificate, outside = self.certificate, len(self.X) - len(self.samples)
+        aside = [f"{len(self.failures):,} failed"] * bool(self.failures)
+        aside += [f"{outside:,} outside the domain and left out"] * bool(outside)
+        lines = [
+            f"Stopped at {self.stop.value!r} after {self.calls:,} calls"
+            + (f" ({', '.join(aside)})" if aside else "")
+            + f"; the target is {brief(self.target)}",
+            repr(certificate),
+        ]
+        try:
+            if self.surrogate is not None:
+                own = self.bare_bound and f"; without the guard ≤ {rounded_up(self.bare_bound)}"
+                lines.append(f"  model     {self.surrogate!r}{own or ''}")
+        except InputError as error:  # a stored campaign whose own model was not handed back
+            lines.append(f"  model     {error}")
+        if self.stop is Stop.FAILURES and len(self.samples) and len(cells := self.uncovered):
+            sides = zip(self.domain.names, cells.low.min(0), cells.high.max(0), strict=True)
+            region = ", ".join(f"{name} {low:.4g} to {high:.4g}" for name, low, high in sides)
+            lines.append(f"  not covered: parts of {region}")
+        return "\n".join([*lines, self.remedy] if self.remedy else lines)
+
+    def _inside(self, X: Any, extrapolate: bool) -> Array:
+        X = self.domain.rows(X)
+        if not extrapolate and not (inside := self.domain.contains(X)).all():
+            row = int(inside.argmin())
+            raise InputError(
+                f"Row {row} ({self.domain.describe(X[row])}) is outside {self.domain}, where the "
+                "bound does not hold. Pass extrapolate=True to go on without one."
+            )
+        return X
+
+
+def explain(stop: Stop, failures: Sequence[Failure], trouble: str | None = None) -> str:
+    """What to do about a stop."""
+    if stop is Stop.FAILURES:
+        return (
+            "The simulator fails where runs are still needed. Mend it, or shrink the domain. "
+            f"The last failure, at {failures[-1].x}:\n{failures[-1].error}"
+        )
+    return {
+        Stop.TARGET: "",
+        Stop.BUDGET: "Raise max_calls and run again, on the same store or after telling these runs.",
+        Stop.INTERRUPTED: "The target is not reached yet. Run or ask again to go on.",
+        Stop.SURROGATE: trouble
+        or "More runs no longer lower the bound. State a stronger assumption, or a looser target.",
+    }[stop]

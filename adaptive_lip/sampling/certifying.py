@@ -1,0 +1,216 @@
+"""The strategy under stated assumptions: plan, bound by refinement, and mend what is left."""
+
+from copy import copy, deepcopy
+from dataclasses import replace
+
+import numpy as np
+
+from ..arrays import Array, brief
+from ..assumptions.base import Corridor, Goal
+from ..bounds.certificate import Certificate
+from ..bounds.certify import frozen_for
+from ..bounds.error import Error, HalfWidth, ModelError
+from ..bounds.guarded import Guarded, Held
+from ..bounds.refine import Leaves, Refinement
+from ..samples import Samples
+from ..study import Study
+from ..surrogates.base import Surrogate, Training
+from ..surrogates.choice import Model
+from .forecast import Forecast, forecast_design
+from .picking import doomed
+from .planner import Planner
+from .strategy import Request, Standing, Strategy
+
+# Residuals at the samples, as shares of the target less the noise.
+AIM = 0.03  # what training is asked for
+REFIT = 0.08  # above this it is asked again: misfit costs about (1 − share)^−d in calls
+HOPELESS = 0.8
+_TRIES = 3
+_GLANCE = 64  # samples under which a bound between rounds tells nothing
+
+
+class Certifying(Strategy):
+    """What certifying a guarded and a bare model have in common.
+
+    Attributes:
+        model: the bare model, if there is one.
+    """
+
+    guarded: bool
+    model: Model | None
+
+    def __init__(self, study: Study, rng: np.random.Generator) -> None:
+        super().__init__(study, rng)
+        self.planner = Planner(study, rng)
+        self.trained = (
+            0  # the samples that the model was last fitted to; -1 if it came from a store
+        )
+        self.misfit: Array | float = 0.0
+        self.leaves: Leaves | None = None
+        self.holes, self.errors = np.empty((0, study.domain.d)), np.empty(0)
+        self._best = (np.inf, 0, 0)  # the least worst error so far, its samples, rounds since
+
+    def propose(self, samples: Samples, request: Request) -> Array:
+        corridor = self.corridor if len(samples) else self.study.corridor(samples)
+        points = self.lay_out(corridor, request)
+        if points is not None:
+            return points
+        hopeful = ~doomed(self.holes, samples.u, request.failed, corridor.aspect)
+        holes, errors = self.holes[hopeful], self.errors[hopeful]
+        if len(samples) and self._stalled(errors.max(initial=0), len(samples)):
+            return holes[:0]
+        return self.planner.mend(corridor, holes, errors, request)
+
+    def lay_out(self, corridor: Corridor, request: Request) -> Array | None:
+        return self.planner.lay_out(corridor, self.goal(corridor.samples), request)
+
+    def forecast(self, samples: Samples) -> Forecast:
+        corridor = self.study.corridor(samples)
+        planner = copy(self.planner)  # asking must not change the run
+        return forecast_design(corridor, planner.informed(corridor, self.goal(samples)))
+
+    def resume(self, model: Model) -> None:
+        if type(model) is type(self.model):
+            self.model, self.trained = model, -1
+
+    def margin(self, samples: Samples) -> Array:
+        return self.study.targets(samples) - samples.noise
+
+    def goal(self, samples: Samples) -> Goal:
+        margin = self.margin(samples)
+        if self.guarded:
+            return Goal(margin, guarded=True)
+        return Goal(margin - np.clip(self.misfit, AIM * margin, HOPELESS * margin), guarded=False)
+
+    def checked(self, samples: Samples) -> Corridor:
+        self.corridor = self.study.corridor(samples)
+        self.corridor.check()
+        return self.corridor
+
+    def bound(self, error: Error) -> Standing:
+        target = self.study.targets(error.corridor.samples)
+        self.refinement = Refinement(error, target, self.leaves, self.study.method.max_cells)
+        self.holes, self.errors = self.refinement.find_holes()
+        self.leaves = self.refinement.leaves
+        return Standing(float(self.leaves.top.max()), met=not len(self.holes))
+
+    def glimpse(self, error: Error) -> float:
+        return float(Refinement(error, max_cells=20_000).tighten(rtol=0.25).bounds.max())
+
+    def train(self, samples: Samples) -> None:
+        """Fit a copy, so that a result already handed out keeps its model."""
+        assert self.model is not None
+        tolerance = AIM * self.margin(samples) + samples.noise
+        self.model = deepcopy(self.model) if isinstance(self.model, Surrogate) else copy(self.model)
+        study, warm = self.study, self.trained != 0
+        self.model.train(
+            Training(samples, study.assumptions, tolerance, warm, study.compute, self.rng)
+        )
+        self.trained = len(samples)
+
+    def residuals(self, samples: Samples) -> Array:
+        """Shape (m,): the largest residual that the noise does not explain."""
+        assert self.model is not None
+        if not self.trained:
+            return np.full(samples.y.shape[1], np.inf)
+        function = frozen_for(self.model, samples, self.study.compute)
+        values = self.study.compute.map(function, samples.u, function.forward_footprint)
+        residuals = np.nan_to_num(np.abs(values - samples.y), nan=np.inf, posinf=np.inf)
+        return np.maximum(residuals.max(0) - samples.noise, 0)
+
+    def _stalled(self, worst: float, n: int) -> bool:
+        """Whether many rounds, which multiplied the samples, left the worst error as it was."""
+        best, then, rounds = self._best
+        self._best = (worst, n, 0) if worst < 0.99 * best or not then else (best, then, rounds + 1)
+        return rounds >= 20 and n > 4 * then + 100 * self.study.domain.d
+
+
+class GuardedModel(Certifying):
+    """The bound is the corridor's half-width, so the model is trained only at the end."""
+
+    guarded = True
+
+    def __init__(self, study: Study, rng: np.random.Generator) -> None:
+        super().__init__(study, rng)
+        self.guard = study.surrogate if isinstance(study.surrogate, Held) else Guarded()
+        self.model = self.guard.bare()
+
+    def assess(self, samples: Samples) -> Standing:
+        corridor = self.checked(samples)
+        if not corridor.nested:  # the guard must find again the boxes that certified it
+            self.leaves = None
+        return self.bound(HalfWidth(corridor))
+
+    def glance(self, samples: Samples) -> float | None:
+        corridor = self.study.corridor(samples)
+        corridor.check()
+        return self.glimpse(HalfWidth(corridor)) if len(samples) >= _GLANCE else None
+
+    def conclude(self, samples: Samples) -> tuple[Model, Certificate]:
+        study = self.study
+        stale = self.model is not None and self.trained != len(samples)
+        if stale and (self.residuals(samples) > REFIT * self.margin(samples)).any():
+            self.train(samples)
+        found = self.refinement.tighten(study.method.rtol)
+        guard = copy(self.guard).hold(
+            self.model, study.assumptions, self.corridor, found.bounds, found
+        )
+        return guard, Certificate.of(found, study.method.name, samples, study.assumptions)
+
+
+class BareModel(Certifying):
+    """The model is certified as it is, so it is trained before samples are paid for its misfit."""
+
+    guarded = False
+    model: Model
+
+    def __init__(self, study: Study, rng: np.random.Generator, model: Model) -> None:
+        super().__init__(study, rng)
+        self.model = model
+        self._settled_for: Array | float = 0.0  # the misfit that training last ended with
+
+    def assess(self, samples: Samples) -> Standing:
+        corridor = self.checked(samples)
+        trouble = self.fit(samples)
+        standing = self.bound(
+            ModelError(corridor, frozen_for(self.model, samples, self.study.compute))
+        )
+        return standing if standing.met else replace(standing, trouble=trouble)
+
+    def glance(self, samples: Samples) -> float | None:
+        corridor = self.study.corridor(samples)
+        corridor.check()
+        if len(samples) < _GLANCE or not self.trained:
+            return None
+        return self.glimpse(
+            ModelError(corridor, frozen_for(self.model, samples, self.study.compute))
+        )
+
+    def conclude(self, samples: Samples) -> tuple[Model, Certificate]:
+        found = self.refinement.tighten(self.study.method.rtol)
+        return self.model, Certificate.of(found, "refine", samples, self.study.assumptions)
+
+    def fit(self, samples: Samples) -> str | None:
+        """Train if the misfit calls for it. Returns what is wrong if it stays too large."""
+        margin = self.margin(samples)
+        self.misfit = self.residuals(samples)
+        allowed = np.minimum(
+            np.maximum(REFIT * margin, 1.25 * self._settled_for), HOPELESS * margin
+        )
+        for _ in range(_TRIES):
+            if (self.misfit <= allowed).all():
+                break
+            self.train(samples)
+            self.misfit = self._settled_for = self.residuals(samples)
+            self.leaves, allowed = None, HOPELESS * margin
+        function = frozen_for(self.model, samples, self.study.compute)
+        error = ModelError(self.corridor, function)
+        # Noise counts here too: where the corridor is as wide as the noise, g must stay near y.
+        floor = self.study.compute.map(error.at, samples.u, error.footprint).max(0)
+        if (floor <= np.maximum(samples.noise + HOPELESS * margin, 2 * samples.noise)).all():
+            return None
+        return (
+            f"Even at the samples, {self.model!r} may be off by {brief(floor)}, against a target of "
+            f"{brief(self.study.target)}, and more runs cannot mend that. Use surrogate='auto' or "
+            "Guarded(...), a model with more capacity, or a looser target."
+        )

@@ -1,0 +1,67 @@
+"""How many calls a target will take, and what would make it take fewer."""
+
+from dataclasses import dataclass, field, replace
+from math import ceil
+
+import numpy as np
+
+from ..assumptions.base import Corridor, Goal
+
+
+@dataclass(frozen=True, repr=False)
+class Forecast:
+    """The expected cost of a study.
+
+    Attributes:
+        calls: in all, those already made included; None where the assumptions do not tell.
+        done: the calls already made.
+        per_input: about how many samples will lie along each input.
+        alternatives: for some changes to the study, in words, the calls that it would then take.
+    """
+
+    calls: int | None
+    done: int = 0
+    per_input: dict[str, float] = field(default_factory=dict)
+    alternatives: dict[str, int] = field(default_factory=dict)
+
+    @property
+    def remaining(self) -> int | None:
+        return None if self.calls is None else max(self.calls - self.done, 0)
+
+    @property
+    def driver(self) -> str | None:
+        """The input that needs the most samples along it."""
+        return max(self.per_input, key=self.per_input.__getitem__, default=None)
+
+    def __repr__(self) -> str:
+        if self.calls is None:
+            return f"No forecast: the assumptions do not set a spacing. {self.done:,} calls made."
+        lines = [f"About {self.calls:,} calls in all, {self.remaining:,} still to make."]
+        if self.per_input:
+            along = ", ".join(f"{name} {count:.3g}" for name, count in self.per_input.items())
+            lines.append(f"  {self.driver} drives the cost. Samples along each input: {along}")
+        lines += [f"  {change}: about {calls:,}" for change, calls in self.alternatives.items()]
+        return "\n".join(lines)
+
+
+def forecast_design(corridor: Corridor, goal: Goal) -> Forecast:
+    """The forecast that follows from the corridor's own designs."""
+    design, samples = corridor.design(goal), corridor.samples
+    if design is None or not np.isfinite(design.calls):
+        return Forecast(None)
+    target = goal.tolerance + samples.noise
+    # A corridor's width is in proportion to its constants, so halving them doubles the tolerance.
+    changes = {
+        "with twice the target": goal.tolerance + target,
+        "with five times the target": goal.tolerance + 4 * target,
+        "with constants (or ranges) a quarter smaller": goal.tolerance / 0.75,
+    }
+    goals = {change: replace(goal, tolerance=tolerance) for change, tolerance in changes.items()}
+    if not goal.guarded:
+        goals["with a guarded surrogate"] = replace(goal, guarded=True)
+    designs = {change: corridor.design(other) for change, other in goals.items()}
+    return Forecast(
+        ceil(design.calls),
+        per_input=dict(zip(samples.domain.free_names, design.per_axis.tolist(), strict=True)),
+        alternatives={change: ceil(other.calls) for change, other in designs.items() if other},
+    )

@@ -1,0 +1,94 @@
+"""A result in a store: writing it, and reading it back."""
+
+import os
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from .arrays import Plain, same
+from .bounds.certificate import Certificate
+from .campaign.ledger import Ledger
+from .errors import InputError
+from .result import Result, Round, Stop, explain
+from .samples import Samples
+from .sampling.choice import strategy_for
+from .study import Study
+from .surrogates.choice import Model, restore_model
+from .surrogates.wrapped import OWN, Wrapped
+
+_WITNESSES = 16  # samples at which a user's own model is recorded, to know it again
+
+
+def load(path: str | os.PathLike[str], *, surrogate: Any = None) -> Result:
+    """The result of a stored campaign. The store is not changed.
+
+    If runs came in after the last result was written, the surrogate and the certificate are worked
+    out from all of them when first used.
+
+    Args:
+        surrogate: your own model, if the campaign used one: code is never stored.
+    """
+    ledger = Ledger.read(path)
+    if (state := ledger.get("study")) is None:
+        raise InputError(f"{path} holds no study yet.")
+    study, saved = Study.restore(state, ledger.domain, surrogate), ledger.get("result")
+    samples = cache(lambda: study.samples(ledger.X, ledger.y))
+    if saved and saved["calls"] == ledger.calls and same(saved["study"], state):
+        stop, remedy = Stop(saved["stop"]), saved["remedy"]
+        sources = {
+            "model": lambda: saved_model(saved, samples(), surrogate),
+            "certificate": lambda: Certificate.restore(saved["certificate"]),
+        }
+    else:
+        stop, remedy = Stop.INTERRUPTED, explain(Stop.INTERRUPTED, ())
+        concluded = cache(lambda: _conclude(study, samples()))
+        sources = {"model": lambda: concluded()[0], "certificate": lambda: concluded()[1]}
+    facts = {"calls": ledger.calls, "failures": ledger.failures, "history": read_history(ledger)}
+    return Result(study, ledger.X, ledger.y, stop=stop, remedy=remedy, **facts, **sources)  # type: ignore[arg-type]
+
+
+def save(ledger: Ledger, result: Result) -> None:
+    """Store a result. The runs are in the ledger already."""
+    model = result.surrogate and result.surrogate.state()
+    saved = {
+        "study": result.study.state(),
+        "calls": result.calls,
+        "runs": len(result.samples),
+        "stop": result.stop.value,
+        "remedy": result.remedy,
+        "model": model and {key: value for key, value in model.items() if key not in ("X", "y")},
+        "certificate": result.certificate.state(),
+    }
+    if model and model["kind"] == OWN:
+        saved["witnesses"] = result.predict(result.samples.X[:_WITNESSES])
+    ledger.put("result", saved, history=history_state(result.history))
+
+
+def saved_model(saved: Plain, samples: Samples, own: Any = None) -> Model | None:
+    """The stored surrogate, given the runs that it was concluded on and perhaps later ones."""
+    if saved["model"] is None:
+        return None
+    runs = {"X": samples.X[: saved["runs"]], "y": samples.outputs[: saved["runs"]]}
+    model = restore_model(saved["model"] | runs, own)
+    if isinstance(model, Wrapped):
+        values, expected = model.predict(runs["X"][:_WITNESSES]).ravel(), saved["witnesses"].ravel()
+        if values.shape != expected.shape or not np.allclose(values, expected, rtol=1e-9, atol=0):
+            raise InputError("That is not the model that was certified: its predictions differ.")
+    return model
+
+
+def history_state(history: Any) -> Plain:
+    return {"rounds": np.reshape(history, (-1, 2)).astype(float)}
+
+
+def read_history(ledger: Ledger) -> list[Round]:
+    rounds = (ledger.get("history") or {"rounds": ()})["rounds"]
+    return [Round(int(calls), float(bound)) for calls, bound in rounds]
+
+
+def _conclude(study: Study, samples: Samples) -> tuple[Model | None, Certificate]:
+    strategy = strategy_for(study, np.random.default_rng(0))
+    if len(samples):
+        strategy.assess(samples)
+    return strategy.outcome(samples)
