@@ -1,7 +1,5 @@
 """Plain, slow ways to compute what the published bounds compute, sharing no code with them."""
 
-from itertools import product
-
 import numpy as np
 from scipy.spatial import HalfspaceIntersection, cKDTree
 
@@ -25,10 +23,17 @@ def radii(X, low, high, rows=None):
     return np.array(found)
 
 
+def centres(sides, p, flat):
+    """Some centres of the grid of p cells along each side of the box [0, sides]."""
+    return (np.column_stack(np.unravel_index(flat, (p,) * len(sides))) + 0.5) * sides / p
+
+
 def grid_bound(g, X, y, sides, p, k_f, k_g):
-    """The grid-mapping formula on every cell of the box [0, sides], for y of shape (n, m)."""
-    centres = np.array(list(product(*[(np.arange(p) + 0.5) * side / p for side in sides])))
-    distance, i = cKDTree(X).query(centres)
-    fitted, half = g(X), np.linalg.norm(sides) / (2 * p)
-    errors = k_f * distance[:, None] + abs(g(centres) - fitted[i]) + abs(y - fitted)[i]
-    return errors.max(0) + (k_f + k_g) * half
+    """The grid-mapping formula, on every cell of the box [0, sides]."""
+    tree, fitted, cells, best = cKDTree(X), g(X), p ** len(sides), 0.0
+    for start in range(0, cells, 2**18):
+        at = centres(sides, p, np.arange(start, min(start + 2**18, cells)))
+        distance, i = tree.query(at, workers=-1)
+        errors = np.multiply.outer(distance, k_f) + abs(g(at) - fitted[i]) + abs(y[i] - fitted[i])
+        best = np.maximum(best, errors.max(0))
+    return best + (k_f + k_g) * np.linalg.norm(sides) / (2 * p)
