@@ -12,6 +12,7 @@ import numpy as np
 from . import stored
 from .arrays import Array, Seed, count, same
 from .bounds.certify import Method
+from .campaign.command import Command
 from .campaign.driver import drive
 from .campaign.evaluation import Evaluator
 from .campaign.ledger import Ledger
@@ -90,6 +91,8 @@ class Loop:
         self.max_calls = np.inf if max_calls is None else count(max_calls, "max_calls", least=0)
         self.batch_size = None if batch_size is None else count(batch_size, "batch_size")
         self._evaluator = None
+        if isinstance(simulator, Command):
+            simulator = simulator.over(self.domain)
         if simulator is not None:
             self._evaluator = Evaluator(
                 simulator, workers=workers, timeout=timeout, retries=retries, vectorized=vectorized
@@ -116,6 +119,8 @@ class Loop:
 
         with self._runs_kept(), self._display, self._ledger.running():
             self._ledger.release()
+            if not len(self._ledger.X):  # a simulator that always failed may have been mended
+                self.retry()
             halted = drive(evaluator, self._ledger, supply, self._told)
             result = self._conclude(halted and Stop(halted))
             self._display.update(result.calls, 0, result.certificate.bound, now=True)
@@ -167,6 +172,15 @@ class Loop:
     def pending(self) -> Array:
         """The points asked for and not yet told."""
         return self._ledger.pending
+
+    def release(self, X: Any = None) -> None:
+        """Hand back pending points, by default all, so that they are asked for again."""
+        self._ledger.release(X)
+
+    def retry(self) -> None:
+        """Plan the points that failed again. Their calls stay counted."""
+        self._ledger.retry()
+        self._next_cull, self._exhausted, self._result = 1.0, None, None
 
     def _hand_out(self, n: int, wanted: int, held: bool = False) -> Array:
         """Up to n points from the plan, which is renewed if it has run out."""
