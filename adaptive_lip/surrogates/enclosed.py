@@ -59,13 +59,6 @@ class Enclosed(Frozen):
         return (middle / lengths).norm(dim=-1), ((middle.abs() + radius) / lengths).norm(dim=-1)
 
 
-def quadratic_range(hessian: Tensor, half: Tensor) -> tuple[Tensor, Tensor]:
-    """Limits (b, m) of δᵀHδ/2 over |δ| ≤ half, for H of shape (b, m, d, d) and half (b, d)."""
-    terms = hessian * (half[:, :, None] * half[:, None, :] / 2)[:, None]
-    total, squares = terms.abs().sum((-1, -2)), terms.diagonal(dim1=-1, dim2=-2)
-    return squares.clamp(min=0).sum(-1) - total, squares.clamp(max=0).sum(-1) + total
-
-
 def _halves(boxes: Boxes, pace: Tensor | float) -> Boxes:
     """Each box cut across its longest side: all the lower halves, then all the upper."""
     axis = (boxes.half * pace).argmax(1, keepdim=True)

@@ -114,7 +114,7 @@ def posterior_mean(targets: Targets, hyper: Hyperparameters, most: int) -> Kerne
     while pivots.grow(count):
         regression = Regression(targets, hyper, pivots, rows)
         function = regression.solve()
-        residual = targets.residual(function, function.forward_footprint)
+        residual = targets.residual(function)
         excess = targets.excess(residual)
         previous, error = error, float(excess.square().mean().sqrt())
         if excess.max() <= 1:
@@ -142,7 +142,7 @@ def _mended(regression: Regression, best: KernelSum, excess: Tensor, most: int) 
             regression.add_local(z, widths)
         regression.stress(rows, 2 * worst / worst[0])
         function = regression.solve()
-        excess = targets.excess(targets.residual(function, function.forward_footprint))
+        excess = targets.excess(targets.residual(function))
         idle = 0 if excess.max() < 0.93 * least else idle + 1
         if excess.max() < least:
             best, least = function, float(excess.max())

@@ -5,16 +5,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..arrays import ROUNDING
-from ..band import Band, Boxes
-from .enclosed import UNIT, Enclosed, quadratic_range
+from ..band import Boxes
+from .enclosed import UNIT
+from .taylor import Expansion, Taylor, affordable_order
 
 # With unit length scale, a sum of kernels whose RKHS norm is 1 has k-th directional derivatives
 # of at most √((2k − 1)!!). One kernel's are at most 1.09·√(k!)·exp(−r²/4) at distance r, by
 # Cramér's inequality for Hermite polynomials. Both tables are rounded up.
 _BY_NORM = {1: 1.001, 2: 1.733, 3: 3.874}
 _BY_DISTANCE = {1: 1.09, 2: 1.54, 3: 2.67}
-_FACTORIAL = {2: 2, 3: 6}
 
 
 def exponents(z: Tensor, widths: Tensor) -> Tensor:
@@ -34,7 +33,7 @@ def _powers(v: Tensor, table: Tensor) -> Tensor:
     return torch.addmm(table[-1], lifted, table[:-1]).clamp_(-80.0, 0.0)
 
 
-class KernelSum(Enclosed):
+class KernelSum(Taylor):
     """offset + v·tilt + Σ_j weights_j·exp(−‖v − z_j‖²/(2·widths_j²)), where v = (u − ½)/scales.
 
     The leading kernels, of width 1, are *broad*: their weights may be huge and cancel, so they are
@@ -58,8 +57,7 @@ class KernelSum(Enclosed):
         z, weights, precision = self.z, self.weights, self.widths[:, None] ** -2
         (k, d), m = z.shape, weights.shape[1]
         self.broad = int((self.widths == 1).cumprod(0).sum())
-        # Taylor forms keep the Hessian, unless there are too many outputs to afford it.
-        self.order = 3 if m * (d + 1) ** 2 <= 512 else 2
+        self.order = affordable_order(d, m)
         self.derive("table", exponents(z, self.widths))
         self.derive("reach", z.norm(dim=1).max())
 
@@ -84,29 +82,30 @@ class KernelSum(Enclosed):
         v = (u - 0.5) / self.scales
         return self.offset + torch.addmm(v @ self.tilt, kernels(v, self.table), self.weights)
 
-    def band(self, boxes: Boxes) -> Band:
-        half = boxes.half / self.scales
-        radius = half.norm(dim=1, keepdim=True)
-        value, slope, hessian, higher = self._taylor(boxes, radius)
-        width = higher * radius**self.order / _FACTORIAL[self.order]
-        size, (error, slope_error, hessian_error) = self._rounding(boxes, radius)
-        width = width + 2 * error + (slope_error + hessian_error * radius) * radius
-        width = width + ROUNDING * (width + size * self.tilt.norm(dim=0)) + 4 * UNIT * value.abs()
-        if hessian is None:
-            return Band.around(value, slope / self.scales, width)
-        low, high = quadratic_range(hessian, half)
-        return Band(value + (low - width), value + (high + width), slope / self.scales)
+    def expand(self, boxes: Boxes) -> Expansion:
+        scales, order, masses = self.scales, self.order, self.masses
+        v, radius = (boxes.centre - 0.5) / scales, (boxes.half / scales).norm(dim=1, keepdim=True)
+        size = v.norm(dim=1, keepdim=True) + radius + self.reach  # at least ‖v‖ + ‖z‖ on the box
+        powers = _powers(v, self.table)
+        bend = self._next_derivative(powers, radius, size) * radius ** (order - 1) / (order - 1)
+        value, slope, hessian = self._derivatives(v, powers.exp_())
 
-    def gradient(self, boxes: Boxes) -> tuple[Tensor, Tensor]:
-        half = boxes.half / self.scales
-        radius = half.norm(dim=1, keepdim=True)
-        _, slope, hessian, higher = self._taylor(boxes, radius)
-        _, (_, slope_error, hessian_error) = self._rounding(boxes, radius)
-        spread = higher * radius ** (self.order - 1) / (self.order - 1)
-        spread = (spread + slope_error + hessian_error * radius)[..., None].expand_as(slope)
-        if hessian is not None:
-            spread = spread + (hessian.abs() * half[:, None, None]).sum(-1)
-        return slope / self.scales, spread / self.scales
+        # The rounding of Σ weight·kernel/width^2i; each derivative brings a factor size/width².
+        of_sum = [
+            self._per_sum * masses[i] + self._per_exponent * size**2 * masses[i + 1]
+            for i in range(3)
+        ]
+        of_plane = self._per_sum * self.tilt.norm(dim=0)
+        of_value = 2 * (of_sum[0] + of_plane * size)
+        of_hessian = size**2 * of_sum[2] + len(scales) * of_sum[1]
+        of_slope = of_plane + size * of_sum[1] + radius * of_hessian
+        return Expansion(
+            value,
+            slope / scales,
+            None if hessian is None else hessian / (scales[:, None] * scales),
+            (bend / order + of_slope) * radius + of_value,
+            (bend + of_slope)[..., None] / scales,
+        )
 
     def ceiling(self, lengths: Tensor, box: Boxes) -> Tensor:
         lengths = lengths * self.scales
@@ -118,42 +117,29 @@ class KernelSum(Enclosed):
     def pace(self) -> Tensor:
         return 1 / self.scales
 
-    def _taylor(self, boxes: Boxes, radius: Tensor) -> tuple[Tensor, Tensor, Tensor | None, Tensor]:
-        """The value, gradient and any Hessian in v at each centre; the next derivative's most."""
-        v = (boxes.centre - 0.5) / self.scales
-        (b, d), m = v.shape, len(self.offset)
-        powers = _powers(v, self.table)
-        higher = _BY_NORM[self.order] * self.norm
-        if self.broad < len(self.z):
-            widths = self.widths[self.broad :]
-            # Distances in widths, shortened by the box's radius and by their own rounding.
-            blur = (2 * self._per_exponent) ** 0.5 * (v.norm(dim=1, keepdim=True) + self.reach)
-            gaps = (powers[:, self.broad :] * -2).sqrt_().addcdiv_(radius + blur, widths, value=-1)
-            decay = gaps.clamp_(min=0).square_().mul_(-0.25).exp_()
-            masses = self.weights[self.broad :].abs() / widths[:, None] ** self.order
-            higher = higher + _BY_DISTANCE[self.order] * (decay @ masses)
+    def _next_derivative(self, powers: Tensor, radius: Tensor, size: Tensor) -> Tensor:
+        """Shape (b, m): the most of any directional derivative in v of `order`, on each box."""
+        most = _BY_NORM[self.order] * self.norm
+        if self.broad == len(self.z):
+            return most
+        widths = self.widths[self.broad :]
+        # Distances in widths, shortened by the box's radius and by their own rounding.
+        nearer = radius + (2 * self._per_exponent) ** 0.5 * size
+        gaps = (powers[:, self.broad :] * -2).sqrt_().addcdiv_(nearer, widths, value=-1)
+        decay = gaps.clamp_(min=0).square_().mul_(-0.25).exp_()
+        masses = self.weights[self.broad :].abs() / widths[:, None] ** self.order
+        return most + _BY_DISTANCE[self.order] * (decay @ masses)
 
-        sums = (powers.exp_() @ self.moments).view(b, m, self.moments.shape[1] // m)
+    def _derivatives(self, v: Tensor, values: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
+        """The value, gradient and any Hessian in v, from the kernels' values (b, k) there."""
+        (b, d), m = v.shape, len(self.offset)
+        sums = (values @ self.moments).view(b, m, self.moments.shape[1] // m)
         value = self.offset + (v @ self.tilt + sums[..., 0])
         v, total = v[:, None], sums[..., d + 1, None]
         slope = self.tilt.T + (sums[..., 1 : d + 1] - total * v)
         if self.order == 2:
-            return value, slope, None, higher
+            return value, slope, None
         second = sums[..., d + 2 :].unflatten(-1, (d + 1, d + 1))
         second = second[..., :d] - second[..., d:] * v[:, :, None]
         hessian = second[..., :d, :] - second[..., d:, :] * v[..., None]
-        return value, slope, hessian - torch.diag_embed(total.expand(b, m, d)), higher
-
-    def _rounding(self, boxes: Boxes, radius: Tensor) -> tuple[Tensor, list[Tensor]]:
-        """A limit on ‖v‖ + ‖z‖, and the rounding (b, m) of a value, a gradient and a Hessian."""
-        size = ((boxes.centre - 0.5) / self.scales).norm(dim=1, keepdim=True) + radius + self.reach
-        square, masses = size * size, self.masses
-        errors = [
-            self._per_sum * masses[i] + self._per_exponent * square * masses[i + 1]
-            for i in range(3)
-        ]
-        return size, [
-            errors[0],
-            size * errors[1],
-            square * errors[2] + len(self.scales) * errors[1],
-        ]
+        return value, slope, hessian - torch.diag_embed(total.expand(b, m, d))

@@ -5,6 +5,7 @@ import torch
 from torch import Tensor
 
 from .base import Training
+from .frozen import Frozen
 
 _RESOLUTION = 1e-9  # no fit is asked to come nearer than this share of the output's spread
 
@@ -44,7 +45,8 @@ class Targets:
         return (residual.abs() / self.tolerance).amax(1)
 
     @torch.no_grad()
-    def residual(self, function: "torch.nn.Module", footprint: int) -> Tensor:
-        """y less a function that gives the user's outputs, in y's units, on every row."""
-        values = [function(self.u[part]) for part in self.compute.chunks(len(self), footprint)]
-        return self.y - (torch.cat(values) - self.offset) / self.scale
+    def residual(self, function: Frozen, rows: Tensor | None = None) -> Tensor:
+        """y less a function that gives the user's outputs, in y's units, on some rows or all."""
+        u, y = (self.u, self.y) if rows is None else (self.u[rows], self.y[rows])
+        chunks = self.compute.chunks(len(u), function.forward_footprint)
+        return torch.cat([y[i] - (function(u[i]) - self.offset) / self.scale for i in chunks])
