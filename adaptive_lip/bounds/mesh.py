@@ -97,7 +97,7 @@ class Product:
         if not len(u) or not meshed.any():
             return cls.plain(samples)
         node, nodes = np.zeros(len(u), np.intp), [axes[j] for j in np.flatnonzero(meshed)]
-        for j in np.flatnonzero(meshed):
+        for j in np.flatnonzero(meshed).tolist():
             whole -= _hashes(u[:, j], j)
             node = node * len(axes[j]) + axes[j].searchsorted(u[:, j])
         run = np.unique(whole, return_inverse=True)[1]
@@ -167,7 +167,7 @@ def _read_mesh(mesh: Any, domain: Domain) -> list[Array]:
 
 def _hashes(column: Array, salt: int) -> np.ndarray:
     """The finaliser of SplitMix64, on the bits of each number. Adding 0 makes −0 into 0."""
-    mixed = (column + 0.0).view(np.uint64) + np.uint64(int(salt) * 0x9E3779B97F4A7C15 % 2**64)
+    mixed = (column + 0.0).view(np.uint64) + np.uint64(salt * 0x9E3779B97F4A7C15 % 2**64)
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
         mixed ^= mixed >> np.uint64(shift)
         mixed *= np.uint64(factor)

@@ -27,7 +27,7 @@ def as_product(samples: Samples | Product, method: str) -> Product:
             "every node of some input. This one has no such input, and one missing row is enough "
             "for that. Use method='voronoi' or 'refine'."
         )
-    check_size(*product.u.shape, "Use method='refine'.")
+    check_size(len(product.u), product.u.shape[1], "Use method='refine'.")
     return product
 
 

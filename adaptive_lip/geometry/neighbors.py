@@ -37,7 +37,8 @@ class Neighbors(ABC):
 
 def neighbors(points: Array, compute: Compute) -> Neighbors:
     """The search that `compute.neighbors` names."""
-    return {"tree": Tree, "torch": TorchTree, "faiss": Faiss}[compute.neighbors](points, compute)
+    kinds: dict[str, type[Neighbors]] = {"tree": Tree, "torch": TorchTree, "faiss": Faiss}
+    return kinds[compute.neighbors](points, compute)
 
 
 class Tree(Neighbors):
@@ -163,7 +164,8 @@ class Faiss(Neighbors):
         self.points = compute.tensor(points)
         self.middle = points.mean(0) if self.n else np.zeros(self.d)
         self.size = np.abs(points - self.middle).max(initial=0.0) or 1.0
-        self.index = self.on_cpu = faiss.IndexFlatL2(self.d)
+        self.on_cpu = faiss.IndexFlatL2(self.d)
+        self.index: faiss.Index = self.on_cpu
         self.index.add(self._single(points))
         if compute.device.type == "cuda" and faiss.get_num_gpus():
             self.resources = faiss.StandardGpuResources()
@@ -178,8 +180,8 @@ class Faiss(Neighbors):
         fetch, ranked = min(k + self.SPARE, self.n), []
         index = self.index if fetch <= self.MOST_ON_GPU else self.on_cpu
         for part in self.compute.chunks(len(queries), 2 * fetch * (self.d + 2)):
-            found = index.search(self._single(host(queries[part])), fetch)[1]
-            found = torch.as_tensor(found, device=self.compute.device)
+            labels = index.search(self._single(host(queries[part])), fetch)[1]
+            found = torch.as_tensor(labels, device=self.compute.device)
             gaps = (self.points[found] - queries[part, None]).norm(dim=-1)
             # faiss marks a missing neighbour −1. Any real point is a sound stand-in.
             ranks = gaps.masked_fill(found < 0, np.inf).topk(k, largest=False)[1]

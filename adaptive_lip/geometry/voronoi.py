@@ -46,7 +46,7 @@ class Diagram:
         ordered, order = np.array(distinct, order="C"), np.arange(len(distinct))
         rows, boxes = np.empty((nodes, 2), np.intp), np.empty((nodes, 2, d))
         build_tree(ordered, order, rows, boxes)
-        self._tree = ordered, rows, boxes
+        self._tree: tuple[Array, Index, Array] = ordered, rows, boxes
         rank = np.empty_like(order)
         rank[order] = np.arange(len(order))
         self._rank = rank[copy_of.ravel()]
@@ -64,8 +64,8 @@ class Diagram:
 
         def work(start: int) -> None:
             part = slice(start, start + size)
-            task = jobs[part], limits[part], MOST_VERTICES, steps[part], settled[part]
-            farthest_vertices(*self._tree, self.sides, *task)
+            task = (*self._tree, self.sides, jobs[part], limits[part], MOST_VERTICES)
+            farthest_vertices(*task, steps[part], settled[part])
 
         with ThreadPoolExecutor(_THREADS) as pool:
             list((pool.map if k > size else map)(work, range(0, k, size)))
