@@ -265,7 +265,7 @@ def test_arguments_build_it_again(assumption, shown):
 
 
 def best_grid(sides):
-    """By trying all of them: the fewest points of a grid whose cells' half-diagonal is at most 1."""
+    """The fewest points of any grid whose cells' half-diagonal is at most 1."""
     cells = grid(*[np.arange(1, np.ceil(2 * side) + 2) for side in sides])
     return (cells + 1).prod(1)[((sides / cells) ** 2).sum(1) <= 4].min()
 

@@ -127,9 +127,9 @@ class AxisCorridor(Corridor):
         if (bend := self._sharpest) and bend.excess > 0:
             needed = float(bend.reaches / domain.span[bend.axis] ** 2)
             remedy = (
-                f"The limits for {domain.free_names[bend.axis]!r} must include {needed:.6g}. If the "
-                "output has a kink there, no limit holds: use Lipschitz or Slopes. If it is noisy "
-                "or rounded, give noise="
+                f"The limits for {domain.free_names[bend.axis]!r} must include {needed:.6g}. If "
+                "the output has a kink there, no limit holds: use Lipschitz or Slopes. If it is "
+                "noisy or rounded, give noise="
             )
             message = self._message(bend.samples, bend.output, remedy)
             raise self.refuted(message, bend.samples, needed)

@@ -13,10 +13,11 @@ from ..band import Band, Boxes
 from ..compute import Compute, host
 from ..samples import Samples
 from .base import Assumption, Corridor, Design, Goal
-from .curvature_corners import ceiling, corner_bits, mean_slope, times
+from .curvature_corners import ceiling, mean_slope, times
 from .curvature_design import lay_out
 from .curvature_limits import Limits
-from .curvature_programs import accuse, distinct_corners
+from .curvature_memo import CornerMemo
+from .curvature_programs import accuse
 from .curvature_sites import OWN_WEIGHTS, Sites
 
 _CORNER_INPUTS = 6  # with more, a box has too many corners, and bands come from its centre
@@ -89,10 +90,7 @@ class CurvatureCorridor(Corridor):
         sag, lift = times(squares, -low[..., None]), times(squares, high[..., None])
         if self.d > _CORNER_INPUTS:
             return self._band_from_centre(boxes, slope, sag, lift)
-        corners = [np.ascontiguousarray(host(end)) for end in (boxes.low, boxes.high)]
-        points, which = distinct_corners(corners[0], corners[1], corner_bits(self.d))
-        where = torch.as_tensor(which, device=boxes.low.device)
-        lower, upper = (side[where].mT for side in self.at(self.compute.tensor(points)))
+        lower, upper = self._at_corners(boxes)
         if slope is None:
             slope = mean_slope(lower, upper, boxes.half)
         rise, pad = slope * boxes.half[:, None], ROUNDING * slope.abs().sum(-1)
@@ -143,6 +141,18 @@ class CurvatureCorridor(Corridor):
     def _point_footprint(self) -> int:
         own = self.m if self.m <= OWN_WEIGHTS else 1
         return (self.d + 1) * (2 * self.m + 4 * own * (self.d + 2)) + 3 * self.sites.pool_size
+
+    @cached_property
+    def _memo(self) -> CornerMemo:
+        return CornerMemo(self.d, 2 * self.m, self.compute.memory / 4)
+
+    def _at_corners(self, boxes: Boxes) -> tuple[Tensor, ...]:
+        """L and U, each of shape (b, m, 2^d)."""
+        low, high = (np.ascontiguousarray(host(end)) for end in (boxes.low, boxes.high))
+        values = self._memo.at_corners(
+            low, high, lambda u: host(torch.cat(self.at(self.compute.tensor(u)), 1))
+        )
+        return self.compute.tensor(values).mT.contiguous().chunk(2, 1)
 
     def _band_from_centre(
         self, boxes: Boxes, slope: Tensor | None, sag: Tensor, lift: Tensor

@@ -154,38 +154,6 @@ def accuse(
 
 
 @njit(cache=True, nogil=True)
-def distinct_corners(low: Array, high: Array, bits: Index) -> tuple[Array, Index]:
-    """The boxes' corners with no repeats, and where each box's are among them, shape (b, 2^d)."""
-    (b, d), c = low.shape, len(bits)
-    size = 1 << int(np.log2(b * c + 1) + 2)
-    table, which = np.full(size, -1, np.intp), np.empty((b, c), np.intp)
-    points, found = np.empty((b * c, d)), 0
-    words = points.view(np.uint64)
-    for p in range(b):
-        for corner in range(c):
-            key = np.uint64(0)
-            for j in range(d):
-                points[found, j] = high[p, j] if bits[corner, j] else low[p, j]
-                key = (key ^ words[found, j]) * np.uint64(0x9E3779B97F4A7C15)
-                key ^= key >> np.uint64(32)
-            slot = np.intp(key * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(33)) % size
-            while table[slot] >= 0 and _differ(points, table[slot], found):
-                slot = (slot + 1) % size
-            if table[slot] < 0:
-                table[slot], found = found, found + 1
-            which[p, corner] = table[slot]
-    return points[:found], which
-
-
-@njit(cache=True, inline="always")
-def _differ(points: Array, one: int, other: int) -> bool:
-    differ = False
-    for j in range(points.shape[1]):
-        differ |= points[one, j] != points[other, j]
-    return differ
-
-
-@njit(cache=True, nogil=True)
 def _offsets(
     point: Array, pool: Index, sites: Array, columns: Array, squares: Array, scales: Array
 ) -> None:

@@ -123,7 +123,9 @@ class Refinement:
         if bounds is None:
             bounds = host(leaves.score.max() * self.unit)
         cells = host(leaves.low), host(leaves.high), np.minimum(host(leaves.top), bounds.max())
-        return Finding(bounds, float(self.attained.max()), host(self.worst), *cells, notes)
+        # A corridor that is not exact can be wider at a point than on the box around it.
+        attained = min(float(self.attained.max()), bounds.max())
+        return Finding(bounds, attained, host(self.worst), *cells, notes)
 
     def _threshold(self, rtol: float | None) -> Tensor:
         """Shape (m,): a box whose bounds are all under this needs no more work. It only rises."""

@@ -48,7 +48,8 @@ class Planner:
         """The next part of a design, or None if it is time to mend."""
         samples, d = corridor.samples, corridor.samples.domain.d
         known = len(samples) + len(request.pending)
-        design = corridor.design(replace(goal, rng=self.rng))
+        goal = replace(goal, rng=self.rng, failed=request.failed)
+        design = corridor.design(goal)
         if design is None or (self.designs >= _DESIGNS and not design.ordered):
             return None
         affordable = known + request.budget
