@@ -282,7 +282,7 @@ def test_samples_that_refute_the_assumption(how):
 
 @each_method
 def test_one_bad_run_among_many_is_found_and_the_notes_say_what_was_tested(how):
-    X, sides = scattered(3 * screening.ALL_PAIRS, 3)
+    X, sides = scattered(6 * screening.ALL_PAIRS, 3)
     y = f(X)
     found = al.certify(MODEL, X, y, box(sides), ONE, **how)
     assert "of the 60,000 samples" in found.notes[-1]

@@ -8,8 +8,8 @@ from ..arrays import Array, Index
 from .constants import Constants
 from .mesh import Product
 
-ALL_PAIRS = 20_000  # samples
-STEEPEST, SPREAD, NEAR = 1000, 5000, 2000
+ALL_PAIRS = 10_000  # samples
+STEEPEST, SPREAD, NEAR = 1000, 3000, 1000
 
 
 def suspects(product: Product, constants: Constants) -> Index:
