@@ -1,0 +1,318 @@
+"""The commands that work on a campaign: run, ask, tell, status, forecast and predict."""
+
+import logging
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+from typer import Argument, Option
+
+import adaptive_lip as al
+
+from ..arrays import Array, Plain
+from ..campaign.ledger import Ledger
+from ..errors import InputError
+from .shell import (
+    Campaign,
+    Decimal,
+    Out,
+    Reply,
+    Seed,
+    Sheet,
+    StoreFile,
+    Study,
+    command,
+    result_data,
+)
+from .study_file import StudyFile
+from .tables import as_text, check_format, read_table, write_table
+
+Retry = Annotated[bool, Option("--retry", help="Try the points that failed again.")]
+
+
+@command
+def run(
+    study: Study,
+    target: Annotated[float | None, Option(help="In place of the study's.")] = None,
+    max_calls: Annotated[int | None, Option(help="The most calls, stored ones included.")] = None,
+    workers: Annotated[int | None, Option(help="Local processes; -1 for every CPU.")] = None,
+    scheduler: Annotated[str | None, Option(help="The address of a Dask scheduler.")] = None,
+    timeout: Annotated[float | None, Option(help="Seconds after which a run is killed.")] = None,
+    retry: Retry = False,
+    store: StoreFile = None,
+    seed: Seed = None,
+) -> Reply:
+    """Run a study to its target, or go on with it."""
+    changes = {"target": target, "max_calls": max_calls, "workers": workers, "timeout": timeout}
+    file = _read(study, store, scheduler=scheduler, seed=seed, **changes)
+    options = file.evaluation()
+    logging.getLogger(al.__name__).setLevel(logging.ERROR)  # the summary tells of failures
+    with ExitStack() as stack:
+        if file.scheduler:
+            options["workers"] = stack.enter_context(_dask_client(file.scheduler))
+        loop = _stored_loop(file, **options)
+        if retry:
+            loop.retry()
+        result = loop.run()
+    data = result_data(result) | {"store": str(file.store_path)}
+    return Reply(f"{result}\nThe runs are in {file.store_path}", data, data["met"])
+
+
+@command
+def ask(
+    study: Study,
+    n: Annotated[int, Option("--count", "--n", "-n", help="The most points to hand out.")] = 1,
+    out: Out = None,
+    again: Annotated[bool, Option("--again", help="Hand out the pending points again.")] = False,
+    retry: Retry = False,
+    store: StoreFile = None,
+    seed: Seed = None,
+) -> Reply:
+    """Hand out the next points to run.
+
+    They stay pending until `tell` has their results. When no more are needed there are no rows.
+    """
+    file = _read(study, store, seed=seed)
+    if out is not None:
+        check_format(out)
+        _refuse_to_overwrite_results(out, file)
+    loop = _stored_loop(file)
+    if again:
+        loop.release()
+    if retry:
+        loop.retry()
+    X, names = loop.ask(n), loop.domain.names
+    try:
+        text = _deliver(dict(zip(names, X.T, strict=True)), out)
+    except BaseException:
+        loop.release(X)
+        raise
+    pending = len(loop.pending)
+    data: Plain = {"inputs": names, "X": X, "count": len(X), "pending": pending}
+    if len(X):
+        aside = f"Run these points, put the results under {', '.join(file.outputs)}, and `tell`."
+    elif pending:
+        aside = f"Nothing to run until the {pending:,} pending points are told; see --again."
+    else:
+        data |= result_data(result := loop.result())
+        aside = f"Nothing to run. {result}"
+    return Reply(text, data, aside=aside)
+
+
+@command
+def tell(
+    study: Study,
+    results: Annotated[list[Path], Argument(help="Tables with the inputs and the outputs.")],
+    decimal: Decimal = None,
+    sheet: Sheet = None,
+    store: StoreFile = None,
+    seed: Seed = None,
+) -> Reply:
+    """Record results, asked for or not.
+
+    A row whose output is empty is not finished, and one whose output is nan has failed. Telling
+    the same rows again changes nothing.
+    """
+    file = _read(study, store, seed=seed)
+    inputs, outputs = list(file.domain), file.outputs
+    tables = [read_table(path, inputs + outputs, decimal=decimal, sheet=sheet) for path in results]
+    batches = [table.runs(inputs, outputs, unfinished=True) for table in tables]
+    loop = _stored_loop(file)
+    before, refuted = Ledger.read(file.store_path).calls, None
+    for X, y in batches:
+        try:
+            loop.tell(X, y)
+        except (
+            al.AssumptionError
+        ) as error:  # the runs are kept, and so must those of later files be
+            refuted = error
+    if refuted is not None:
+        raise refuted
+    ledger = Ledger.read(file.store_path)
+    if not (ledger.outstanding or ledger.queued):
+        loop.result()
+    rows, finished = sum(len(table.lines) for table in tables), sum(len(X) for X, _ in batches)
+    told = ledger.calls - before
+    counts = {"told": told, "repeated": max(finished - told, 0), "unfinished": rows - finished}
+    text = "Told {told:,} new runs; {repeated:,} were known, and {unfinished:,} have no output."
+    data = _counts(ledger)
+    return Reply(f"{text.format(**counts)}\n{_in_words(data)}", counts | data)
+
+
+@command
+def status(
+    campaign: Campaign,
+    counts: Annotated[
+        bool, Option("--counts", help="Leave out the bound, which may be slow.")
+    ] = False,
+    check: Annotated[bool, Option("--check", help="Exit with 1 unless the target is met.")] = False,
+) -> Reply:
+    """Show how a campaign stands. This works while it runs."""
+    if counts and check:
+        raise InputError("--check needs the bound, which --counts leaves out.")
+    path = store_of(campaign)
+    if is_study(campaign) and not path.exists():
+        ledger = Ledger(al.Domain(StudyFile.read(campaign).domain))
+    else:
+        ledger = Ledger.read(path)
+    data = _counts(ledger) | {"store": str(path)}
+    lines = [_in_words(data)]
+    if ledger.failures:
+        x, error = ledger.failures[-1]
+        data["last_failure"] = {"x": x, "error": error}
+        lines.append(f"The last failure, at {ledger.domain.describe(x)}: {error.splitlines()[-1]}")
+    if not counts and ledger.calls:
+        result = al.load(path)
+        data = result_data(result) | data
+        lines.append(repr(result.certificate if data["running"] else result))
+    return Reply("\n".join(lines), data, not check or data.get("met", False))
+
+
+@command
+def forecast(
+    study: Study,
+    target: Annotated[float | None, Option(help="In place of the study's.")] = None,
+    store: StoreFile = None,
+    seed: Seed = None,
+) -> Reply:
+    """Say how many calls the target will take. This makes none."""
+    file = _read(study, store, target=target, seed=seed)
+    loop = file.loop()
+    if file.store_path.exists():
+        ledger = Ledger(loop.domain, file.store_path)
+        loop.tell(ledger.X, ledger.y)
+    found = loop.forecast()
+    return Reply(repr(found), vars(found) | {"remaining": found.remaining, "driver": found.driver})
+
+
+@command
+def predict(
+    campaign: Campaign,
+    points: Annotated[Path, Argument(help="A table with a column for each input.")],
+    out: Out = None,
+    extrapolate: Annotated[
+        bool, Option("--extrapolate", help="Allow points outside the domain.")
+    ] = False,
+    decimal: Decimal = None,
+    sheet: Sheet = None,
+) -> Reply:
+    """Evaluate the surrogate, with an interval for the truth."""
+    if out is not None:
+        check_format(out)
+    path = store_of(campaign)
+    result = al.load(path)
+    domain, certificate = result.domain, result.certificate
+    table = read_table(points, domain.names, decimal=decimal, sheet=sheet)
+    X = table.points(domain.names)
+    if (outside := ~domain.contains(X)).any() and not extrapolate:
+        row = outside.argmax()
+        raise InputError(
+            f"{points}, row {table.lines[row]}: {domain.describe(X[row])} is outside {domain}, "
+            "where the bound does not hold. Pass --extrapolate to go on without one."
+        )
+    y, (low, high) = result.predict(X, extrapolate=True), result.interval(X, extrapolate=True)
+    names, columns = output_names(path), dict(zip(domain.names, X.T, strict=True))
+    for j, name in enumerate(names):
+        for suffix, values in (("", y), ("_low", low), ("_high", high)):
+            columns[name + suffix] = values if len(names) == 1 else values[:, j]
+    data = {"inputs": domain.names, "outputs": names, "X": X, "y": y, "low": low, "high": high}
+    data |= {"bound": certificate.bound, "kind": certificate.kind, "outside": outside.sum()}
+    warning = f"\nNo bound holds at the {outside.sum():,} points outside." if outside.any() else ""
+    return Reply(_deliver(columns, out), data, aside=f"{certificate}{warning}")
+
+
+def is_study(path: Path) -> bool:
+    return path.suffix.lower() == ".toml"
+
+
+def store_of(campaign: Path) -> Path:
+    return StudyFile.read(campaign).store_path if is_study(campaign) else campaign
+
+
+def output_names(store: Path) -> list[str]:
+    """A name for each output, or else one for them all."""
+    ledger = Ledger.read(store)
+    names = (ledger.get("outputs") or {"names": ["y"]})["names"]
+    if len(names) > 1 and ledger.shape != (len(names),):
+        names = ["y"]
+    return ["output"] if names[0] in ledger.domain.names else names
+
+
+def _read(study: Path, store: Path | None, **changes: Any) -> StudyFile:
+    return StudyFile.read(study, store=store and str(store.resolve()), **changes)
+
+
+def _stored_loop(file: StudyFile, **options: Any) -> "al.Loop":
+    """The study's loop, on a store that knows the names of the outputs."""
+    loop = file.loop(store=file.store_path, **options)
+    ledger = Ledger(loop.domain, file.store_path)
+    known = (ledger.get("outputs") or {"names": []})["names"]
+    if known != file.outputs:
+        if ledger.shape is not None and set(known) & set(file.outputs):
+            raise InputError(
+                f"The runs in {file.store_path} have the outputs {known}, not {file.outputs}."
+            )
+        ledger.put("outputs", {"names": file.outputs})
+    return loop
+
+
+def _refuse_to_overwrite_results(out: Path, file: StudyFile) -> None:
+    """A file of points that has been filled in may hold the only record of those runs."""
+    inputs = list(file.domain)
+    try:
+        table = read_table(out, inputs + file.outputs)
+        if not table.others(inputs):
+            return
+    except InputError:  # there is no such file, or it is not one of points
+        return
+    known = Ledger(al.Domain(file.domain))
+    if file.store_path.exists():
+        stored = Ledger.read(file.store_path)
+        known.record(stored.X, stored.y)
+    before = len(known.X)
+    with suppress(InputError):
+        known.record(*table.runs(inputs, file.outputs, unfinished=True))
+        if len(known.X) == before:
+            return
+    raise InputError(
+        f"{out} holds results that are not in the store. `tell` it first, or name another file."
+    )
+
+
+def _deliver(columns: dict[str, Array], out: Path | None) -> str:
+    if out is None:
+        return as_text(columns)
+    write_table(out, columns)
+    return f"Wrote {len(next(iter(columns.values()))):,} rows to {out}"
+
+
+def _counts(ledger: Ledger) -> Plain:
+    return {
+        "calls": ledger.calls,
+        "runs": len(ledger.X),
+        "failures": len(ledger.failures),
+        "outside": int(np.sum(~ledger.domain.contains(ledger.X))),
+        "pending": ledger.outstanding,
+        "planned": ledger.queued,
+        "running": ledger.store is not None and ledger.store.busy,
+    }
+
+
+def _in_words(counts: Plain) -> str:
+    text = (
+        "{runs:,} runs ({outside:,} outside the domain), {failures:,} failed, {pending:,} pending, "
+        "{planned:,} planned."
+    )
+    return text.format(**counts) + " It is running now." * counts["running"]
+
+
+def _dask_client(address: str) -> Any:
+    try:
+        from distributed import Client
+    except ImportError:
+        raise InputError("scheduler needs Dask: pip install 'adaptive-lip[dask]'.") from None
+    try:
+        return Client(address)
+    except ValueError as error:
+        raise InputError(f"scheduler must be an address such as tcp://host:8786: {error}") from None

@@ -1,0 +1,224 @@
+"""The commands that work on a table of runs: certify and replay."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+from typer import Argument, Context, Option
+
+import adaptive_lip as al
+
+from ..arrays import Array, non_negative, per_output
+from ..domain import find_column
+from ..errors import InputError
+from .shell import Decimal, Out, Reply, Seed, Sheet, certificate_data, command, result_data
+from .study_file import BOUNDING, StudyFile
+from .tables import check_format, read_table
+
+
+def _flag(form: str, meaning: str) -> Any:
+    return Option(metavar=form, help=meaning)
+
+
+Runs = Annotated[Path, Argument(help="A table of inputs and outputs.")]
+StudyOption = Annotated[
+    Path | None, Option("--study", help="A study's TOML file; the other options replace its keys.")
+]
+Outputs = Annotated[list[str] | None, _flag("NAME", "An output's column; y by default.")]
+Inputs = Annotated[list[str] | None, _flag("NAME", "An input's column; by default all others.")]
+Box = Annotated[
+    list[str] | None,
+    _flag("NAME=LOW:HIGH", "For each input, or NAME=log:LOW:HIGH; by default the data's box."),
+]
+Lipschitz = Annotated[float | None, _flag("K", "Assume |f(x) - f(x')| <= K |x - x'|.")]
+Norm = Annotated[float | None, _flag("1|2|inf", "Of --lipschitz.")]
+Scale = Annotated[
+    list[str] | None, _flag("NAME=LENGTH", "For each input, with --lipschitz or --curvature.")
+]
+Slopes = Annotated[list[str] | None, _flag("NAME=LOW:HIGH", "Assume of each first derivative.")]
+Curvature = Annotated[float | None, _flag("M", "Assume the Hessian's norm is at most M.")]
+Bends = Annotated[list[str] | None, _flag("NAME=LOW:HIGH", "Assume of each second derivative.")]
+Range = Annotated[str | None, _flag("LOW:HIGH", "Assume of the output.")]
+Noise = Annotated[float | None, Option(help="A hard limit on the error of each run.")]
+Target = Annotated[float | None, Option(help="The largest error that is acceptable.")]
+
+
+@command
+def certify(
+    context: Context,
+    runs: Runs,
+    output: Outputs = None,
+    input: Inputs = None,
+    domain: Box = None,
+    lipschitz: Lipschitz = None,
+    norm: Norm = None,
+    scale: Scale = None,
+    slopes: Slopes = None,
+    curvature: Curvature = None,
+    axis_curvature: Bends = None,
+    range: Range = None,
+    noise: Noise = None,
+    target: Target = None,
+    surrogate: Annotated[
+        str | None,
+        Option(help="interpolant (the default), gp, polynomial, sandwich or orthogonal."),
+    ] = None,
+    method: Annotated[str | None, Option(help="refine (the default), grid or voronoi.")] = None,
+    cells: Annotated[int | None, Option(help="Along each input, for --method grid.")] = None,
+    rtol: Annotated[float | None, Option(help="The slack that refine may leave.")] = None,
+    study: StudyOption = None,
+    decimal: Decimal = None,
+    sheet: Sheet = None,
+    seed: Seed = None,
+) -> Reply:
+    """Fit a surrogate to a table of runs, and bound its error.
+
+    With no assumption, a Lipschitz constant is estimated from the runs, and so is the bound.
+    """
+    from ..surrogates.choice import new_model
+
+    file, box, X, y, notes = _dataset(context.params)
+    inside = box.contains(X)
+    assume = file.assume.build() or al.estimate_lipschitz(X[inside], y[inside])
+    if file.target is not None:
+        limits = per_output(non_negative(file.target, "target"), y.shape[1:], "target")
+    model: Any = new_model("interpolant" if file.surrogate in (None, "auto") else file.surrogate)
+    settings = {"rng": file.seed, "noise": file.noise} | file.given("device", "neighbors")
+    model.set_params(**{key: settings[key] for key in settings.keys() & model.get_params().keys()})
+    model.fit(X[inside], y[inside], domain=box, assume=assume)
+    certificate = al.certify(model, X, y, box, assume, **file.given(*BOUNDING))
+    data = certificate_data(certificate) | {"outside": int(np.sum(~inside))}
+    data["notes"] += notes
+    lines = [repr(certificate), f"  model     {model!r}", *(f"  note      {n}" for n in notes)]
+    if file.target is not None:
+        data |= {"target": file.target, "met": bool((certificate.bounds.ravel() <= limits).all())}
+        lines.append(f"The target, {file.target}, is {'met' if data['met'] else 'not met'}.")
+    return Reply("\n".join(lines), data, data.get("met", True))
+
+
+@command
+def replay(
+    context: Context,
+    runs: Runs,
+    target: Target = None,
+    output: Outputs = None,
+    input: Inputs = None,
+    domain: Box = None,
+    lipschitz: Lipschitz = None,
+    norm: Norm = None,
+    scale: Scale = None,
+    slopes: Slopes = None,
+    curvature: Curvature = None,
+    axis_curvature: Bends = None,
+    range: Range = None,
+    noise: Noise = None,
+    out: Out = None,
+    study: StudyOption = None,
+    decimal: Decimal = None,
+    sheet: Sheet = None,
+    seed: Seed = None,
+) -> Reply:
+    """Find how few of a table's runs would have reached a target.
+
+    If all of them fall short, --out gets the points to run next.
+    """
+    if out is not None:
+        check_format(out)
+    file, box, X, y, notes = _dataset(context.params)
+    if file.target is None:
+        raise InputError("replay needs --target.")
+    result = al.replay(
+        X, y, box, file.assume.build(), target=file.target, noise=file.noise, rng=file.seed
+    )
+    data = result_data(result)
+    data["notes"] += notes
+    return Reply("\n".join([repr(result), *notes]), data, data["met"])
+
+
+def _dataset(flags: dict[str, Any]) -> tuple[StudyFile, "al.Domain", Array, Array, list[str]]:
+    """The study that the flags describe, its domain, X, y, and what the user should know."""
+    keys = ("target", "noise", "seed", "surrogate", "method", "cells", "rtol")
+    file = StudyFile.read(
+        flags["study"] and Path(flags["study"]),
+        outputs=list(flags["output"] or ()) or None,
+        domain=_by_name(flags, "domain"),
+        assume=_assumptions(flags),
+        **{key: flags.get(key) for key in keys},
+    )
+    named = [name.strip() for name in flags["input"] or ()]
+    if named and file.domain and set(named) != set(file.domain):
+        raise InputError(f"--input names {named}, but the domain has {list(file.domain)}.")
+    assume = file.assume
+    scales = [table.scale for table in (assume.lipschitz, assume.curvature) if table]
+    mentioned = [*named, *file.domain]
+    for by_input in (assume.slopes, assume.axis_curvature, *scales):
+        mentioned += list(by_input) if isinstance(by_input, dict) else []
+    path = Path(flags["runs"])
+    table = read_table(
+        path, mentioned + file.outputs, decimal=flags["decimal"], sheet=flags["sheet"]
+    )
+    others = table.others(file.outputs)
+    spelt = {find_column(name, filter(None, table.names), str(path)): name for name in mentioned}
+    inputs = list(file.domain) or named or [spelt.get(column, column) for column in others]
+    X, y = table.runs(inputs, file.outputs)
+    if not len(X) or not inputs:
+        raise InputError(f"{path} has no runs: it needs rows of inputs and outputs.")
+    notes = []
+    if file.domain:
+        box = al.Domain(file.domain)
+        if outside := int(np.sum(~box.contains(X))):
+            if outside == len(X):
+                raise InputError(f"No run in {path} lies inside {box}.")
+            notes.append(f"{outside:,} runs lie outside the domain, and are left out.")
+    else:
+        box = al.Domain(dict(zip(inputs, np.c_[X.min(0), X.max(0)], strict=True)))
+        notes.append(f"No domain was given, so it is the data's bounding box: {box.axes}.")
+    if unused := [column for column in others if spelt.get(column, column) not in inputs]:
+        notes.append(f"These columns are not taken as inputs: {', '.join(unused)}.")
+    return file, box, X, y, notes
+
+
+def _assumptions(flags: dict[str, Any]) -> dict[str, Any] | None:
+    """The [assume] table that the flags spell out."""
+    scale = _by_name(flags, "scale")
+    if flags["norm"] is not None and flags["lipschitz"] is None:
+        raise InputError("--norm goes with --lipschitz.")
+    if scale and flags["lipschitz"] is None and flags["curvature"] is None:
+        raise InputError("--scale goes with --lipschitz or --curvature.")
+    table = {key: value for key in ("slopes", "axis_curvature") if (value := _by_name(flags, key))}
+    if flags["lipschitz"] is not None:
+        table["lipschitz"] = _present(K=flags["lipschitz"], norm=flags["norm"], scale=scale)
+    if flags["curvature"] is not None:
+        table["curvature"] = _present(M=flags["curvature"], scale=scale)
+    if flags["range"] is not None:
+        table["range"] = _value(flags["range"], "range")
+    return table or None
+
+
+def _by_name(flags: dict[str, Any], flag: str) -> dict[str, Any] | None:
+    values: dict[str, Any] = {}
+    for text in flags[flag] or ():
+        name, _, value = map(str.strip, text.rpartition("="))
+        if not name or name in values:
+            raise InputError(
+                f"--{flag.replace('_', '-')} takes NAME=..., once for each input; got {text!r}."
+            )
+        values[name] = _value(value, flag)
+    return values or None
+
+
+def _value(text: str, flag: str) -> Any:
+    """A number, LOW:HIGH or log:LOW:HIGH, as a study file would hold it."""
+    try:
+        numbers = [float(part) for part in text.removeprefix("log:").split(":")]
+    except ValueError:
+        raise InputError(
+            f"--{flag.replace('_', '-')} takes numbers, as in 0.5 or 280:360; got {text!r}."
+        ) from None
+    if text.startswith("log:"):
+        return {"log": numbers}
+    return numbers[0] if len(numbers) == 1 else numbers
+
+
+def _present(**values: Any) -> Any:
+    return {key: value for key, value in values.items() if value is not None}

@@ -1,0 +1,139 @@
+"""What every command shares: its common options, its two forms of output, and its exit status."""
+
+import json
+import math
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stdout
+from dataclasses import dataclass
+from functools import wraps
+from inspect import Parameter, signature
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import numpy as np
+import typer
+
+from ..arrays import Plain
+from ..errors import AdaptiveLipError
+
+if TYPE_CHECKING:
+    from ..bounds.certificate import Certificate
+    from ..result import Result
+
+app = typer.Typer(
+    name="adaptive-lip",
+    help="Surrogates of slow simulators, with a proven worst-case error.",
+    epilog="Exit status: 0 done, 1 a target was given and not met, 2 bad input.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+Study = Annotated[Path, typer.Argument(help="A study's TOML file.")]
+Campaign = Annotated[Path, typer.Argument(help="A study's TOML file, or a store.")]
+StoreFile = Annotated[Path | None, typer.Option(help="In place of the study's own store.")]
+Seed = Annotated[int | None, typer.Option(help="In place of the fixed seed.")]
+Out = Annotated[
+    Path | None, typer.Option("--out", "-o", help="A .csv, .tsv, .parquet, .xlsx or .npz to write.")
+]
+Decimal = Annotated[str | None, typer.Option(help="The table's decimal mark, if it is ambiguous.")]
+Sheet = Annotated[str | None, typer.Option(help="The sheet of an .xlsx file.")]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+
+
+@dataclass(frozen=True)
+class Reply:
+    """What a command found, for people and for programs. `aside` goes to standard error."""
+
+    text: str
+    data: Plain
+    met: bool = True
+    aside: str = ""
+
+
+def command(function: Callable[..., Reply]) -> Callable[..., Reply]:
+    """Adds a command that takes --json, and that ends a user's error with one message."""
+
+    @wraps(function)
+    def invoke(*, as_json: bool, **arguments: Any) -> None:
+        try:
+            with _stdout_diverted():
+                reply = function(**arguments)
+        except (AdaptiveLipError, OSError) as error:
+            typer.echo(f"Error: {error}", err=True)
+            if as_json:
+                typer.echo(json.dumps({"error": str(error), "type": type(error).__name__}))
+            raise typer.Exit(2) from None
+        if as_json:
+            typer.echo(json.dumps(_strict(reply.data)))
+        else:
+            for text, err in ((reply.text, False), (reply.aside, True)):
+                if text:
+                    typer.echo(text.rstrip("\n"), err=err)
+        raise typer.Exit(0 if reply.met else 1)
+
+    flag = Parameter("as_json", Parameter.KEYWORD_ONLY, default=False, annotation=Json)
+    parameters = [*signature(function).parameters.values(), flag]
+    vars(invoke)["__signature__"] = signature(function).replace(parameters=parameters)
+    invoke.__annotations__ = function.__annotations__ | {"as_json": Json}
+    app.command()(invoke)
+    return function
+
+
+def certificate_data(certificate: "Certificate") -> Plain:
+    domain = certificate.domain
+    return {
+        "bound": certificate.bound,
+        "kind": certificate.kind,
+        "bounds": certificate.bounds,
+        "attained": certificate.attained,
+        "worst": dict(zip(domain.names, certificate.worst, strict=True)),
+        "method": certificate.method,
+        "assumptions": [repr(assumption) for assumption in certificate.assumptions],
+        "noise": certificate.noise,
+        "domain": dict(zip(domain.names, np.c_[domain.low, domain.high], strict=True)),
+        "samples": certificate.samples,
+        "notes": list(certificate.notes),
+    }
+
+
+def result_data(result: "Result") -> Plain:
+    return {
+        "stop": result.stop.value,
+        "met": result.stop == "target",
+        "target": result.target,
+        "calls": result.calls,
+        "runs": len(result.X),
+        "failures": len(result.failures),
+        "outside": len(result.X) - len(result.samples),
+        **certificate_data(result.certificate),
+        "remedy": result.remedy,
+    }
+
+
+def _strict(value: Any) -> Any:
+    """Data that any JSON parser reads: lists for arrays, and null for what is not finite."""
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, dict):
+        return {key: _strict(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_strict(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+@contextmanager
+def _stdout_diverted() -> Iterator[None]:
+    """Sends what a simulator prints, from Python or not, to standard error."""
+    kept = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        os.dup2(kept, 1)
+        os.close(kept)
