@@ -17,7 +17,7 @@ from .neighbors import Neighbors, Tree
 from .threads import in_threads
 
 _PROBES = 256
-_SEARCH_COST = 50  # of one search, in writes to a cell; it grows with the dimension as they do
+_SEARCH_COST = 150  # of one search, in writes to a cell; it grows with the dimension as they do
 
 
 def cell_indices(flat: Tensor, low: Index, shape: Index) -> Tensor:
