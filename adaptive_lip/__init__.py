@@ -23,6 +23,9 @@ if TYPE_CHECKING:
     from .errors import InputError as InputError
     from .errors import StoreError as StoreError
     from .geometry.voronoi import cell_radii as cell_radii
+    from .learning.audit import Audit as Audit
+    from .learning.learnt import Learnt as Learnt
+    from .learning.patchwork import Patchwork as Patchwork
     from .loop import Loop as Loop
     from .pool import replay as replay
     from .result import Result as Result
@@ -39,6 +42,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "AdaptiveLipError": "errors",
     "AssumptionError": "errors",
+    "Audit": "learning.audit",
     "AxisCurvature": "assumptions.axis_curvature",
     "Certificate": "bounds.certificate",
     "Command": "campaign.command",
@@ -49,10 +53,12 @@ _HOMES = {
     "Guarded": "bounds.guarded",
     "InputError": "errors",
     "Interpolant": "bounds.guarded",
+    "Learnt": "learning.learnt",
     "Lipschitz": "assumptions.lipschitz",
     "Log": "domain",
     "Loop": "loop",
     "Orthogonal": "surrogates.orthogonal",
+    "Patchwork": "learning.patchwork",
     "Polynomial": "surrogates.polynomial",
     "Range": "assumptions.range",
     "Regions": "assumptions.regional",

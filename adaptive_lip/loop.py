@@ -52,6 +52,8 @@ class Loop:
         retries: how often a run is made again after its worker died.
         vectorized: the simulator takes shape (n, D), and returns one row for each point.
         noise: a hard limit on the simulator's own error; one value, or one for each output.
+        coverage: the share of the domain that the audit of an estimate must show to be within
+            the target, at 95% confidence: 0.95 unless given, and 0 for no audit.
         store: an SQLite file that keeps every run. Running again goes on from it.
         device: "auto", "cpu" or "cuda".
         neighbors: the search to use: "auto", "tree", "torch" or "faiss".
@@ -77,6 +79,7 @@ class Loop:
         retries: int = 2,
         vectorized: bool = False,
         noise: Any = 0.0,
+        coverage: float | None = None,
         store: str | os.PathLike[str] | None = None,
         device: Any = "auto",
         neighbors: str = "auto",
@@ -86,7 +89,7 @@ class Loop:
         **options: Any,
     ) -> None:
         way, compute = Method(method, **options), Compute.of(device, neighbors, memory)
-        self.study = Study.of(domain, assume, target, noise, surrogate, way, compute)
+        self.study = Study.of(domain, assume, target, noise, surrogate, way, compute, coverage)
         self.domain = self.study.domain
         self.max_calls = np.inf if max_calls is None else count(max_calls, "max_calls", least=0)
         self.batch_size = None if batch_size is None else count(batch_size, "batch_size")
@@ -198,7 +201,9 @@ class Loop:
             self._reckon_cost(samples)
             pending = domain.to_unit(ledger.pending)
             request = Request(pending, self._failed(), wanted, budget, self.batch_size)
-            ledger.plan(domain.from_unit(self._strategy.propose(samples, request)))
+            points = self._strategy.propose(samples, request)
+            self._remember()
+            ledger.plan(domain.from_unit(points))
         self._exhausted = None if ledger.queued else (ledger.calls, ledger.outstanding)
 
     def _worth_a_round(self) -> bool:
@@ -209,13 +214,24 @@ class Loop:
         return self._ledger.calls > calls and self._ledger.outstanding <= pending / 2
 
     def _assess(self) -> tuple[Samples, Standing]:
+        self._recall()
         if self._assessed is None or self._assessed[0] != len(self._ledger.X):
             samples, standing = self._samples(), Standing(np.inf)
             if len(samples):
                 standing = self._strategy.assess(samples)
+                self._remember()
                 self._note(standing.bound)
             self._assessed = len(self._ledger.X), samples, standing
         return self._assessed[1:]
+
+    def _remember(self) -> None:
+        if self._ledger.store and (memory := self._strategy.memory()):
+            self._ledger.put("memory", memory)
+
+    def _recall(self) -> None:
+        """Take up what the strategy learnt in another process, such as an audit under way."""
+        if (memory := self._ledger.get("memory")) and self._strategy.recall(memory):
+            self._assessed = None
 
     def _reckon_cost(self, samples: Samples) -> None:
         if self._expected and not self._display.shown:
@@ -297,10 +313,11 @@ class Loop:
             self.study.targets(self.study.samples(ledger.X[:1], ledger.y[:1]))
         if not same(ledger.get("study"), study):
             ledger.plan(ledger.planned[:0])
-            ledger.put("study", study, history=stored.history_state([]))
+            ledger.put("study", study, history=stored.history_state([]), memory={})
         self._history = stored.read_history(ledger)
         self._next_check = _CHECKS * (self._history[-1].calls if self._history else ledger.calls)
         self._next_cull, self._expected = 1.0, 0
+        self._recall()
         saved = ledger.get("result")
         if saved and saved["model"] and same(saved["study"]["surrogate"], study["surrogate"]):
             bare = saved["model"].get("bare", saved["model"])

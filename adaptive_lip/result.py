@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from .arrays import Array, brief
+from .arrays import Array, Seed, brief
 from .assumptions.base import Corridor
 from .assumptions.combined import corridor_of, read_assumptions
 from .bounds.certificate import Cells, Certificate, rounded_up
@@ -16,6 +16,9 @@ from .bounds.certify import Method, certify_samples
 from .bounds.guarded import Held
 from .campaign.ledger import Failure
 from .errors import InputError
+from .learning.audit import CONFIDENCE, COVERAGE, Audit, runs_needed, share
+from .learning.auditing import audit_rows, fresh_runs
+from .learning.learnt import Learnt
 from .samples import Samples
 from .study import Study
 from .surrogates.choice import Model
@@ -87,6 +90,12 @@ class Result:
         return corridor_of(self.certificate.assumptions, self.samples, self.study.compute)
 
     @property
+    def learnt(self) -> Learnt | None:
+        """What an estimate learnt about the simulator; None if the bound rests on no such thing."""
+        found = (item for item in self.certificate.assumptions if isinstance(item, Learnt))
+        return next(found, None)
+
+    @property
     def uncovered(self) -> Cells:
         """The cells whose bound is over the (largest) target."""
         cells = self.certificate.cells
@@ -126,6 +135,35 @@ class Result:
         assumptions = stated if assume is None else read_assumptions(assume, self.domain)
         way = Method(method, **options)
         return certify_samples(self.fitted(), self.samples, assumptions, way, self.study.compute)
+
+    def audit(
+        self,
+        simulator: Callable[[Array], Any] | None = None,
+        *,
+        held_out: tuple[Any, Any] | None = None,
+        coverage: float = COVERAGE,
+        confidence: float = CONFIDENCE,
+        rng: Seed = None,
+        **running: Any,
+    ) -> Audit:
+        """Test the surrogate against the target, on runs that it has not seen.
+
+        Args:
+            simulator: to make as many uniform runs as the coverage needs. The audit keeps them.
+            held_out: in its place, (X, y) of runs that were drawn uniformly and kept aside.
+            **running: `workers`, `timeout`, `retries` and `vectorized` as for `Loop`, and `store`,
+                a file of the audit's own that it can go on from.
+        """
+        model, terms = self.fitted(), {"coverage": coverage, "confidence": confidence}
+        terms = {name: share(value, name) for name, value in terms.items()}
+        if (simulator is None) == (held_out is None) or (running and simulator is None):
+            raise InputError("audit takes either a simulator and its options, or held_out=(X, y).")
+        failures, target = 0, self.study.targets(self.samples)
+        if simulator is not None:
+            count, rng = runs_needed(coverage, confidence), np.random.default_rng(rng)
+            runs = fresh_runs(simulator, self.domain, count, rng, **running)
+            held_out, failures = (runs.X, runs.y), len(runs.failures)
+        return audit_rows(model.predict, held_out, self.samples, target, failures=failures, **terms)
 
     def fitted(self) -> Model:
         """The surrogate, which must exist."""

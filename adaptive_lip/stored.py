@@ -42,7 +42,8 @@ def load(path: str | os.PathLike[str], *, surrogate: Any = None) -> Result:
         }
     else:
         stop, remedy = Stop.INTERRUPTED, explain(Stop.INTERRUPTED, ())
-        concluded = cache(lambda: _conclude(study, samples()))
+        memory = ledger.get("memory")
+        concluded = cache(lambda: _conclude(study, samples(), memory))
         sources = {"model": lambda: concluded()[0], "certificate": lambda: concluded()[1]}
     facts = {"calls": ledger.calls, "failures": ledger.failures, "history": read_history(ledger)}
     return Result(study, ledger.X, ledger.y, stop=stop, remedy=remedy, **facts, **sources)  # type: ignore[arg-type]
@@ -87,8 +88,12 @@ def read_history(ledger: Ledger) -> list[Round]:
     return [Round(int(calls), float(bound)) for calls, bound in rounds]
 
 
-def _conclude(study: Study, samples: Samples) -> tuple[Model | None, Certificate]:
+def _conclude(
+    study: Study, samples: Samples, memory: Plain | None
+) -> tuple[Model | None, Certificate]:
     strategy = strategy_for(study, np.random.default_rng(0))
+    if memory:
+        strategy.recall(memory)
     if len(samples):
         strategy.assess(samples)
     return strategy.outcome(samples)

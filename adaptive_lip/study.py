@@ -18,6 +18,7 @@ from .bounds.guarded import Guarded, Held
 from .compute import Compute
 from .domain import Domain
 from .errors import InputError, ShapeError
+from .learning.audit import share
 from .registry import registered
 from .samples import Samples
 from .surrogates.base import Surrogate
@@ -32,6 +33,7 @@ class Study:
     Attributes:
         target, noise: one value each, or arrays of the output's shape.
         surrogate: an untrained model, or None to leave the choice to the loop.
+        coverage: the share of the domain that an estimate's audit must show, if the user set it.
     """
 
     domain: Domain
@@ -41,6 +43,7 @@ class Study:
     surrogate: Model | None
     method: Method
     compute: Compute
+    coverage: float | None = None
 
     @classmethod
     def of(
@@ -52,6 +55,7 @@ class Study:
         surrogate: Any,
         method: Method,
         compute: Compute,
+        coverage: Any = None,
     ) -> Self:
         domain = Domain(domain)
         auto = isinstance(surrogate, str) and surrogate == "auto"
@@ -63,6 +67,7 @@ class Study:
             None if auto else new_model(surrogate),
             method,
             compute,
+            None if coverage is None else share(coverage, "coverage", optional=True),
         )
         if isinstance(study.surrogate, Held):
             study.surrogate.bare()  # a bad inner model is refused now, and not after the runs
@@ -106,6 +111,7 @@ class Study:
             "noise": self.noise,
             "surrogate": _recipe(self.surrogate),
             "method": dict(vars(self.method)),
+            "coverage": self.coverage,
         }
 
     @classmethod
@@ -119,6 +125,7 @@ class Study:
             _cook(state["surrogate"], own),
             Method(**state["method"]),
             Compute.of(),
+            state["coverage"],
         )
 
 

@@ -60,6 +60,7 @@ class Corridor(ABC):
     exact: bool = False
     nested: bool = False  # whether more samples never widen what `at` computes
     closes: bool = True  # whether enough samples make it as narrow as one likes
+    yields: bool = False  # whether it is a guess, that gives way where another contradicts it
 
     def __init__(self, samples: Samples, compute: Compute) -> None:
         self.samples, self.compute = samples, compute

@@ -119,7 +119,15 @@ class Intersection(Corridor):
     def _common(
         self, lows: Sequence[Tensor], highs: Sequence[Tensor], u: Tensor
     ) -> tuple[Tensor, Tensor]:
-        low, high = reduce(torch.fmax, lows), reduce(torch.fmin, highs)
+        ends = sorted(zip(self.parts, lows, highs, strict=True), key=lambda end: end[0].yields)
+        low, high = ends[0][1:]
+        for part, own_low, own_high in ends[1:]:
+            if part.yields:  # where it misses the others, slide it until its middle is inside
+                middle = (own_low + own_high) / 2
+                apart = (own_low > high) | (own_high < low)
+                shift = torch.where(apart, middle.clamp(low, high) - middle, 0)
+                own_low, own_high = (own_low + shift).fmin(high), (own_high + shift).fmax(low)
+            low, high = torch.fmax(low, own_low), torch.fmin(high, own_high)
         if (crossed := (low > high).any(-1)).any():
             where = host(u[crossed][:1])
             domain, distance = self.samples.domain, np.abs(self.samples.u - where).sum(1)

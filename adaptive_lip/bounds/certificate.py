@@ -9,6 +9,7 @@ from ..arrays import Array, Plain, brief
 from ..assumptions.base import Assumption
 from ..assumptions.combined import restore_assumptions, store_assumptions
 from ..domain import Domain
+from ..learning.audit import Audit
 from ..samples import Samples
 
 _STORED_CELLS = 500_000
@@ -62,6 +63,7 @@ class Certificate:
         kind: "estimated" if any constant was inferred from samples, and "certified" if none was.
         noise: the stated limit on |y − f|, of the output's shape.
         samples: how many runs it rests on.
+        audit: what fresh or held-out runs showed, if any were tried.
     """
 
     bound: float
@@ -76,6 +78,7 @@ class Certificate:
     samples: int
     cells: Cells
     notes: tuple[str, ...] = field(default=())
+    audit: Audit | None = None
 
     def __post_init__(self) -> None:
         for array in (self.bounds, self.worst, self.noise, *vars(self.cells).values()):
@@ -128,6 +131,8 @@ class Certificate:
         ]
         if self.bounds.size > 1:
             lines.append(f"  outputs   {brief(self.bounds)}")
+        if self.audit:
+            lines.append(f"  audit     {self.audit}")
         return "\n".join(lines + [f"  note      {note}" for note in self.notes])
 
     def state(self) -> Plain:
@@ -142,6 +147,7 @@ class Certificate:
             "domain": self.domain.state(),
             "cells": cells,
             "notes": notes,
+            "audit": self.audit and self.audit.state(),
         }
 
     @classmethod
@@ -151,6 +157,7 @@ class Certificate:
             "domain": Domain.restore(state["domain"]),
             "cells": Cells(**state["cells"]),
             "notes": tuple(state["notes"]),
+            "audit": Audit.restore(state["audit"]),
         }
         return cls(**(state | rebuilt))
 

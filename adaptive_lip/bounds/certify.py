@@ -11,6 +11,8 @@ from ..assumptions.combined import corridor_of, read_assumptions
 from ..compute import MEMORY, Compute
 from ..domain import Domain
 from ..errors import AssumptionError, InputError, nearest_name
+from ..learning.auditing import audited
+from ..learning.estimate import estimated_certificate, open_ended
 from ..samples import Samples
 from ..surrogates.choice import Model, not_a_model
 from ..surrogates.frozen import Frozen
@@ -24,7 +26,7 @@ from .refine import RTOL, Refinement
 from .screening import ALL_PAIRS, nearest, suspects
 from .voronoi import as_product, voronoi_bound
 
-METHODS = ("refine", "grid", "voronoi", "mesh")
+METHODS = ("refine", "grid", "voronoi", "mesh", "estimate")
 
 
 @dataclass(frozen=True)
@@ -50,9 +52,14 @@ class Method:
                         f"{self.name!r}. Leave it out, or change the method."
                     )
 
+    @property
+    def unused(self) -> tuple[str, ...]:
+        """A note for an estimate, if options were set that it has no use for."""
+        return ("rtol and max_cells play no part in an estimate.",) * (self != Method(self.name))
+
     def check(self, corridor: Corridor) -> None:
         """Refuse, with or without samples, an assumption or a size that the method cannot take."""
-        if self.name != "refine":
+        if self.name not in ("refine", "estimate"):
             simulator_constant(corridor, self.name)
             check_cells(self.cells, corridor.samples.domain.d)
 
@@ -95,6 +102,7 @@ def certify(
     cells: int | None = None,
     mesh: Any = None,
     noise: Any = 0.0,
+    held_out: tuple[Any, Any] | None = None,
     max_cells: int | None = None,
     memory: float = MEMORY,
     device: Any = "auto",
@@ -106,14 +114,17 @@ def certify(
         model: a fitted surrogate, or a `Wrapped` one.
         X, y: runs of f, which need not be those that the model was trained on. Rows outside the
             domain are left out.
-        assume: one assumption or a list.
+        assume: one assumption or a list. With None, or any that leave f unbounded, the error is
+            estimated from the runs.
         method: "refine", which is the tightest, or a published bound: "grid", "voronoi", "mesh".
+            "estimate" learns the error from the runs, whatever is assumed.
         rtol: how near "refine" brings the bound to a value that is attained.
         cells: how many cells "grid" has along each input. By default, enough that their size
             adds about a tenth to the bound, up to twenty million cells in all.
         mesh: the nodes of each of the domain's last axes. X then holds the other inputs, and y
             has shape (n, p1, p2, ...). Without it, "mesh" finds the mesh axes of a flat table.
         noise: a hard limit on |y − f|; one value, or one for each output.
+        held_out: (X, y) of other runs, drawn uniformly at random, to audit the bound on.
         max_cells: the work budget of "refine". When it is spent the bound is valid, but looser.
         memory: a cap on working memory, in bytes.
         device, neighbors: where array work runs, and the search for near samples.
@@ -126,11 +137,14 @@ def certify(
     flat = mesh is None
     samples = Samples.of(X, y, domain, noise) if flat else Product.of(X, y, mesh, domain, noise)
     try:
-        return certify_samples(model, samples, assumptions, way, compute)
+        certificate = certify_samples(model, samples, assumptions, way, compute)
     except AssumptionError as error:
         # Its rows count among all that were given, which the samples that it saw may not be.
         error.X, error.y = domain.rows(X) if flat else X, numbers(y, "y")
         raise
+    if held_out is None:
+        return certificate
+    return audited(certificate, model.predict, held_out, samples.take(np.arange(len(samples))))
 
 
 def certify_samples(
@@ -147,11 +161,13 @@ def certify_samples(
         raise InputError("There is no sample inside the domain, so the error has no bound.")
     first = samples.take(np.arange(1))
     function = frozen_for(model, first, compute)
-    if method.name == "refine":
+    if method.name in ("refine", "estimate"):
         listed = method.arrange(samples)
         assert isinstance(listed, Samples)
         corridor = corridor_of(assumptions, listed, compute)
         corridor.check()
+        if method.name == "estimate" or open_ended(corridor, assumptions):
+            return estimated_certificate(function, listed, assumptions, compute, method.unused)
         found = model.own_finding(listed, assumptions) if isinstance(model, Held) else None
         found = found or method.find(function, corridor)
     else:

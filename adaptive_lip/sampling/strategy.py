@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..arrays import Array
+from ..arrays import Array, Plain
 from ..bounds.certificate import Certificate
 from ..samples import Samples
 from ..study import Study
@@ -82,3 +82,11 @@ class Strategy(ABC):
 
     def resume(self, model: Model) -> None:  # noqa: B027
         """Go on from the bare model that an earlier run of the same study concluded with."""
+
+    def memory(self) -> Plain | None:
+        """What another process needs, besides the runs, to go on from here."""
+        return None
+
+    def recall(self, memory: Plain) -> bool:
+        """Go on from a `memory` of the same study, if it is news. Returns whether it was."""
+        return False

@@ -18,6 +18,7 @@ NAMES = {
     "orthogonal": "Orthogonal",
     "polynomial": "Polynomial",
     "interpolant": "Interpolant",
+    "patchwork": "Patchwork",
 }
 
 

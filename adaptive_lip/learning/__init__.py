@@ -1,0 +1,1 @@
+"""Error estimates for simulators whose constants nobody knows."""

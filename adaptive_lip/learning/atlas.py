@@ -1,0 +1,184 @@
+"""Patches that cover the domain, split and refitted as runs come in."""
+
+import heapq
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Any
+
+import numpy as np
+from threadpoolctl import ThreadpoolController
+
+from ..arrays import Array, Index, Mask, Plain
+from ..samples import Samples
+from .kernel import Kernel, parameters, tune
+from .patch import OVERLAP, REACH, Outlook, Patch, Runs
+
+_CAPACITY = (48, 100, 200, 320, 500, 700, 900)  # runs in one patch, by the number of inputs
+_STALE = 0.2  # a kernel is chosen again once the runs have grown by this share
+_NARROWEST = 1e-6  # side of a box that is still split
+_CANDIDATES = 200
+_LOUDEST = 3.0  # the most that one surprise multiplies the bars around it
+_SCATTER = 0.02  # of the allowed error: what a fit may put down to noise that nobody stated
+
+
+def fewest_runs(d: int) -> int:
+    """Below this the runs cannot both choose a kernel and test it."""
+    return parameters(d) + 2 * d + 2
+
+
+@dataclass(frozen=True, eq=False)
+class _Region:
+    """A box, and its kernel as chosen when there were `tuned` runs in all."""
+
+    low: Array
+    high: Array
+    kernel: Kernel | None = None
+    tuned: int = 0
+    patch: Patch | None = None
+    reach: float = np.inf  # no run beyond this belongs to the patch
+
+    def distance(self, u: Array) -> Array:
+        """From the box, in units of its sides."""
+        outside = np.maximum(np.maximum(self.low - u, u - self.high), 0) / (self.high - self.low)
+        return np.sqrt(np.einsum("ij,ij->i", outside, outside))
+
+    def halves(self) -> list["_Region"]:
+        """Split across the side along which the function varies most."""
+        assert self.kernel is not None
+        rates = (self.high - self.low) * np.linalg.norm(self.kernel.metric, axis=1)
+        across, middle = np.arange(len(rates)) == rates.argmax(), (self.low + self.high) / 2
+        return [
+            _Region(self.low, np.where(across, middle, self.high), self.kernel),
+            _Region(np.where(across, middle, self.low), self.high, self.kernel),
+        ]
+
+
+class Atlas:
+    """What the first `size` samples say about f and about the error of their interpolant.
+
+    Args:
+        unit: shape (m,); the error that is allowed beyond the noise. Bars are in these units.
+        noise: shape (m,).
+        smoothing: whether a fit may put any amount of scatter down to noise.
+    """
+
+    def __init__(self, d: int, unit: Array, noise: Array, *, smoothing: bool = False) -> None:
+        self.unit, self.noise, self.size, self.alarms = unit, noise, 0, np.empty(0)
+        self._scatter = 1e9 if smoothing else _SCATTER + (noise / unit).max()
+        self._capacity = _CAPACITY[min(d, len(_CAPACITY)) - 1]
+        self._regions = [_Region(np.zeros(d), np.ones(d))]
+
+    @property
+    def patches(self) -> list[Patch]:
+        return [region.patch for region in self._regions if region.patch]
+
+    @property
+    def peaks(self) -> Array:
+        """Shape (patches, m): the highest bar in each."""
+        return np.array([patch.survey.peaks for patch in self.patches])
+
+    def fit(self, samples: Samples, surprises: Array | float = 1.0) -> None:
+        """Take in the samples past `size`, each of which was off by so many times its bar."""
+        news = np.broadcast_to(np.clip(surprises, 1, _LOUDEST), len(samples) - len(self.alarms))
+        alarms = np.append(self.alarms, news)
+        runs = Runs(samples.u, samples.y / self.unit, alarms, self.noise / self.unit, self._scatter)
+        waiting, done = self._regions[::-1], []
+        with _one_thread():
+            while waiting:
+                region = waiting.pop()
+                if region.patch and (region.distance(runs.u[self.size :]) > region.reach).all():
+                    done.append(region)
+                    continue
+                fitted = self._refit(region, runs)
+                (done if len(fitted) == 1 else waiting).extend(fitted)
+        self._regions, self.size, self.alarms = done, len(samples), alarms
+
+    def bar(self, u: Array) -> Array:
+        """Shape (b, m): the highest bar that a patch gives at each point."""
+        bars = np.zeros((len(u), len(self.unit)))
+        for region in self._regions:
+            if region.patch and (near := region.distance(u) <= OVERLAP / 2).any():
+                bars[near] = np.maximum(bars[near], region.patch.bar(u[near]))
+        return bars
+
+    def pick(
+        self, most: int, level: float, pending: Array, allowed: Callable[[Array], Mask]
+    ) -> Array:
+        """Worst first, the places whose bar would stay above `level` with all before them run."""
+        patches, chosen = self.patches, list(pending)
+        heap = [(-patch.survey.values[0], i) for i, patch in enumerate(patches)]
+        heapq.heapify(heap)
+        outlooks: dict[int, tuple[Outlook, int]] = {}
+        with _one_thread():
+            while heap and -heap[0][0] > level and len(chosen) < len(pending) + most:
+                i = heapq.heappop(heap)[1]
+                if i not in outlooks:
+                    points = patches[i].survey.points
+                    if not len(points := points[allowed(points)][:_CANDIDATES]):
+                        continue
+                    outlooks[i] = Outlook(patches[i], points), 0
+                outlook, seen = outlooks[i]
+                outlook.expect(np.reshape(chosen[seen:], (-1, pending.shape[1])))
+                outlooks[i] = outlook, len(chosen)
+                bar, point = outlook.worst()
+                if bar > level and (not heap or bar >= -heap[0][0]):
+                    chosen.append(point)
+                heapq.heappush(heap, (-bar, i))
+        return np.reshape(chosen[len(pending) :], (-1, pending.shape[1]))
+
+    def state(self) -> Plain:
+        """With the samples, this gives the same patches again."""
+        kernels = [patch.kernel for patch in self.patches]
+        boxes = [(region.low, region.high) for region in self._regions]
+        return {
+            "boxes": np.array(boxes),
+            "tuned": [region.tuned for region in self._regions],
+            "metrics": np.array([kernel.metric for kernel in kernels]),
+            "orders": [kernel.order for kernel in kernels],
+            "nuggets": [kernel.nugget for kernel in kernels],
+            "alarms": self.alarms,
+        }
+
+    def recall(self, state: Plain, samples: Samples) -> None:
+        kernels = map(Kernel, state["metrics"], state["orders"], state["nuggets"])
+        rows = zip(state["boxes"], kernels, state["tuned"], strict=True)
+        self._regions = [_Region(*box, kernel, tuned) for box, kernel, tuned in rows]  # type: ignore[call-arg]
+        self.alarms = state["alarms"]
+        self.fit(samples.take(slice(len(self.alarms))))
+
+    def _refit(self, region: _Region, runs: Runs) -> list[_Region]:
+        """The region with a new patch, or its two halves."""
+        distance, n = region.distance(runs.u), len(runs.u)
+        least = self._capacity // 3
+        reach = np.inf if n <= least else max(REACH, np.partition(distance, least)[least])
+        members = np.flatnonzero(distance <= reach)
+        crowded = len(members) > self._capacity
+        if crowded and (region.high - region.low).min() > _NARROWEST and reach == REACH:
+            if region.kernel is None or len(members) > 2 * self._capacity:
+                region = self._tuned(region, runs, self._thinned(members))
+            return region.halves()
+        members = self._thinned(members)
+        old = np.count_nonzero(members < region.tuned)
+        if len(members) - old > _STALE * old:
+            region = self._tuned(region, runs, members)
+        assert region.kernel is not None
+        patch = Patch(region.low, region.high, region.kernel, runs, members)
+        _ = patch.survey
+        return [replace(region, patch=patch, reach=reach)]
+
+    def _tuned(self, region: _Region, runs: Runs, members: Index) -> _Region:
+        sides = region.high - region.low
+        kernel = tune(runs.u[members], runs.y[members], sides, region.kernel, runs.scatter)
+        return replace(region, kernel=kernel, tuned=len(runs.u))
+
+    def _thinned(self, members: Index) -> Index:
+        return np.sort(np.random.default_rng(0).permutation(members)[: self._capacity])
+
+
+def _one_thread() -> Any:
+    """On matrices this small, the thread pools of NumPy and SciPy only slow each other down."""
+    return _pools().limit(limits=1, user_api="blas")
+
+
+_pools = cache(ThreadpoolController)

@@ -1,0 +1,93 @@
+"""A test of a surrogate on fresh uniform runs, whose statement rests on no assumption."""
+
+from dataclasses import dataclass
+from math import ceil, floor, log
+from typing import Any, Self
+
+from scipy.stats import beta
+
+from ..arrays import Array, Plain, brief, numbers
+from ..errors import InputError
+
+COVERAGE = CONFIDENCE = 0.95
+
+
+def share(value: Any, name: str, *, optional: bool = False) -> float:
+    """A user's share, strictly between 0 and 1; or 0 too if it is `optional`."""
+    number = numbers(value, name)
+    if number.ndim or not (0 < number < 1 or (optional and number == 0)):
+        none = ", or 0 for no audit" * optional
+        raise InputError(f"{name} must be a share such as 0.95, under 1{none}; got {value!r}.")
+    return float(number)
+
+
+def runs_needed(coverage: float, confidence: float = CONFIDENCE, attempt: int = 1) -> int:
+    """How many runs show that coverage, if none of them misses."""
+    return ceil(log(_risk(confidence, attempt)) / log(coverage))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Audit:
+    """At `confidence`, the error is within `tolerance` on at least `share` of the domain.
+
+    Attributes:
+        X, y: the runs, drawn uniformly after the surrogate was fixed.
+        errors: |y − surrogate|, shape (n, m).
+        tolerance: shape (m,); the target or bound, plus any stated noise.
+        coverage: the share that it set out to show.
+        attempt: the k-th audit of a study takes 2^−k of the risk, so all together keep to it.
+        failures: runs that gave no output. The statement is about where the simulator runs.
+    """
+
+    X: Array
+    y: Array
+    errors: Array
+    tolerance: Array
+    coverage: float = COVERAGE
+    confidence: float = CONFIDENCE
+    attempt: int = 1
+    failures: int = 0
+
+    @property
+    def runs(self) -> int:
+        return len(self.errors)
+
+    @property
+    def misses(self) -> int:
+        """Runs at which some output was not within the tolerance."""
+        return int((~(self.errors <= self.tolerance)).any(1).sum())
+
+    @property
+    def worst(self) -> float:
+        """The largest error seen."""
+        return float(self.errors.max(initial=0))
+
+    @property
+    def share(self) -> float:
+        """The Clopper-Pearson lower limit."""
+        hits, risk = self.runs - self.misses, _risk(self.confidence, self.attempt)
+        return float(beta.ppf(risk, hits, self.misses + 1)) if hits else 0.0
+
+    @property
+    def passed(self) -> bool:
+        return self.share >= self.coverage
+
+    def __repr__(self) -> str:
+        failed = f"; {self.failures:,} more gave no output" * bool(self.failures)
+        percent = floor(1000 * self.share) / 10
+        return (
+            f"At {100 * self.confidence:g}% confidence, at least {percent:g}% of the domain is "
+            f"within {brief(self.tolerance.squeeze())} ({self.runs:,} unseen runs, "
+            f"{self.misses:,} over, the worst off by {self.worst:.3g}{failed})."
+        )
+
+    def state(self) -> Plain:
+        return dict(vars(self))
+
+    @classmethod
+    def restore(cls, state: Plain | None) -> Self | None:
+        return None if state is None else cls(**state)
+
+
+def _risk(confidence: float, attempt: int) -> float:
+    return (1 - confidence) / 2**attempt

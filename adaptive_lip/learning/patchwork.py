@@ -1,0 +1,215 @@
+"""The surrogate that comes with a learnt error bar: local kernel interpolants, smoothly joined."""
+
+from collections.abc import Iterator
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..arrays import ROUNDING, Array, per_output
+from ..assumptions.combined import read_assumptions
+from ..assumptions.range import Range
+from ..band import Band, Boxes
+from ..samples import Samples
+from ..surrogates.base import Surrogate, Training
+from ..surrogates.frozen import Frozen
+from .atlas import Atlas
+from .kernel import matern
+from .patch import OVERLAP
+
+
+class Blend(Frozen):
+    """Σ w_p g_p / Σ w_p, held between `limits`; g_p(u) = offset_p + Σ_i weights_i k_p(u, site_i).
+
+    w_p is 1/2 on the faces of box p, and falls smoothly to 0 a little beyond them. Patch p owns the
+    rows from starts[p] to starts[p + 1] of `sites` and `weights`.
+    """
+
+    low: Tensor
+    high: Tensor
+    metrics: Tensor
+    orders: Tensor
+    offsets: Tensor
+    starts: Tensor
+    sites: Tensor
+    weights: Tensor
+    limits: Tensor
+    norms: Tensor
+    slop: Tensor
+
+    def __init__(self, **arrays: Any) -> None:
+        super().__init__(**arrays)
+        starts = self.starts.long().tolist()
+        self._rows = list(map(slice, starts, starts[1:]))
+        self._orders = self.orders.long().tolist()
+        (count, d), m, most = self.low.shape, self.offsets.shape[1], max(np.diff(starts))
+        self.forward_footprint = int(4 * most + 4 * m + 4 * count * d)
+        self.footprint = 2 * self.forward_footprint + 16 * m * (d + 1)
+        sums = torch.stack([self.weights[rows].abs().sum(0) for rows in self._rows])
+        self.derive("slop", ROUNDING * (sums + self.offsets.abs()))
+        self.derive("norms", torch.zeros(0))
+
+    @classmethod
+    def of(cls, atlas: Atlas, limits: Array) -> Self:
+        patches = atlas.patches
+        return cls(
+            low=np.array([patch.low for patch in patches]),
+            high=np.array([patch.high for patch in patches]),
+            metrics=np.array([patch.kernel.metric for patch in patches]),
+            orders=[patch.kernel.order for patch in patches],
+            offsets=np.array([patch.offset for patch in patches]) * atlas.unit,
+            starts=np.cumsum([0, *(len(patch.sites) for patch in patches)]),
+            sites=np.vstack([patch.sites for patch in patches]),
+            weights=np.vstack([patch.weights for patch in patches]) * atlas.unit,
+            limits=limits,
+        )
+
+    def forward(self, u: Tensor) -> Tensor:
+        shares, value = self.shares(u), u.new_zeros(len(u), self.offsets.shape[1])
+        for p, rows in _users(shares):
+            value[rows] += shares[rows, p, None] * self._value(p, self._placed(p, u[rows])[2])
+        return value.clamp(*self.limits)
+
+    def shares(self, u: Tensor) -> Tensor:
+        """Shape (b, patches): the say of each patch at each point, adding up to 1."""
+        weights = self._weights(self._off_centre(u).abs())
+        return weights / weights.sum(1, keepdim=True)
+
+    def share_range(self, boxes: Boxes) -> tuple[Tensor, Tensor]:
+        """The least and the most of `shares` over each box."""
+        first, last = self._off_centre(boxes.low), self._off_centre(boxes.high)
+        least = self._weights(torch.maximum(-first, last))
+        most = self._weights(torch.maximum(first, -last).clamp(min=0))
+        lows = least / (least + most.sum(1, keepdim=True) - most)
+        highs = most / (most + least.sum(1, keepdim=True) - least)
+        return lows.nan_to_num(0).clamp(0, 1), highs.nan_to_num(0).clamp(0, 1)
+
+    def band(self, boxes: Boxes) -> Band:
+        shares, (least, most) = self.shares(boxes.centre), self.share_range(boxes)
+        own = [(p, rows, self._band(p, boxes[rows])) for p, rows in _users(most)]
+        slope = boxes.low.new_zeros(len(boxes), self.offsets.shape[1], boxes.low.shape[1])
+        for p, rows, band in own:
+            slope[rows] += shares[rows, p, None, None] * band.slope
+        own = [(p, rows, band.tilted(slope[rows], boxes[rows])) for p, rows, band in own]
+
+        def top(sign: int) -> Tensor:
+            """The most of Σ share_p·end_p: at most the largest end, and near its central value."""
+            ends = [(p, rows, band.high if sign > 0 else -band.low) for p, rows, band in own]
+            central, drift = slope.new_zeros(2, *slope.shape[:2])
+            hull = central - torch.inf
+            for p, rows, end in ends:
+                central[rows] += shares[rows, p, None] * end
+                hull[rows] = torch.maximum(hull[rows], end)
+            for p, rows, end in ends:
+                gap = end - central[rows]
+                drift[rows] += gap * torch.where(gap > 0, most[rows, p, None], least[rows, p, None])
+            return torch.minimum(hull, central + drift) + ROUNDING * (central.abs() + hull.abs())
+
+        (floor, ceiling), swing = self.limits, boxes.swing(slope)
+        low = (-top(-1)).clamp(floor - swing, ceiling - swing)
+        return Band(low, top(1).clamp(floor + swing, ceiling + swing), slope)
+
+    def lipschitz(self, lengths: Tensor, box: Boxes) -> Tensor:
+        stretch = torch.linalg.matrix_norm(self.metrics / lengths[:, None], 2)
+        steepest = self._norms() * (stretch / (2 * self.orders - 1).sqrt())[:, None]
+        if len(steepest) == 1:
+            return steepest[0] * (1 + 1e-9)
+        # ∇g = Σ share_p ∇g_p + Σ (g_p − g) ∇w_p / Σ w, and Σ w is at least 2^−d.
+        sides, centres = self.high - self.low, (self.low + self.high) / 2
+        half = (0.5 + OVERLAP) * sides
+        beyond = torch.maximum(-box.low, box.high - 1).clamp(min=0)
+        swing = steepest * ((half + beyond) * lengths).norm(dim=1, keepdim=True)
+        middle = torch.cat(
+            [self._value(p, self._placed(p, centre[None])[2]) for p, centre in enumerate(centres)]
+        )
+        apart = (middle + swing).amax(0) - (middle - swing).amin(0)
+        ramps = (0.75 / OVERLAP / (sides * lengths)).norm(dim=1)
+        together = max(
+            ramps[((centres - centre).abs() < half + own).all(1)].sum()
+            for centre, own in zip(centres, half, strict=True)
+        )
+        return (steepest.amax(0) + 2 ** len(lengths) * together * apart) * (1 + 1e-9)
+
+    def _off_centre(self, u: Tensor) -> Tensor:
+        return (u.clamp(0, 1)[:, None] - (self.low + self.high) / 2) / (self.high - self.low)
+
+    @staticmethod
+    def _weights(distance: Tensor) -> Tensor:
+        t = ((0.5 + OVERLAP - distance) / (2 * OVERLAP)).clamp(0, 1)
+        return (t * t * (3 - 2 * t)).prod(-1)
+
+    def _placed(self, p: int, u: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Points and the patch's sites in its metric, and the distances between them."""
+        z, sites = ((x - self.low[p]) @ self.metrics[p] for x in (u, self.sites[self._rows[p]]))
+        return z, sites, torch.cdist(z, sites, compute_mode="donot_use_mm_for_euclid_dist")
+
+    def _value(self, p: int, r: Tensor) -> Tensor:
+        return self.offsets[p] + matern(r, self._orders[p]) @ self.weights[self._rows[p]]
+
+    def _norms(self) -> Tensor:
+        """Shape (patches, m): at least the norm of each g_p − offset_p in its kernel's space."""
+        if not len(self.norms):
+            squares = []
+            for p, rows in enumerate(self._rows):
+                weights = self.weights[rows]
+                gram = matern(self._placed(p, self.sites[rows])[2], self._orders[p])
+                rounding = (len(gram) + 64) * 2.0**-52 * weights.abs().sum(0) ** 2
+                squares.append((weights * (gram @ weights)).sum(0).abs() + rounding)
+            self.norms = torch.stack(squares).sqrt()
+        return self.norms
+
+    def _band(self, p: int, boxes: Boxes) -> Band:
+        """The tangent of g_p, with a remainder from its norm."""
+        order, metric, weights = self._orders[p], self.metrics[p], self.weights[self._rows[p]]
+        z, sites, r = self._placed(p, boxes.centre)
+        pull = matern(r, order - 1) / (2 * order - 1)
+        slope = torch.stack(
+            [(pull * (sites[:, j] - z[:, j, None])) @ weights for j in range(len(metric))], -1
+        )
+        reach = ((boxes.half @ (metric @ metric.T).abs()) * boxes.half).sum(1, keepdim=True).sqrt()
+        if order == 1:
+            remainder = 4 / 3 * reach**1.5
+        else:  # half the root of the kernel's fourth derivative at 0, times reach²
+            remainder = (0.75 / (2 * order - 1) / (2 * order - 3)) ** 0.5 * reach**2
+        width = self._norms()[p] * remainder + self.slop[p] * (2 + reach)
+        return Band.around(self._value(p, r), slope @ metric.T, width)
+
+
+class Patchwork(Surrogate):
+    """Local kernel interpolants, each with its own smoothness and directions, smoothly joined.
+
+    It is the surrogate of a loop that has no constants to go by. It stays within any `Range`.
+    """
+
+    frozen = Blend
+
+    def _train(self, training: Training) -> Blend:
+        samples = training.samples
+        assumptions = read_assumptions(training.assume, samples.domain)
+        return Blend.of(chart(samples, training.tolerance), stated_limits(assumptions, samples))
+
+
+def chart(samples: Samples, unit: Array | None = None) -> Atlas:
+    """The atlas of a finished set of runs. With no `unit` to aim at, it may smooth any scatter."""
+    spread = np.ptp(samples.y, axis=0)
+    scale = np.where(spread > 0, spread / 100, 1)
+    scale = scale if unit is None else np.where(unit > 0, unit, scale)
+    atlas = Atlas(samples.domain.d, scale, samples.noise, smoothing=unit is None)
+    atlas.fit(samples)
+    return atlas
+
+
+def stated_limits(assumptions: Any, samples: Samples) -> Array:
+    """Shape (2, m): the limits that every `Range` among the assumptions allows."""
+    ranges = [Range(), *(item for item in assumptions if isinstance(item, Range))]
+    lows = [per_output(item.low, samples.shape, "Range") for item in ranges]
+    highs = [per_output(item.high, samples.shape, "Range") for item in ranges]
+    return np.array([np.max(lows, axis=0), np.min(highs, axis=0)])
+
+
+def _users(shares: Tensor) -> Iterator[tuple[int, Tensor]]:
+    """Each patch that has a say anywhere, with the rows where it has."""
+    patches, rows = (shares.T > 0).nonzero().T
+    patches, counts = patches.unique_consecutive(return_counts=True)
+    return zip(patches.tolist(), rows.split(counts.tolist()), strict=True)

@@ -1,0 +1,53 @@
+"""Where in a box a cheap function is largest, by scattered tries and a short climb."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from scipy.spatial.distance import cdist
+
+from ..arrays import Array
+
+_CLIMBERS, _TRIES = 12, 6
+
+
+class Survey(NamedTuple):
+    """Points (k, d) with their largest output (k,), highest first, and each output's peak (m,)."""
+
+    points: Array
+    values: Array
+    peaks: Array
+
+
+def scattered(low: Array, high: Array, rng: np.random.Generator) -> Array:
+    """Points in a box, half of them drawn towards its faces, edges and corners."""
+    points = rng.random((100 + 50 * len(low), len(low)))
+    points[::2] = np.clip(2 * points[::2] - 0.5, 0, 1)
+    return low + points * (high - low)
+
+
+def survey(
+    function: Callable[[Array], Array],
+    low: Array,
+    high: Array,
+    starts: Array,
+    sites: Array,
+    rng: np.random.Generator,
+) -> Survey:
+    """Try `starts`, and climb from the best in steps that suit the distance to the `sites`."""
+    d, sides = len(low), high - low
+    points = np.unique(np.clip(starts, low, high), axis=0)
+    outputs = function(points)
+    values, peaks = outputs.max(1), outputs.max(0)
+    best = np.argsort(-values)[:_CLIMBERS]
+    reach = cdist(points[best] / sides, sites / sides).min(1).clip(1e-3, 0.5)
+    for share in (0.7, 0.4, 0.2):
+        steps = rng.normal(size=(len(best), _TRIES, d)) * sides / np.sqrt(d)
+        tries = np.clip(points[best, None] + share * reach[:, None, None] * steps, low, high)
+        outputs = function(tries.reshape(-1, d))
+        peaks, tops = np.maximum(peaks, outputs.max(0)), outputs.max(1).reshape(len(best), _TRIES)
+        better = tops.max(1) > values[best]
+        points[best[better]] = tries[better, tops.argmax(1)[better]]
+        values[best[better]] = tops.max(1)[better]
+    order = np.argsort(-values)
+    return Survey(points[order], values[order], peaks)
