@@ -9,7 +9,6 @@ import os
 import signal
 import tempfile
 import time
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -27,13 +26,17 @@ def sine_loop(simulator, target, **options):
     return al.Loop(simulator, SINE.domain, assume, target=target, progress=False, rng=0, **options)
 
 
-def sleeper(x, log, shortest):
-    """Takes from 1 to 10 times `shortest`, and logs its point, start and end."""
-    start = time.time()
-    time.sleep(shortest * 10 ** (hash(tuple(x)) % 1000 / 999))
-    with open(log, "ab") as file:
-        file.write(np.array([*x, start, time.time()]).tobytes())
-    return SINE.simulator(x)
+def sleeper(log, shortest):
+    """A simulator that takes from 1 to 10 times `shortest`, and logs its point, start and end."""
+
+    def simulator(x):
+        start = time.time()
+        time.sleep(shortest * 10 ** (hash(tuple(x)) % 1000 / 999))
+        with open(log, "ab") as file:
+            file.write(np.array([*x, start, time.time()]).tobytes())
+        return np.sin(x[0]) * np.sin(x[1])
+
+    return simulator
 
 
 def read_log(log):
@@ -45,7 +48,7 @@ def show(what, value, target):
 
 
 def one_life(folder, target, workers):
-    simulator = partial(sleeper, log=folder / "log", shortest=0.01)
+    simulator = sleeper(folder / "log", 0.01)
     sine_loop(simulator, target, workers=workers, store=folder / "runs.db").run()
 
 
@@ -89,13 +92,13 @@ def dask(folder, quick):
 
     target, log = 0.2 if quick else 0.1, folder / "log"
     print("A Dask cluster of 4 local processes, one killed midway")
-    midway = sine_loop(None, target).forecast().calls // 2
+    midway, sleep = sine_loop(SINE.simulator, target).run().calls // 2, sleeper(log, 0.005)
 
     def simulator(x):
         if len(read_log(log)) >= midway and not (folder / "killed").exists():
             (folder / "killed").touch()
             os.kill(os.getpid(), signal.SIGKILL)
-        return sleeper(x, log, 0.005)
+        return sleep(x)
 
     cluster = LocalCluster(n_workers=4, threads_per_worker=1, dashboard_address=None)
     with cluster, Client(cluster) as client:
@@ -112,7 +115,7 @@ def busy(folder, quick):
     workers, target, shortest = (8, 0.15, 0.2) if quick else (32, 0.05, 0.4)
     print(f"{workers} workers, on runs of {shortest:g} to {10 * shortest:g} s")
     serial = sine_loop(SINE.simulator, target).run()
-    simulator = partial(sleeper, log=folder / "log", shortest=shortest)
+    simulator = sleeper(folder / "log", shortest)
     loop = sine_loop(simulator, target, workers=workers, store=folder / "runs.db")
     began = time.time()
     result = loop.run()

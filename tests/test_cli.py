@@ -67,7 +67,8 @@ def edit(old, new):
 
 def test_help_and_the_campaign_package_import_no_torch():
     script = (
-        "import sys, adaptive_lip.campaign.driver, adaptive_lip.campaign.command, adaptive_lip.cli\n"
+        "import sys, adaptive_lip.campaign.driver, adaptive_lip.campaign.command\n"
+        "import adaptive_lip.cli\n"
         "adaptive_lip.cli.app(['--help'], standalone_mode=False)\n"
         "assert 'torch' not in sys.modules"
     )

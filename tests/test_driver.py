@@ -157,6 +157,33 @@ def test_runs_are_committed_while_ask_thinks_and_kept_when_it_raises(tmp_path, t
     assert ledger.calls == Ledger.read(path).calls == 8
 
 
+def test_an_interruption_keeps_the_runs_that_an_executor_has_begun(threads):
+    begun = []
+
+    def told():
+        assert until(lambda: len(begun) == 5)
+        raise KeyboardInterrupt
+
+    def simulator(x):
+        begun.append(x[0])
+        return x[0] == 0 or time.sleep(1) or 1
+
+    assert run(simulator, ledger := planned(50), told, workers=threads) == "interrupted"
+    assert sorted(ledger.X[:, 0]) == sorted(begun) and ledger.calls + ledger.queued == 50
+
+
+@pytest.mark.filterwarnings("ignore:A worker stopped")
+def test_a_worker_that_loky_renews_for_its_memory_goes_on():
+    def simulator(x):
+        from joblib.externals.loky import process_executor
+
+        process_executor._MAX_MEMORY_LEAK_SIZE = process_executor._MEMORY_LEAK_CHECK_DELAY = -1e9
+        return os.getpid()
+
+    run(simulator, ledger := planned(3), workers=1)
+    assert len(ledger.y) == 3 and len(set(ledger.y)) > 1
+
+
 def test_a_hung_run_is_killed_with_all_that_it_started(tmp_path):
     def simulator(x):
         if x[0] == 1:

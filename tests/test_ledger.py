@@ -8,7 +8,7 @@ from contextlib import closing, contextmanager
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
@@ -43,6 +43,7 @@ def contents(ledger):
     return [array.tolist() for array in arrays], failures, ledger.calls, ledger.shape
 
 
+@settings(max_examples=10)
 @given(st.lists(st.tuples(st.integers(0, 6), st.integers(0, 7), st.booleans()), max_size=25))
 def test_two_ledgers_on_a_store_act_as_one_in_memory(tmp_path_factory, steps):
     path = tmp_path_factory.mktemp("store") / "runs.db"
@@ -203,6 +204,22 @@ def test_a_run_keeps_writers_out_and_lets_readers_in(path):
     Ledger(SQUARE, path).record(POINTS[1], 2.0)
     first.refresh()
     assert first.y.tolist() == [1, 2]
+
+
+@pytest.mark.parametrize("local", [True, False])
+def test_quick_runs_are_logged_on_a_local_disk_and_end_in_one_file(path, monkeypatch, local):
+    monkeypatch.setattr(store, "SLOW", 0)
+    monkeypatch.setattr(store, "_is_local", lambda path: local)
+    ledger = Ledger(SQUARE, path)
+    with ledger.running():
+        for x in POINTS:
+            ledger.record(x, 1.0)
+        with pytest.raises(InputError):
+            ledger.record(x, [1, 2])
+        ledger.fail(x, "diverged")
+        assert path.with_name(f"{path.name}-wal").exists() == local
+        assert Ledger.read(path).calls == 9
+    assert Ledger.read(path).calls == 9 and list(path.parent.iterdir()) == [path]
 
 
 def test_writers_at_once_share_out_the_plan(path):

@@ -65,6 +65,7 @@ def test_a_file_as_people_save_it_gives_the_clean_result(saved, text):
         ("T;p;y\n1;1.234;3\n", "row 2, column 'p'.*1.234 or 1234.*--decimal"),
         ('T,p,y\n1,"1,234",3\n', "row 2, column 'p'.*--decimal"),
         ("T;p;y\n1,5;2.5;3\n", "row 2, column 'p'.*decimal mark"),
+        ("T;p;y\n1,5;310.125;3\n", "row 2, column 'p'.*--decimal"),
         ("T,p,y,y\n1,2,3,4\n", "several columns"),
         ("T,p,y[0],y[2]\n1,2,3,4\n", "each element"),
         ("T,pp,y\n1,2,3\n", "no column 'p'. Did you mean 'pp'"),

@@ -1,11 +1,12 @@
 """Keeps the workers supplied with points, and the ledger with what they return."""
 
+import logging
 import os
 import signal
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from queue import Empty, SimpleQueue
 from typing import Any
 
@@ -20,6 +21,8 @@ from .worker import kill_descendants
 
 HOPELESS = 8  # failures without one success, after which the simulator is taken to be broken
 BLOCK = 4096  # the most points in one vectorized call
+
+logger = logging.getLogger(__name__)
 
 
 def drive(
@@ -37,9 +40,13 @@ def drive(
     """
     crew = _Crew(evaluator, ledger)
     try:
-        with crew.catching_signals(), ledger.running(), evaluator:
+        with crew.catching_signals(), ledger.running():
             try:
-                (crew.alone if evaluator.serial else crew.together)(ask, told)
+                with evaluator:
+                    try:
+                        (crew.alone if evaluator.serial else crew.together)(ask, told)
+                    finally:
+                        crew.leaving = True
             except KeyboardInterrupt:
                 crew.interrupted = True
             finally:
@@ -62,7 +69,7 @@ class _Crew:
         self.running = self.successes = self.failures = 0
         self.slots = 1
         self.error: BaseException | None = None
-        self.interrupted = self.dismissed = False
+        self.interrupted = self.leaving = self.dismissed = False
         self.exposed: Callable[..., Any] | None = None  # what a signal may break into just now
         self.mutex = threading.RLock()
         self.events: SimpleQueue[None] = SimpleQueue()
@@ -73,7 +80,7 @@ class _Crew:
 
     @property
     def halted(self) -> bool:
-        return self.interrupted or self.dismissed or self.error is not None or self.hopeless
+        return self.interrupted or self.leaving or self.error is not None or self.hopeless
 
     def alone(self, ask: Callable[[int], Array], told: Callable[[], None]) -> None:
         while not self.halted:
@@ -110,14 +117,15 @@ class _Crew:
                     return
             self.interruptibly(self.wait)
 
-    def wait(self) -> None:
-        """Until a call ends, or for a second, after which a cluster may have grown."""
+    def wait(self) -> bool:
+        """Whether a call ends within a second, after which a cluster may have grown."""
         try:
             self.events.get(timeout=1)
-            while True:
-                self.events.get_nowait()
         except Empty:
-            pass
+            return False
+        while not self.events.empty():
+            self.events.get()
+        return True
 
     def work(self, job: Array) -> None:
         """Makes calls while there are jobs, each only once the last is committed."""
@@ -133,16 +141,17 @@ class _Crew:
                         self.settle(job, outcome)
                 except Exception as error:
                     self.report(error)
+                done = self.halted or not self.jobs or self.running > self.slots
+                self.running -= done
                 self.events.put(None)
-                if self.halted or not self.jobs or self.running > self.slots:
-                    self.running -= 1
+                if done:
                     return
                 job = self.jobs.popleft()
 
     def report(self, error: BaseException) -> None:
-        if isinstance(error, KeyboardInterrupt) and not self.dismissed:
+        if isinstance(error, KeyboardInterrupt):
             self.interrupted = True
-        elif not (self.dismissed or self.interrupted):
+        elif isinstance(error, StoreError) or not (self.leaving or self.interrupted):
             self.error = self.error or error
 
     def share(self, X: Array) -> None:
@@ -155,7 +164,7 @@ class _Crew:
 
     def settle(self, job: Array, outcome: Array | str) -> None:
         if isinstance(outcome, str):
-            if self.interrupted:  # the signal may have reached the simulator too
+            if self.interrupted or self.leaving:  # the signal may have reached the simulator too
                 return
             if len(job) > 1:  # halves, until the points at fault stand alone
                 self.jobs.extendleft(reversed(np.array_split(job, 2)))
@@ -165,6 +174,16 @@ class _Crew:
         self.failures += len(job) - successes
 
     def dismiss(self) -> None:
+        """Keeps the calls that have ended, and those that an executor cannot stop once they do."""
+        with suppress(KeyboardInterrupt):
+            self.exposed, warned = self.wait, False
+            while self.running:
+                if not (self.wait() or warned):
+                    warned = True
+                    logger.warning(
+                        "Waiting for the runs that have begun. Interrupt again to leave."
+                    )
+        self.exposed = None
         with self.mutex:
             self.dismissed = True
 

@@ -10,7 +10,7 @@ import joblib
 
 from ..arrays import Array, count, numbers
 from ..errors import AdaptiveLipError, InputError
-from .worker import Outcome, Simulator, Worker, call, call_with_timeout
+from .worker import FILES, Outcome, Simulator, Worker, allow_open_files, call, call_with_timeout
 
 
 class Evaluator:
@@ -67,6 +67,8 @@ class Evaluator:
 
     def __enter__(self) -> Self:
         self._open = True
+        if self._executor is None and not self.serial:
+            allow_open_files(FILES * self._slots + 256)
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -315,7 +315,7 @@ class Ledger:
 
     def _adopt(self, shape: Shape) -> str | None:
         """Fixes the output's shape at the first run; later, says what is wrong with another."""
-        if self.shape is None and prod(shape):
+        if self.shape is None and 0 not in shape:
             self.shape = shape
             self._write("UPDATE campaign SET shape = ?", [(json.dumps(shape),)])
         if self.shape is None:
@@ -325,8 +325,7 @@ class Ledger:
         return None
 
     def _add_runs(self, xs: Sequence[bytes], ys: Sequence[bytes]) -> None:
-        shape: Shape = self.shape or ()
-        start, end, size = self._n, self._n + len(xs), prod(shape)
+        start, end, size = self._n, self._n + len(xs), prod(self.shape or ())
         if end > len(self._X):
             self._X = _grown(self._X[:start], 2 * end, self._width)
             self._y = _grown(self._y[:start], 2 * end, size)

@@ -1,7 +1,8 @@
 """The SQLite file that holds a campaign. docs/campaigns.md describes its format.
 
-It uses a rollback journal and not a write-ahead log, so that every committed run is in the one
-file, and so that hosts which share it over a network file system do not need shared memory.
+It uses a rollback journal, so that every committed run is in the one file, and so that hosts can
+share it over a network file system. That waits for the disk four times in a commit, so a run that
+this slows down changes to a write-ahead log for as long as it lasts, if the disk is local.
 """
 
 import io
@@ -11,9 +12,11 @@ import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
+from time import monotonic
 from typing import Any
 
 import numpy as np
+import psutil
 
 from ..arrays import Plain
 from ..domain import Domain
@@ -22,7 +25,9 @@ from ..errors import InputError, StoreError
 FORMAT = 1
 APPLICATION = int.from_bytes(b"ALip")
 PATIENCE = 120.0  # seconds to wait for another process's transaction
+SLOW = 0.25  # seconds spent in commits before a run may start a write-ahead log
 PART = 2**26  # bytes in one row of a document; SQLite refuses a value of 10**9
+LOCAL = {"ext3", "ext4", "xfs", "btrfs", "zfs", "f2fs", "tmpfs", "overlay", "apfs", "NTFS"}
 
 SCHEMA = (
     "CREATE TABLE campaign (domain TEXT NOT NULL, shape TEXT, revision INTEGER NOT NULL)",
@@ -37,7 +42,7 @@ SCHEMA = (
 
 
 class Store:
-    """A campaign's file. It is open only during a transaction, and made if `domain` is given."""
+    """A campaign's file. It is made if `domain` is given, and is not kept open between runs."""
 
     def __init__(self, path: str | os.PathLike[str], domain: Domain | None = None) -> None:
         if not isinstance(path, str | os.PathLike):
@@ -45,6 +50,8 @@ class Store:
         self.path = Path(path).expanduser().resolve()
         self._lock = self.path.with_name(f"{self.path.name}-lock")
         self.claimed = False
+        self._logging: sqlite3.Connection | None = None  # open while there is a write-ahead log
+        self._since = self._waited = 0.0  # the claim or the last checkpoint; time in commits since
         if self.path.is_dir():
             raise InputError(f"store must be a file, such as 'runs.db'; {path} is a folder.")
         if domain is not None:
@@ -67,13 +74,18 @@ class Store:
 
     @contextmanager
     def writing(self) -> Iterator[sqlite3.Connection]:
-        """A transaction that is on the disk when the block ends, or else has left no trace."""
-        with self._connect() as db:
+        """A transaction that is committed when the block ends, or else has left no trace."""
+        with self._connect(self._logging) as db:
             db.execute("BEGIN IMMEDIATE")
             if not self.claimed and self.busy:
                 raise self._in_use()
             yield db
+            began = monotonic()
             db.execute("COMMIT")
+            self._waited += monotonic() - began
+        if self.claimed:
+            with suppress(sqlite3.OperationalError):  # the commit stands, whatever this meets
+                self._keep_pace()
 
     @contextmanager
     def claim(self) -> Iterator[None]:
@@ -85,10 +97,12 @@ class Store:
         with self.writing():
             lock = sqlite3.connect(self._lock, timeout=PATIENCE, isolation_level=None)
             lock.executescript("PRAGMA journal_mode = OFF; BEGIN EXCLUSIVE")
-        self.claimed = True
         try:
+            self._end_log()  # of a run that was killed
+            self.claimed, self._since, self._waited = True, monotonic(), 0.0
             yield
         finally:
+            self._end_log()
             self.claimed = False
             lock.close()
             with suppress(OSError):
@@ -110,10 +124,31 @@ class Store:
             parts = [part for (part,) in db.execute(query, (key,))]
         return decode(b"".join(parts)) if parts else None
 
+    def _keep_pace(self) -> None:
+        """Starts the log if commits take a twentieth of the time; then syncs it once a second."""
+        elapsed = monotonic() - self._since
+        if self._logging is not None:
+            if elapsed > 1:
+                self._logging.execute("PRAGMA wal_checkpoint")
+                self._since = monotonic()
+        elif self._waited > max(SLOW, elapsed / 20):
+            self._since, self._waited = monotonic(), 0.0
+            if _is_local(self.path):
+                db = _open(self.path, timeout=1)
+                if db.execute("PRAGMA journal_mode = WAL").fetchone() == ("wal",):
+                    db.execute("PRAGMA synchronous = NORMAL")  # outlives a kill, and never corrupts
+                    self._logging = db
+
+    def _end_log(self) -> None:
+        """A log that cannot be ended just now stays valid, and is read with the store."""
+        db, self._logging = self._logging, None
+        with suppress(sqlite3.Error), closing(db or _open(self.path, timeout=1)) as db:
+            db.execute("PRAGMA journal_mode = DELETE")
+
     @contextmanager
-    def _connect(self) -> Iterator[sqlite3.Connection]:
+    def _connect(self, kept: sqlite3.Connection | None = None) -> Iterator[sqlite3.Connection]:
         try:
-            with closing(_open(self.path, PATIENCE)) as db:
+            with kept or closing(_open(self.path, PATIENCE)) as db:  # either rolls back an error
                 yield db
         except sqlite3.OperationalError as error:
             raise StoreError(f"The store {self.path} cannot be used: {error}.") from error
@@ -187,7 +222,15 @@ def decode(data: bytes) -> Plain:
 def _open(path: Path, timeout: float) -> sqlite3.Connection:
     # Readers open for writing too where they may, to roll back what a killed writer left half done.
     uri = f"{path.as_uri()}?mode=rw"
-    return sqlite3.connect(uri, uri=True, timeout=timeout, isolation_level=None)
+    return sqlite3.connect(
+        uri, uri=True, timeout=timeout, isolation_level=None, check_same_thread=False
+    )
+
+
+def _is_local(path: Path) -> bool:
+    """A write-ahead log needs memory shared by all its readers, which other hosts do not have."""
+    mounts = [disk for disk in psutil.disk_partitions(True) if path.is_relative_to(disk.mountpoint)]
+    return bool(mounts) and max(mounts[::-1], key=lambda disk: len(disk.mountpoint)).fstype in LOCAL
 
 
 def _blank(db: sqlite3.Connection) -> bool:

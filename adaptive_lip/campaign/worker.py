@@ -7,7 +7,7 @@ import threading
 import time
 import traceback
 from collections.abc import Callable, Container
-from concurrent.futures import BrokenExecutor
+from concurrent.futures import BrokenExecutor, CancelledError
 from contextlib import suppress
 from typing import Any
 
@@ -21,6 +21,7 @@ from ..errors import InputError
 Simulator = Callable[[Array], Any]
 Outcome = Array | str  # the outputs, one row for each point, or else the text of an error
 
+FILES = 8  # that this process keeps open for each worker
 THREAD_LIMITS = (
     "OMP_NUM_THREADS",
     "OPENBLAS_NUM_THREADS",
@@ -31,7 +32,7 @@ THREAD_LIMITS = (
     "NUMEXPR_NUM_THREADS",
 )
 
-_simulator: Simulator  # of this worker process
+_simulator: Simulator | InputError  # of this worker process, or why it has none
 
 
 def call(simulator: Simulator, X: Array, vectorized: bool) -> Outcome:
@@ -67,7 +68,11 @@ class Worker:
         for _ in range(retries + 1):
             try:
                 pool = self._pool or self._start()
-                return pool.submit(_call_loaded, X, vectorized).result(timeout)
+                # Starting is not timed; and loky starts afresh a process that seems to leak memory.
+                if self._pid is None or timeout is not None:
+                    self._pid = pool.submit(os.getpid).result()
+                self._pid, outcome = pool.submit(_call_loaded, X, vectorized).result(timeout)
+                return outcome
             except TimeoutError:
                 self._kill()
                 return f"The run timed out after {timeout:g} s, and was killed."
@@ -80,28 +85,24 @@ class Worker:
         """Ends the process: at once if `kill`, or else letting it flush its files."""
         with self._mutex:
             self._closed = True
-            if self._pool is not None and not kill:
+            if self._pid is not None and not kill:
                 self._pool.shutdown(wait=False)
                 with suppress(psutil.Error):
                     psutil.Process(self._pid).wait(timeout=5)
             self._kill()
 
     def _start(self) -> Any:
-        """Starts the process and loads the simulator, neither of which a time-out counts."""
         from joblib.externals.loky import ProcessPoolExecutor
 
         limit = {name: str(self._threads) for name in THREAD_LIMITS if self._threads}
         limit |= {name: os.environ[name] for name in limit if name in os.environ}
         with self._mutex:
             if self._closed:
-                raise KeyboardInterrupt
-            pool = self._pool = ProcessPoolExecutor(1, env=limit)
-            started = pool.submit(_detach, os.getpid())
-        self._pid = started.result()
-        if problem := pool.submit(_load, self._simulator).result():
-            self._kill()
-            raise InputError(f"A worker process cannot load the simulator:\n{problem}")
-        return pool
+                raise CancelledError
+            arguments = os.getpid(), self._simulator
+            self._pool = ProcessPoolExecutor(1, initializer=_begin, initargs=arguments, env=limit)
+            self._pool.submit(int)  # starts the process, where `close` cannot miss it
+            return self._pool
 
     def _kill(self) -> None:
         with self._mutex:
@@ -124,6 +125,21 @@ def call_with_timeout(
         worker.close(kill=False)
 
 
+def allow_open_files(number: int) -> None:
+    """Raises the soft limit on open files, which is often 1,024 and on macOS 256."""
+    if os.name == "posix":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        if 0 <= hard < number:
+            raise InputError(
+                f"So many workers need {number:,} open files, but the limit is {hard:,}. Use "
+                "fewer, or a Dask cluster."
+            )
+        if 0 <= soft < number:
+            resource.setrlimit(resource.RLIMIT_NOFILE, (number, hard))
+
+
 def kill_descendants(pid: int, spare: Container[psutil.Process] = ()) -> None:
     """Kills a process's children, but for those in `spare`, with all that they started."""
     with suppress(psutil.Error):
@@ -141,8 +157,9 @@ def _kill_group(pid: int) -> None:
             os.killpg(pid, signal.SIGKILL)
 
 
-def _detach(parent: int) -> int:
+def _begin(parent: int, simulator: bytes) -> None:
     """Takes a worker out of reach of the terminal's Ctrl-C, and ties its life to its parent's."""
+    global _simulator
 
     def watch() -> None:
         while os.getppid() == parent:
@@ -153,17 +170,13 @@ def _detach(parent: int) -> int:
     if os.name == "posix":
         os.setsid()
         threading.Thread(target=watch, daemon=True).start()
-    return os.getpid()
-
-
-def _load(simulator: bytes) -> str | None:
-    global _simulator
     try:
         _simulator = cloudpickle.loads(simulator)
-    except Exception:
-        return traceback.format_exc()
-    return None
+    except Exception as error:
+        _simulator = InputError(f"A worker process cannot load the simulator: {error!r}")
 
 
-def _call_loaded(X: Array, vectorized: bool) -> Outcome:
-    return call(_simulator, X, vectorized)
+def _call_loaded(X: Array, vectorized: bool) -> tuple[int, Outcome]:
+    if isinstance(_simulator, InputError):
+        raise _simulator
+    return os.getpid(), call(_simulator, X, vectorized)

@@ -55,7 +55,7 @@ def run(
         if retry:
             loop.retry()
         result = loop.run()
-    data = result_data(result) | {"store": str(file.store_path)}
+    data: Plain = result_data(result) | {"store": str(file.store_path)}
     return Reply(f"{result}\nThe runs are in {file.store_path}", data, data["met"])
 
 
@@ -156,7 +156,7 @@ def status(
         ledger = Ledger(al.Domain(StudyFile.read(campaign).domain))
     else:
         ledger = Ledger.read(path)
-    data = _counts(ledger) | {"store": str(path)}
+    data: Plain = _counts(ledger) | {"store": str(path)}
     lines = [_in_words(data)]
     if ledger.failures:
         x, error = ledger.failures[-1]
@@ -206,7 +206,7 @@ def predict(
     table = read_table(points, domain.names, decimal=decimal, sheet=sheet)
     X = table.points(domain.names)
     if (outside := ~domain.contains(X)).any() and not extrapolate:
-        row = outside.argmax()
+        row = int(outside.argmax())
         raise InputError(
             f"{points}, row {table.lines[row]}: {domain.describe(X[row])} is outside {domain}, "
             "where the bound does not hold. Pass --extrapolate to go on without one."
@@ -216,7 +216,8 @@ def predict(
     for j, name in enumerate(names):
         for suffix, values in (("", y), ("_low", low), ("_high", high)):
             columns[name + suffix] = values if len(names) == 1 else values[:, j]
-    data = {"inputs": domain.names, "outputs": names, "X": X, "y": y, "low": low, "high": high}
+    data: Plain = {"inputs": domain.names, "outputs": names, "X": X, "y": y}
+    data |= {"low": low, "high": high}
     data |= {"bound": certificate.bound, "kind": certificate.kind, "outside": outside.sum()}
     warning = f"\nNo bound holds at the {outside.sum():,} points outside." if outside.any() else ""
     return Reply(_deliver(columns, out), data, aside=f"{certificate}{warning}")

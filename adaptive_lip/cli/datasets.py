@@ -8,7 +8,7 @@ from typer import Argument, Context, Option
 
 import adaptive_lip as al
 
-from ..arrays import Array, non_negative, per_output
+from ..arrays import Array, Plain, non_negative, per_output
 from ..domain import find_column
 from ..errors import InputError
 from .shell import Decimal, Out, Reply, Seed, Sheet, certificate_data, command, result_data
@@ -87,7 +87,7 @@ def certify(
     model.set_params(**{key: settings[key] for key in settings.keys() & model.get_params().keys()})
     model.fit(X[inside], y[inside], domain=box, assume=assume)
     certificate = al.certify(model, X, y, box, assume, **file.given(*BOUNDING))
-    data = certificate_data(certificate) | {"outside": int(np.sum(~inside))}
+    data: Plain = certificate_data(certificate) | {"outside": int(np.sum(~inside))}
     data["notes"] += notes
     lines = [repr(certificate), f"  model     {model!r}", *(f"  note      {n}" for n in notes)]
     if file.target is not None:

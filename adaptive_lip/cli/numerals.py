@@ -32,28 +32,38 @@ def read_numbers(
 ) -> Array:
     """Shape (rows, columns), with NaN for an empty cell. One decimal mark holds throughout.
 
-    Where every cell can be read with either mark, as 1.234 can, the mark that goes with the
-    separator is taken if the cells use it: a comma with semicolons, and otherwise a point.
+    Unless `decimal` says which, it is the first that fits every cell: a comma is tried first if
+    the separator is a semicolon, and otherwise a point.
     """
-    usual = "," if separator == ";" else "."
-    other = "." if usual == "," else ","
-    readings, errors = {}, []
-    for mark in decimal or usual + other:
+    errors = []
+    for mark in decimal or (",." if separator == ";" else ".,"):
         try:
-            readings[mark] = np.array([_column(c, j, mark) for j, c in enumerate(columns)]).T
+            values = np.array([_column(cells, j, mark) for j, cells in enumerate(columns)]).T
         except BadCell as error:
             errors.append(error)
-    if not readings:
-        raise max(errors, key=lambda error: (error.column, error.row))
-    if len(readings) == 2:
-        for row, column in np.argwhere(abs(readings[usual]) > abs(readings[other]))[:1]:
-            raise BadCell(
-                f"{columns[column][row]!r} could be {readings[other][row, column]:g} or "
-                f"{readings[usual][row, column]:g}. Say which mark is decimal with --decimal.",
-                row,
-                column,
-            )
-    return next(iter(readings.values()))
+            continue
+        if decimal is None:
+            _refuse_doubt(columns, thousands="." if mark == "," else ",")
+        return values
+    raise max(errors, key=lambda error: (error.column, error.row))
+
+
+def _refuse_doubt(columns: Sequence[Sequence[Any]], thousands: str) -> None:
+    """1.234 is taken for 1234 only if another cell, such as 1.234,5, shows that style."""
+    grouped = [
+        (cell.strip(), row, column)
+        for column, cells in enumerate(columns)
+        for row, cell in enumerate(cells)
+        if isinstance(cell, str) and thousands in cell
+    ]
+    if grouped and all(cell.count(".") + cell.count(",") == 1 for cell, _, _ in grouped):
+        cell, row, column = grouped[0]
+        raise BadCell(
+            f"{cell!r} could be {cell.replace(thousands, '.')} or {cell.replace(thousands, '')}. "
+            "Say which mark is decimal with --decimal.",
+            row,
+            column,
+        )
 
 
 def _column(cells: Sequence[Any], column: int, mark: str) -> list[float]:

@@ -102,15 +102,17 @@ def certificate_data(certificate: "Certificate") -> Plain:
 
 
 def result_data(result: "Result") -> Plain:
+    certificate = result.certificate
+    proven = certificate.kind == "certified" and np.all(certificate.bounds <= result.target)
     return {
         "stop": result.stop.value,
-        "met": result.stop == "target",
+        "met": bool(proven) or result.stop == "target",
         "target": result.target,
         "calls": result.calls,
         "runs": len(result.X),
         "failures": len(result.failures),
         "outside": len(result.X) - len(result.samples),
-        **certificate_data(result.certificate),
+        **certificate_data(certificate),
         "remedy": result.remedy,
     }
 

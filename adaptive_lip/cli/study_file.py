@@ -207,7 +207,7 @@ class StudyFile(Section):
         if self.scheduler and self.workers:
             raise ValueError("give workers or scheduler, not both.")
         names = [*self.domain, *self.outputs]
-        if not self.outputs or len(set(names)) < len(names):
+        if not (self.outputs and all(names)) or len(set(names)) < len(names):
             raise ValueError(
                 f"outputs needs names unlike each other's and the inputs'; got {names}."
             )
