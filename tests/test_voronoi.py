@@ -74,6 +74,12 @@ def test_a_needle_of_a_box():
     np.testing.assert_allclose(al.cell_radii(X, [(0, 1e-8), (0, 1e8)]), along, rtol=1e-9)
 
 
+@pytest.mark.parametrize("side", [1e-200, 1, 1e200])
+def test_sizes_whose_squares_leave_the_range_of_floats(side):
+    X = np.array([[0, 0], [5e-324, 0], [1e-300, 1e-310], [1, 1]]) * side
+    np.testing.assert_allclose(al.cell_radii(X, [(0, side)] * 2), side, rtol=1e-9)
+
+
 def test_log_and_fixed_axes():
     radii = al.cell_radii([[10, 2], [1000, 2]], {"k": al.Log(1, 1e6), "c": (2, 2)})
     np.testing.assert_allclose(radii, [1, 3])

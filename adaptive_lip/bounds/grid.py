@@ -245,10 +245,9 @@ class _Grid:
     def _pooled(self, tops: Array, low: Index, shape: Index) -> tuple[Index, Index, Array]:
         """The tile in blocks, few enough to list, each with the largest bound of its cells."""
         size = -(-self.p // int(_LISTED ** (1 / self.d) + 1e-9))
-        pooled = tops.reshape(shape)
-        for axis in range(self.d):
-            cells = np.moveaxis(pooled, axis, 0)
-            blocks = [cells[j : j + size].max(0) for j in range(0, len(cells), size)]
-            pooled = np.stack(blocks, axis)
-        first = low + size * np.indices(pooled.shape).reshape(self.d, -1).T
-        return first, np.minimum(first + size, low + shape), pooled.ravel()
+        blocks = -(-shape // size)
+        for axis in range(self.d if size > 1 else 0):
+            rows = tops.reshape(blocks[:axis].prod(), shape[axis], -1)
+            tops = np.stack([rows[:, j : j + size].max(1) for j in range(0, shape[axis], size)], 1)
+        first = low + size * host(cell_indices(torch.arange(tops.size), 0 * low, blocks))
+        return first, np.minimum(first + size, low + shape), tops.ravel()

@@ -52,14 +52,15 @@ def nearest_to_cells(
         ball = math.pi ** (d / 2) / math.gamma(d / 2 + 1) * (probes[:, None] / step).prod(1)
         writes = search.n * ball / (np.ptp(search.tree.data, axis=0) / step + 1).clip(shape).prod()
         left_out = 1 - np.arange(1, _PROBES + 1) / _PROBES
-        radius = probes[np.argmin(writes + _SEARCH_COST * left_out)]
+        costs = writes + _SEARCH_COST * left_out
+        radius = probes[costs.argmin()] + 1e-6 * step.min()  # on a lattice, many cells tie with it
 
         def write(part: slice) -> None:
             start, stop, _ = part.indices(shape[0])
             tree = search.tree.data, search.tree.indices
             _write(*tree, radius, step, low, shape, start, stop, owner, gap)
 
-        if (writes + _SEARCH_COST * left_out).min() < _SEARCH_COST:
+        if costs.min() < _SEARCH_COST:
             in_threads(write, shape[0], 1 + 100_000 * shape[0] // cells)
         np.sqrt(gap, out=gap)
     missing = np.flatnonzero(gap == np.inf)

@@ -37,13 +37,14 @@ class Diagram:
     """The Voronoi cells of at least one site (n, d) in the box [0, sides]."""
 
     def __init__(self, sites: Array, sides: Array) -> None:
-        self.sites, self.sides = sites, np.array(sides, dtype=np.float64)
+        self.sites, self.unit = sites, 2.0 ** np.frexp(sides.max())[1]  # dividing by it is exact
+        self.sides = sides / self.unit
         n, d = sites.shape
         distinct, copy_of = sites, np.arange(n)
         if len(np.unique(sites[:, 0])) < n:
             distinct, copy_of = np.unique(sites, axis=0, return_inverse=True)
         nodes = 2 << ((len(distinct) - 1) // LEAF).bit_length()
-        ordered, order = np.array(distinct, order="C"), np.arange(len(distinct))
+        ordered, order = np.divide(distinct, self.unit, order="C"), np.arange(len(distinct))
         rows, boxes = np.empty((nodes, 2), np.intp), np.empty((nodes, 2, d))
         build_tree(ordered, order, rows, boxes)
         self._tree: tuple[Array, Index, Array] = ordered, rows, boxes
@@ -58,7 +59,7 @@ class Diagram:
         """
         k, d = len(which), len(self.sides)
         order = np.argsort(self._rank[which])  # the tree's order, which keeps the cache warm
-        jobs, limits = self._rank[which][order], np.broadcast_to(enough, k)[order].clip(min=0.0)
+        jobs, limits = self._rank[which][order], np.broadcast_to(enough, k)[order] / self.unit
         steps, settled = np.empty((k, d)), np.empty(k, bool)
         size = max(16, 3000 // _GROWTH ** max(d - 2, 0))
 
@@ -71,7 +72,7 @@ class Diagram:
             list((pool.map if k > size else map)(work, range(0, k, size)))
         steps[order], settled[order] = steps.copy(), settled.copy()
         radii = np.linalg.norm(steps, axis=1) + ROUNDING * np.linalg.norm(self.sides)
-        return radii, self.sites[which] + steps, settled
+        return radii * self.unit, self.sites[which] + steps * self.unit, settled
 
 
 def cell_radii(X: Any, domain: Any) -> Array:

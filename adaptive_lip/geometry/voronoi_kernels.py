@@ -17,6 +17,7 @@ from numba import njit
 from ..arrays import ROUNDING, Array, Index
 
 LEAF = 8
+_SAME = 1e-250  # sites within this squared distance count as one, as their margin would underflow
 _kernel = njit(cache=True, nogil=True, error_model="numpy")
 
 
@@ -151,7 +152,7 @@ def farthest_vertices(
                         step = sites[j, k] - site[k]
                         along += step * place[far, k]
                         square += step * step
-                    if square < 2 * t * along:
+                    if _SAME < square < 2 * t * along:
                         slack = 0.0
                         for k in range(d):
                             slack += ROUNDING * abs(sites[j, k] - site[k]) * sides[k]

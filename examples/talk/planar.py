@@ -16,6 +16,7 @@ import adaptive_lip as al
 from benchmarks.problems import PROBLEMS
 
 METHODS = {"voronoi": {}, "grid": {"cells": 1000}, "refine": {}}
+SIZES = 5  # values of n, from a hundredth of the points to all of them
 
 
 def experiment(name, sizes, steps, bound_axes, time_axes):
@@ -56,7 +57,7 @@ def main():
     parser.add_argument("--steps", type=int, default=al.Sandwich().steps, help="of training")
     parser.add_argument("--picture", default="planar.png")
     args = parser.parse_args()
-    sizes = np.geomspace(max(args.points // 100, 1), args.points, 5).round().astype(int)
+    sizes = np.geomspace(max(args.points // 100, 1), args.points, SIZES).round().astype(int)
     figure = Figure(figsize=(9, 7), layout="constrained")
     axes = figure.subplots(2, 2, sharex=True)
     for name, column in zip(("sine", "holder"), axes.T, strict=True):
