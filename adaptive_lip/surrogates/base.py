@@ -92,10 +92,12 @@ class Surrogate(RegressorMixin, BaseEstimator, ABC):
     def lipschitz_(self) -> Any:
         """A proven Euclidean constant over the domain, in physical units, for each output."""
         check_is_fitted(self)
-        domain, function = self.domain_, self.function_
-        lengths, cube = physical_lengths(domain), Boxes.cube(domain.d, function.device)
+        domain, function, compute = self.domain_, self.function_, Compute(self.function_.device)
+        least = compute.tensor(physical_lengths(domain))
+        growth = compute.tensor(domain.span * domain.log[domain.free] * np.log(10))
+        cube = Boxes.cube(domain.d, function.device)
         with torch.no_grad():
-            constants = function.lipschitz(Compute(function.device).tensor(lengths), cube)
+            constants = function.steepest(lambda boxes: least * (growth * boxes.low).exp(), cube)
         return host(constants).reshape(self.shape_)[()]
 
     def state(self) -> Plain:

@@ -1,6 +1,7 @@
 """The frozen float64 function behind a surrogate, and its view from another domain."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -28,8 +29,10 @@ class Frozen(torch.nn.Module, ABC):
     def __init__(self, **arrays: Any) -> None:
         super().__init__()
         for name, array in arrays.items():
-            self.register_buffer(name, torch.as_tensor(array, dtype=torch.float64).detach().clone())
-        self.derive("_anchor", torch.zeros(0))
+            tensor = array.detach() if isinstance(array, Tensor) else torch.tensor(np.array(array))
+            # One layout, so that a restored function sums in the same order.
+            self.register_buffer(name, tensor.double().clone(memory_format=torch.contiguous_format))
+        self.derive("_anchor", next(self.buffers(), torch.zeros(0)).new_zeros(0))
 
     def derive(self, name: str, tensor: Tensor) -> None:
         """Keep a tensor that moves with the function between devices, but is not stored."""
@@ -49,9 +52,15 @@ class Frozen(torch.nn.Module, ABC):
     def lipschitz(self, lengths: Tensor, box: Boxes) -> Tensor:
         """Shape (m,): a proven Euclidean constant over one box, in the coordinates u·lengths."""
 
+    def steepest(self, lengths: Callable[[Boxes], Tensor], box: Boxes) -> Tensor:
+        """`lipschitz` in bent coordinates, whose least lengths (b, d) differ from box to box."""
+        return self.lipschitz(lengths(box)[0], box)
+
     def band(self, boxes: Boxes) -> Band:
         """A band around what `forward` computes. This one is valid, but wide for small targets."""
-        hull = Boxes(boxes.low.amin(0, keepdim=True), boxes.high.amax(0, keepdim=True))
+        cube = Boxes.cube(boxes.low.shape[1], boxes.low.device)
+        corners = torch.cat([cube.low, cube.high, boxes.low, boxes.high])
+        hull = Boxes(*corners.aminmax(dim=0, keepdim=True))
         constants = self.lipschitz(torch.ones_like(hull.low[0]), hull)
         return cone_band(self(boxes.centre), constants, boxes.half)
 
@@ -117,18 +126,36 @@ class Reframed(Frozen):
         return Band(band.low - slack, band.high + slack, slope)
 
     def lipschitz(self, lengths: Tensor, box: Boxes) -> Tensor:
-        first, last = (self.rate * (end[0] @ self.select) for end in (box.low, box.high))
-        steepest = torch.where(self.logarithmic, 1 / (1 + first), 1.0)
-        steepest = torch.where(self.exponential, last.exp(), steepest) * self.rate * self.stretch
-        # An input that `seen` holds fixed cannot move, so any length serves; a long one costs least.
-        own = torch.where(steepest > 0, (lengths @ self.select) / steepest, 0.0)
-        own = torch.where(own > 0, own, 1e6 * torch.maximum(own.max(), lengths.max()))
-        return self.inner.lipschitz(own, self._own_boxes(box)[0]) * (1 + ROUNDING)
+        own = self._own_boxes(box)[0]
+        ends = (self.rate * (end @ self.select) for end in (box.low, box.high))
+        most = torch.maximum(*map(self._pace, ends))
+
+        def own_lengths(boxes: Boxes) -> Tensor:
+            # dv/du is monotone, and padded so that it holds for a v that was rounded.
+            pad = ROUNDING * (self.start.abs() + boxes.low.abs() + boxes.high.abs())
+            low, high = (
+                (v - self.start) / self.stretch for v in (boxes.low - pad, boxes.high + pad)
+            )
+            pace = torch.where(
+                self.exponential, 1 + high, torch.where(self.logarithmic, -low, 0).exp()
+            )
+            pace = torch.minimum(pace * self.rate * self.stretch, most) * (1 + 4 * ROUNDING)
+            found = torch.where(pace > 0, (lengths @ self.select) / pace, 0.0)
+            # An input that `seen` holds fixed cannot move, so any length serves: take a long one.
+            return found.where(found > 0, 1e6 * torch.maximum(found.max(), lengths.max()))
+
+        return self.inner.steepest(own_lengths, own)
+
+    def _pace(self, t: Tensor) -> Tensor:
+        """dv/du where rate·u = t."""
+        bend = torch.where(self.logarithmic, 1 / (1 + t), (t * self.exponential).exp())
+        return bend * self.rate * self.stretch
 
     def _own(self, u: Tensor) -> Tensor:
         t = self.rate * (u @ self.select)
-        bent = torch.where(self.logarithmic, t.log1p(), t)
-        return self.start + self.stretch * torch.where(self.exponential, t.expm1(), bent)
+        # Masked first, as an overflow in a branch that is not taken would still spoil gradients.
+        bent = (t * self.logarithmic).log1p() + (t * self.exponential).expm1()
+        return self.start + self.stretch * torch.where(self.logarithmic | self.exponential, bent, t)
 
     def _own_boxes(self, boxes: Boxes) -> tuple[Boxes, Tensor]:
         low, high = self._own(boxes.low), self._own(boxes.high)

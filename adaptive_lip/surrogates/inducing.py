@@ -1,5 +1,6 @@
 """The sparse posterior mean of a Gaussian process, on as few inducing points as fit the samples."""
 
+import numpy as np
 import torch
 from scipy.spatial import KDTree
 from torch import Tensor
@@ -12,7 +13,9 @@ from .targets import Targets
 _FIRST = 32  # inducing points: fewer would save no time worth having
 _ROWS = 3000  # that the regression starts on; rows that it then misses are added
 _EXHAUSTED = 1e-13  # prior variance left, under which a point adds only rounding
-_LOCAL_RIDGE = 1e-5
+_MODERATE = 800  # the most inducing points when no tolerance is given
+_ALLOWANCE = 1e-12  # about what a band allows for rounding, for each unit of weight
+_LOCAL_RIDGE = 1e-3
 
 
 class Pivots:
@@ -54,6 +57,9 @@ class Regression:
         plane = self.scales.new_full((d + 1,), hyper.noise * (1e-4 if len(rows) > 2 * d else 1))
         plane[1:] /= self.scales**2
         self.ridge = torch.cat([plane, hyper.noise * self.widths])
+        # Bands must allow for rounding in proportion to the weights, so that counts as error too.
+        inverse = torch.linalg.solve_triangular(self.whitener, torch.diag(self.widths), upper=True)
+        self.restraint = (len(rows) * self.broad * _ALLOWANCE**2) * (inverse.T @ inverse)
         self.rows, self.design = rows, self._features(rows)
         self.importance = torch.ones_like(self.design[:, :1])
         self.gram = self.design.T @ self.design
@@ -82,6 +88,7 @@ class Regression:
     def solve(self) -> KernelSum:
         targets, d = self.targets, len(self.scales)
         matrix = self.gram + torch.diag(self.ridge + 1e-13 * self.gram.diagonal())
+        matrix[d + 1 : d + 1 + self.broad, d + 1 : d + 1 + self.broad] += self.restraint
         moments = self.design.T @ (targets.y[self.rows] * self.importance)
         solution = torch.cholesky_solve(moments, torch.linalg.cholesky(matrix)) * targets.scale
         level, tilt, broad, local = solution.split([1, d, self.broad, len(self.z) - self.broad])
@@ -110,8 +117,11 @@ def posterior_mean(targets: Targets, hyper: Hyperparameters, most: int) -> Kerne
     """Broad kernels for as long as they pay; then local ones at the samples still missed."""
     rows = targets.rows(_ROWS)
     pivots = Pivots((targets.u[rows] - 0.5) / targets.compute.tensor(hyper.scales))
+    most = most if targets.demanded else min(most, _MODERATE)
     count, error = min(_FIRST, most), torch.inf
     while pivots.grow(count):
+        if 4 * count > len(rows):
+            rows = torch.cat([rows, targets.rows(4 * count - len(rows))]).unique()
         regression = Regression(targets, hyper, pivots, rows)
         function = regression.solve()
         residual = targets.residual(function)
@@ -119,19 +129,29 @@ def posterior_mean(targets: Targets, hyper: Hyperparameters, most: int) -> Kerne
         previous, error = error, float(excess.square().mean().sqrt())
         if excess.max() <= 1:
             return function
-        # Once the points are a length scale apart, a smooth function's error falls fast.
-        if error > 0.6 * previous and pivots.left.max() < 0.1:
+        # Once the points are a length scale apart, a smooth function's error keeps falling.
+        if error > 0.75 * previous and pivots.left.max() < 0.1:
             break
-        count = min(count * 3 // 2, most)
-    return _mended(regression, function, excess, most)
+        count = min(count * 3 // 2, max(most * 3 // 4, count))
+    tree = KDTree(host((targets.u - 0.5) / regression.scales), balanced_tree=False)
+    if not targets.demanded and _white(residual, tree):
+        return function
+    return _mended(regression, function, excess, tree, most)
 
 
-def _mended(regression: Regression, best: KernelSum, excess: Tensor, most: int) -> KernelSum:
+def _white(residual: Tensor, samples: KDTree) -> bool:
+    """Whether residuals look like noise: a sample's says little of its nearest neighbour's."""
+    rows = np.arange(0, samples.n, samples.n // 5000 + 1)
+    nearest = samples.query(samples.data[rows], [min(2, samples.n)])[1][:, 0]
+    mine = residual[rows]
+    return bool((mine * residual[nearest]).sum() < 0.1 * mine.square().sum())
+
+
+def _mended(
+    regression: Regression, best: KernelSum, excess: Tensor, tree: KDTree, most: int
+) -> KernelSum:
     """The fit with more weight on its worst rows, and narrower kernels around them."""
     targets, least, idle = regression.targets, float(excess.max()), 0
-    tree = KDTree(host((targets.u - 0.5) / regression.scales), balanced_tree=False)
-    if not targets.demanded:
-        most = min(most, len(regression.z) + len(targets) // 8, 600)
     while least > 1 and idle < 4:
         worst, rows = excess.topk(min(len(excess), 1000))
         missed = worst > max(0.8, 0.3 * float(worst[0]))

@@ -33,7 +33,7 @@ def most_likely(u: Tensor, y: Tensor, start: Hyperparameters | None) -> Hyperpar
     kernel = gpytorch.kernels.RBFKernel(ard_num_dims=d).to(u).requires_grad_(False)
     kernel.lengthscale = 1.0
     identity = torch.eye(n).to(u)
-    usual = np.log(np.append(np.full(d, 0.25 * d**0.5), 1e-6))
+    usual, doubt = np.log([0.25 * d**0.5] * d + [1e-6]), np.array([1.0] * d + [8.0])
 
     def loss(logs: Array) -> tuple[float, Array]:
         with torch.enable_grad():
@@ -41,22 +41,23 @@ def most_likely(u: Tensor, y: Tensor, start: Hyperparameters | None) -> Hyperpar
             v = u / scales.exp()
             covariance = kernel.forward(v, v)
         noise = float(np.exp(logs[d]))
-        factor = torch.linalg.cholesky(covariance.detach() + noise * identity)
+        # Far points' covariances would be subnormal numbers, which are very slow.
+        factor = torch.linalg.cholesky(covariance.detach().clamp(min=1e-30) + noise * identity)
         solved = torch.cholesky_solve(y, factor)
         # Each component's variance is at its optimum, energy / n, given the rest.
         energy = (y * solved).sum(0)
         value = factor.diagonal().log().sum() + n / 2 * (shares @ energy.log())
         pull = (torch.cholesky_inverse(factor) - n * (solved * shares / energy) @ solved.T) / 2
-        covariance.backward(pull)
-        slope = np.append(host(scales.grad), noise * float(pull.trace()))
-        # A weak prior settles what a handful of points cannot.
-        away = (logs - usual) / np.append(np.full(d, 1.0), 8.0)
-        prior = away / np.append(np.full(d, 1.0), 8.0)
-        return (float(value) + away @ away / 2) / n, (slope + prior) / n
+        (along,) = torch.autograd.grad(covariance, scales, pull)
+        slope = np.append(host(along), noise * float(pull.trace()))
+        away = (logs - usual) / doubt  # a weak prior settles what a handful of points cannot
+        return (float(value) + away @ away / 2) / n, (slope + away / doubt) / n
 
-    first = usual + np.append(np.full(d, -0.5), 7.0)
+    # "All is noise" is a local optimum, which a start at a short scale avoids.
+    starts = [usual + np.array([shift] * d + [6.0]) for shift in (0.0, -1.0, -2.0)]
     if start is not None:
-        first = np.log(np.append(start.scales, start.noise))
+        starts.append(np.log(np.append(start.scales, start.noise)))
+    first = min(starts, key=lambda logs: loss(logs)[0])
     options = {"maxfun": 25, "ftol": 2e-3, "gtol": 5e-3}
     limits = np.log([_SCALES] * d + [_NOISE])
     logs = minimize(loss, first, jac=True, method="L-BFGS-B", bounds=limits, options=options).x

@@ -1,13 +1,12 @@
 """A least-squares polynomial that picks its own degree."""
 
-from itertools import combinations_with_replacement
-from math import comb
+from functools import reduce
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ..arrays import count
+from ..arrays import Index, count
 from ..errors import InputError
 from .base import Surrogate, Training
 from .chebyshev import ChebyshevSum, basis
@@ -35,21 +34,26 @@ class Polynomial(Surrogate):
     def _train(self, training: Training) -> ChebyshevSum:
         targets = Targets(training, default=1e-7)
         (n, d), missed = targets.u.shape, targets.rows(0)
+        # On a lattice, an input's power can be no higher than its levels can tell apart.
+        some = targets.u[targets.rows(100_000)]
+        limits = [min(len(column.unique()), _DEGREE + 1) for column in some.T]
+        sizes = reduce(np.convolve, map(np.ones, limits)).cumsum()[: _DEGREE + 1]
         if self.degree is None:
             # Half as many samples again as terms keep the fit from swinging between them.
             most = max(min(n / 1.5, _AUTOMATIC_TERMS), min(n, d + 1))
-            top = max(k for k in range(_DEGREE + 1) if comb(k + d, d) <= most)
+            top = int((sizes <= most).sum()) - 1
             lowest, highest = 0, min(top, 4)
         else:
-            lowest = highest = top = count(self.degree, "degree", 0)
-            if top > _DEGREE or comb(top + d, d) > _TERMS:
+            asked = count(self.degree, "degree", 0)
+            lowest = highest = top = min(asked, len(sizes) - 1)
+            if asked > _DEGREE or sizes[top] > _TERMS:
                 raise InputError(
-                    f"degree must be at most {_DEGREE} and give at most {_TERMS:,} terms; {top} "
-                    f"in {d} inputs gives {comb(top + d, d):,}. Lower it, or leave it as None."
+                    f"degree must be at most {_DEGREE} and give at most {_TERMS:,} terms; got "
+                    f"{asked} in {d} inputs. Lower it, or leave it as None."
                 )
         while True:
-            drawn = targets.rows(max(_ROWS, 8 * comb(highest + d, d)))
-            function = _least_squares(targets, torch.cat([drawn, missed]).unique(), lowest, highest)
+            rows = torch.cat([targets.rows(max(_ROWS, 8 * int(sizes[highest]))), missed]).unique()
+            function = _least_squares(targets, rows, _powers(limits, highest), lowest)
             excess = targets.excess(targets.residual(function))
             # A choice far under the degrees on offer means that more would only fit noise.
             if excess.max() <= 1 or highest == top or function.degree < highest - 8:
@@ -58,23 +62,29 @@ class Polynomial(Surrogate):
             highest = min(top, highest + max(1, highest // d))
 
 
-def _least_squares(targets: Targets, rows: Tensor, lowest: int, highest: int) -> ChebyshevSum:
-    """The best fit among some degrees. Their terms are nested, so one factorisation serves all."""
-    u, y = targets.u[rows], targets.y[rows]
-    d = u.shape[1]
-    terms = (t for k in range(highest + 1) for t in combinations_with_replacement(range(d), k))
-    powers = u.new_tensor(np.array([[term.count(j) for j in range(d)] for term in terms]))
+def _powers(limits: list[int], degree: int) -> Index:
+    """Shape (k, d): all powers under `limits` that sum to at most `degree`, lowest sum first."""
+    powers: list[tuple[int, ...]] = [()]
+    for limit in limits:
+        powers = [(*old, k) for old in powers for k in range(min(limit, degree - sum(old) + 1))]
+    return np.array(sorted(powers, key=sum))
+
+
+def _least_squares(targets: Targets, rows: Tensor, terms: Index, lowest: int) -> ChebyshevSum:
+    """The best fit from degree `lowest` up. Terms are nested, so one factorisation serves all."""
+    u, y, ends = targets.u[rows], targets.y[rows], np.bincount(terms.sum(1)).cumsum().tolist()
+    powers, highest = u.new_tensor(terms), len(ends) - 1
     design = basis(u, powers.long(), highest)
-    # Where the samples cannot tell terms apart, as on a lattice, the ridge prefers the lower.
+    # Where the samples cannot tell terms apart, the ridge prefers the lower.
     ridge = 1e-13 * len(u) * (1 + powers.sum(1)) ** 3
     factor = torch.linalg.cholesky(design.T @ design + torch.diag(ridge), upper=True)
     columns = torch.linalg.solve_triangular(factor, design, upper=True, left=False)
     shares = columns.T @ y
 
     residual, leverage, start = y, torch.zeros_like(y[:, :1]), 0
-    size, least = comb(lowest + d, d), torch.inf
+    size, least = ends[lowest], torch.inf
     for degree in range(lowest, highest + 1):
-        end = comb(degree + d, d)
+        end = ends[degree]
         residual = residual - columns[:, start:end] @ shares[start:end]
         leverage = leverage + columns[:, start:end].square().sum(1, keepdim=True)
         left_out = float(targets.excess(residual / (1 - leverage).clamp(min=1e-4)).square().mean())

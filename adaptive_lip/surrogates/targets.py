@@ -1,5 +1,8 @@
 """The samples as every trainer wants them: on the device, with outputs of unit spread."""
 
+from copy import copy
+from typing import Self
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -15,7 +18,7 @@ class Targets:
 
     Attributes:
         u, y: shapes (n, d) and (n, m); the user's outputs are offset + scale·y.
-        tolerance: shape (m,), in y's units. Stated noise is added, as fitting it would do harm.
+        tolerance: shape (m,), in y's units. It is never under the stated noise.
         demanded: whether the tolerance was asked for, and is not just the trainer's `default`.
     """
 
@@ -27,9 +30,9 @@ class Targets:
         self.scale = torch.where(spread > 0, spread, 1.0)
         self.y = (y - self.offset) / self.scale
         self.demanded = training.tolerance is not None
-        self.noise = self.compute.tensor(samples.noise) / self.scale
+        noise = self.compute.tensor(samples.noise) / self.scale
         asked = self.compute.tensor(training.tolerance) / self.scale if self.demanded else default
-        self.tolerance = (self.noise + asked).clamp(min=_RESOLUTION)
+        self.tolerance = noise.clamp(min=asked).clamp(min=_RESOLUTION)
 
     def __len__(self) -> int:
         return len(self.u)
@@ -39,6 +42,12 @@ class Targets:
         n = len(self)
         index = np.arange(n) if n <= most else self.rng.choice(n, most, replace=False)
         return torch.as_tensor(index, device=self.u.device)
+
+    def take(self, rows: Tensor) -> Self:
+        """Some rows, under the same scaling."""
+        some = copy(self)
+        some.u, some.y = self.u[rows], self.y[rows]
+        return some
 
     def excess(self, residual: Tensor) -> Tensor:
         """Shape (b,): each row's largest residual, as a multiple of the tolerance."""

@@ -1,0 +1,78 @@
+"""The contract suite on every surrogate, and that the suite itself can fail."""
+
+import subprocess
+import sys
+
+import pytest
+import torch
+
+import adaptive_lip as al
+from adaptive_lip import testing
+from adaptive_lip.band import Band
+from adaptive_lip.surrogates import enclosed
+from adaptive_lip.surrogates.base import Surrogate
+from adaptive_lip.surrogates.frozen import Frozen
+
+
+class PlaneFunction(Frozen):
+    def forward(self, u):
+        return u @ self.slopes + self.level
+
+    def lipschitz(self, lengths, box):
+        return (self.slopes.T / lengths).norm(dim=1) * (1 + 1e-9)
+
+
+class Plane(Surrogate):
+    """The least that a plug-in writes."""
+
+    frozen = PlaneFunction
+
+    def _train(self, training):
+        u, y = torch.tensor(training.samples.u), torch.tensor(training.samples.y)
+        slopes = torch.linalg.pinv(u - u.mean(0)) @ (y - y.mean(0))
+        return self.frozen(slopes=slopes, level=y.mean(0) - u.mean(0) @ slopes)
+
+
+MODELS = {
+    "gp": al.GaussianProcess(),
+    "polynomial": al.Polynomial(),
+    "sandwich": al.Sandwich(width=8, depth=2, steps=160),
+    "orthogonal": al.Orthogonal(width=8, depth=2, steps=160),
+    "interpolant": al.Interpolant(),
+    "guarded": al.Guarded(al.Polynomial()),
+    "plug-in": Plane(),
+}
+
+
+@pytest.fixture(autouse=True)
+def short_search(monkeypatch):
+    monkeypatch.setattr(enclosed, "WORK", 1e7)
+
+
+@pytest.mark.parametrize("check", testing.CHECKS)
+@pytest.mark.parametrize("name", MODELS)
+def test_contract(name, check):
+    check(MODELS[name])
+    assert not hasattr(MODELS[name], "function_")
+
+
+def test_a_constant_that_is_too_small_is_caught(monkeypatch):
+    honest = PlaneFunction.lipschitz
+    monkeypatch.setattr(PlaneFunction, "lipschitz", lambda *given: 0.98 * honest(*given))
+    with pytest.raises(AssertionError, match="steeper"):
+        testing.check_constants(Plane())
+
+
+def test_a_band_that_is_too_narrow_is_caught(monkeypatch):
+    def narrow(self, boxes):
+        band = Frozen.band(self, boxes)
+        return Band(band.low, band.high.lerp(band.low, 0.01), band.slope)
+
+    monkeypatch.setattr(PlaneFunction, "band", narrow)
+    with pytest.raises(AssertionError, match="leaves its band"):
+        testing.check_surrogate(Plane())
+
+
+def test_the_suite_needs_no_pytest():
+    code = "import sys, adaptive_lip.testing; sys.exit('pytest' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
