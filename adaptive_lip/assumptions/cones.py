@@ -14,7 +14,8 @@ from ..geometry.cone_tree import ConeTree, Gauge
 from ..geometry.neighbors import Neighbors, neighbors
 from ..geometry.table import Table
 from ..samples import Samples
-from .base import Assumption, Corridor
+from .base import Assumption, Corridor, Design, Goal
+from .cone_design import Slants, cone_design
 from .regional import Raster
 
 _NEIGHBORS = 16  # candidates from a search that knows nothing of the values
@@ -59,16 +60,17 @@ class Cones(Corridor):
         size = np.abs(samples.y).max(0, initial=0) + steepest * factor * np.abs(ends).sum((0, 2))
         self.allowance = ROUNDING * (size + samples.noise)
 
-        self._points = compute.tensor(samples.u)
-        self._heights = compute.tensor(np.hstack([self.level, -self.level]))
-        self._factor, self._trend = compute.tensor(np.tile(factor, 2)), compute.tensor(self.trend)
-        self._noise, self._allowance = compute.tensor(samples.noise), compute.tensor(self.allowance)
-        self._symmetric = bool((self.up == self.down).all())
-        up, down = (
-            np.broadcast_to(rate, (len(factor), low.shape[1])) for rate in (self.up, self.down)
-        )
-        self._up = compute.tensor(np.vstack([up, down]))
-        self._down = compute.tensor(np.vstack([down, up]))
+        # Tensors have the axes (d, k, 2m, b), or the last of them: inputs, candidate samples,
+        # columns and boxes. With the long axis last, torch's loops are several times faster.
+        tensor, shape = compute.tensor, (len(factor), low.shape[1])
+        up, down = np.broadcast_to(self.up, shape), np.broadcast_to(self.down, shape)
+        self._points = tensor(samples.u.T)
+        self._heights = tensor(np.hstack([self.level, -self.level]).T)
+        self._factor, self._trend = tensor(np.tile(factor, 2))[:, None], tensor(self.trend)
+        self._noise, self._allowance = tensor(samples.noise), tensor(self.allowance)
+        self._up = tensor(np.vstack([up, down]).T)[:, None, :, None]
+        self._down = tensor(np.vstack([down, up]).T)[:, None, :, None]
+        self.bounded = bool(finite.all())
 
     @abstractmethod
     def remedy(self, output: int, step: Array, rise: float, stretch: float) -> tuple[str, float]:
@@ -79,20 +81,27 @@ class Cones(Corridor):
             high = u.new_full((len(u), len(self.factor)), np.inf)
             return -high, high
         points = Boxes(u, u)
-        top = self._far_corner(points, self._lowest(points))
+        top = self._far_corner(points, self._lowest(points))[0]
         return self._sides(top, u, self._allowance)
 
     def band(self, boxes: Boxes, slope: Tensor | None = None) -> Band:
         if not len(self.samples):
             low, high = self.at(boxes.low)
             return Band(low, high, low.new_zeros(*low.shape, boxes.low.shape[1]))
-        index = self._candidates(boxes)
-        if slope is not None:
-            return self._band(boxes, index, slope - self._trend)
-        band = self._band(boxes, index, self._mean_tilt(boxes, index))
-        if self.norm == np.inf:  # the tilt ignores the ridges of these cones, and may do harm
-            band = band.narrower(self._band(boxes, index, torch.zeros_like(band.slope)))
-        return band
+        value, lean = self._planes(boxes, self._candidates(boxes))
+        half = _inputs_first(boxes.half)
+        if slope is None:  # midway between the upper and the lower plane that are nearest together
+            (above, below), (upper, lower) = value.chunk(2, -2), lean.chunk(2, -2)
+            apart = ((upper[:, :, None] + lower[:, None]).abs_() * half[:, None]).sum(0)
+            pair = (above[:, None] + below[None] + apart).flatten(0, 1).min(0).indices
+            pair = pair.expand(len(half), 1, -1, -1)
+            tilt = (upper.gather(1, pair // len(value)) - lower.gather(1, pair % len(value))) / 2
+            slope = tilt[:, 0].permute(2, 1, 0) + self._trend
+        else:
+            tilt = (slope - self._trend).permute(2, 1, 0)[:, None].contiguous()
+        top = (value + ((lean - torch.cat([tilt, -tilt], -2)).abs_() * half).sum(0)).amin(0)
+        allowance = 2 * self._allowance + ROUNDING * tilt[:, 0].abs().sum(0).T
+        return Band(*self._sides(top, boxes.centre, allowance), slope)
 
     def check(self) -> None:
         """Test every pair of samples."""
@@ -118,6 +127,17 @@ class Cones(Corridor):
     def strain(self) -> float | None:
         return self._steepest_pair(0.0)[0] if np.isfinite(self.up + self.down).all() else None
 
+    def design(self, goal: Goal) -> Design | None:
+        if not (self.bounded and self.closes):
+            return None
+        return cone_design(
+            self.samples,
+            goal,
+            Slants(
+                self.up * self.factor[:, None], self.trend, self.norm, self.table, self.allowance
+            ),
+        )
+
     @property
     def lengths(self) -> Array:
         return _metric(np.maximum(abs(self.low), abs(self.high)))
@@ -128,15 +148,27 @@ class Cones(Corridor):
 
     @cached_property
     def cuts(self) -> list[Array] | None:
-        """In the max norm, samples on a grid have box-shaped cells, which are best kept whole."""
-        nodes = [np.unique(axis) for axis in self.samples.u.T] if self.norm == np.inf else None
-        if nodes is None or np.prod([float(len(axis)) for axis in nodes]) > 2 * len(self.samples):
+        """The 1-norm and the max norm are linear between the planes that a lattice lies on."""
+        if self.norm == 2 or not self.bounded:
             return None
-        return [(axis[1:] + axis[:-1]) / 2 for axis in nodes]
+        counted = [np.unique(axis, return_counts=True) for axis in self.samples.u.T]
+        if any(2 * counts[counts > 2].sum() <= len(self.samples) for _, counts in counted):
+            return None
+        planes = [nodes[counts > 2] for nodes, counts in counted]
+        if self.norm == 1:
+            return planes
+        # In the max norm the cells are boxes, and those at the faces set a reach for them all.
+        edges = []
+        for nodes in planes:
+            reach, gaps = max(nodes[0], 1 - nodes[-1]), np.diff(nodes)
+            step = np.minimum(gaps / 2, reach)
+            edges.append(np.unique([nodes[:-1] + step, nodes[1:] - step]))
+        return edges
 
     @property
     def footprint(self) -> int:
-        return super().footprint * (1 if self.compute.neighbors == "tree" else _NEIGHBORS)
+        searched = 1 if self.compute.neighbors == "tree" else _NEIGHBORS
+        return super().footprint * max(searched, 1 if self.norm == 2 else 4)
 
     def lipschitz(self, lengths: Array) -> Array:
         rates = np.maximum(abs(self.low), abs(self.high)) / lengths
@@ -148,65 +180,63 @@ class Cones(Corridor):
     def steepness(self, lengths: Array) -> Array:
         return super().steepness(lengths) if self.raster else self.lipschitz(lengths)
 
-    def _band(self, boxes: Boxes, index: Tensor, tilt: Tensor) -> Band:
-        """The band of slope trend + tilt, from the cones of the samples `index` (b, 2m)."""
-        both, half = torch.cat([tilt, -tilt], 1), boxes.half[:, None]
+    def _planes(self, boxes: Boxes, index: Tensor) -> tuple[Tensor, Tensor]:
+        """Some planes over U on each box: values at the centre (k, 2m, b), slopes (d, k, 2m, b)."""
         ahead, behind, K = self._steps(boxes, index)
+        half, heights = _inputs_first(boxes.half), self._apex_heights(index)
         if self.norm == 2:
-            # For any t > 0, ‖v‖ ≤ (‖v‖²/t + t)/2, whose maximum splits by axis. It is tight
-            # where ‖v‖ = t, so t is taken at the corner that looks highest.
-            rate = K[..., None] * self._up
-            step, spread = rate * (ahead - behind) / 2, rate * half
-            square = _sum(step * step + spread * spread)
-            push, lean = step * spread, both * half
-            cross = _sum(push * (push - lean * square.sqrt()[..., None]).sign())
-            t = torch.maximum(square + 2 * cross, square / 16).sqrt().clamp(min=1e-300)
-            rise = (square / t + t) / 2 + _sum((push / t[..., None] - lean).abs())
+            # For any t > 0, ‖v‖ ≤ (‖v‖²/t + t)/2, and each v_j² lies under its chord. This is
+            # tight where ‖v‖ = t, so t is a distance between the typical and the farthest corner's.
+            first, last = (self._up * behind) ** 2, (self._up * ahead) ** 2
+            square = (first + last).sum(0) / 2
+            t = ((square + torch.maximum(first, last).sum(0)) / 2).sqrt_().clamp_(min=1e-300)
+            value = heights + K * (square / t + t) / 2
+            lean = (self._up**2 / 2) * (ahead - behind) * (K / t)
         else:
-            # These cones are convex, so each axis is highest at one of its ends.
-            lean = both * half
-            at_high = K[..., None] * self._term(ahead, -ahead) - lean
-            at_low = K[..., None] * self._term(-behind, behind) + lean
-            ends = torch.maximum(at_high, at_low)
-            rise = _sum(ends) if self.norm == 1 else (ends - lean.abs()).amax(-1) + _sum(lean.abs())
-        top = self._heights.gather(0, index) + rise.nan_to_num(np.inf, np.inf)
-        allowance = 2 * self._allowance + ROUNDING * _sum(tilt.abs())
-        return Band(*self._sides(top, boxes.centre, allowance), tilt + self._trend)
-
-    def _mean_tilt(self, boxes: Boxes, index: Tensor) -> Tensor:
-        """Midway between the slopes of the two cones, where the band is narrowest."""
-        ahead, behind, K = self._steps(boxes, index)
-        if self.norm == 1:
-            slope = (self._term(ahead, -ahead) - self._term(-behind, behind)) / (ahead + behind)
-        elif self.norm == 2:
-            square = _sum(self._up**2 * (ahead * ahead + behind * behind) / 2)
-            slope = self._up**2 * (ahead - behind) / (2 * square.sqrt()[..., None])
-        else:
-            step = self._up * (ahead - behind)
-            slope = self._up * step.sign() * (step.abs() == step.abs().amax(-1, keepdim=True))
-        upper, lower = (K[..., None] * slope).nan_to_num(0, 0, 0).chunk(2, 1)
-        return (upper - lower) / 2
+            at_high, at_low = K * self._term(ahead, -ahead), K * self._term(-behind, behind)
+            lean = ((at_high - at_low) / (2 * half)).nan_to_num_(0, 0, 0)  # of each term's chord
+            far = torch.maximum(at_high, at_low)
+            if self.norm == np.inf:  # the largest term alone is followed
+                lean = lean * (far == far.amax(0))
+            swing = lean * half
+            ends = torch.maximum(at_high - swing, at_low + swing)
+            swing = swing.abs_()
+            value = heights + (
+                ends.sum(0) if self.norm == 1 else (ends - swing).amax(0) + swing.sum(0)
+            )
+            # The ridge between two such cones can be a plateau, on which their mean is exact.
+            values, leans = [value, value.mean(0, keepdim=True)], [lean, lean.mean(1, keepdim=True)]
+            if self.norm == np.inf:
+                values.append(heights[:1] + far[:, :1].amax(0))
+                leans.append(torch.zeros_like(leans[1]))
+            value, lean = torch.cat(values), torch.cat(leans, 1)
+        return value.nan_to_num_(np.inf, np.inf), lean.nan_to_num_(0, 0, 0)
 
     def _far_corner(self, boxes: Boxes, index: Tensor) -> Tensor:
-        """The highest that the cones `index` (b, 2m) reach on each box, with no trend."""
+        """The highest that the cones `index` reach on each box, with no trend."""
         ahead, behind, K = self._steps(boxes, index)
         terms = self._term(ahead, behind)
         if self.norm == np.inf:
-            reach = terms.amax(-1)
+            reach = terms.amax(0)
         else:
-            reach = _sum(terms) if self.norm == 1 else _sum(terms * terms).sqrt()
-        return self._heights.gather(0, index) + torch.where(reach > 0, K * reach, 0.0)
+            reach = terms.sum(0) if self.norm == 1 else (terms * terms).sum(0).sqrt()
+        return self._apex_heights(index) + torch.where(reach > 0, K * reach, 0.0)
 
     def _steps(self, boxes: Boxes, index: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """How far each box goes ahead of and behind its samples, (b, 2m, d), and their factors."""
-        apex = self._points.index_select(0, index.ravel()).view(*index.shape, boxes.low.shape[1])
-        low, high, K = boxes.low[:, None], boxes.high[:, None], self._factor
+        """How far each box goes ahead of and behind the samples `index`, and the cones' factors."""
+        apex = self._points.gather(1, index.reshape(1, -1).expand(len(self._points), -1))
+        apex = apex.view(len(apex), *index.shape)
+        low, high, K = _inputs_first(boxes.low), _inputs_first(boxes.high), self._factor
         if self.raster:
-            K = K * self.raster.over(torch.minimum(low, apex), torch.maximum(high, apex))
+            hull = torch.minimum(low, apex).movedim(0, -1), torch.maximum(high, apex).movedim(0, -1)
+            K = K * self.raster.over(*hull)
         return high - apex, apex - low, K
 
+    def _apex_heights(self, index: Tensor) -> Tensor:
+        return self._heights.expand(len(index), -1, -1).gather(2, index)
+
     def _term(self, ahead: Tensor, behind: Tensor) -> Tensor:
-        if self._symmetric and np.isfinite(self.up).all():
+        if self.bounded:
             return self._up * torch.maximum(ahead, behind)
         return torch.maximum(
             torch.where(ahead > 0, self._up * ahead, 0.0),
@@ -214,27 +244,27 @@ class Cones(Corridor):
         )
 
     def _sides(self, top: Tensor, u: Tensor, allowance: Tensor) -> tuple[Tensor, Tensor]:
-        (upper, lower), trend, slack = top.chunk(2, 1), u @ self._trend.T, self._noise + allowance
+        (upper, lower), trend, slack = top.T.chunk(2, 1), u @ self._trend.T, self._noise + allowance
         return trend - lower - slack, trend + upper + slack
 
-    def _lowest(self, boxes: Boxes) -> Tensor:
-        found = self._tree.lowest(host(boxes.low), host(boxes.high))
-        return torch.as_tensor(found, device=self.compute.device)
+    def _lowest(self, boxes: Boxes, k: int = 1) -> Tensor:
+        found = self._tree.lowest(host(boxes.low), host(boxes.high), k)
+        return torch.as_tensor(np.ascontiguousarray(found.T), device=self.compute.device)
 
     def _candidates(self, boxes: Boxes) -> Tensor:
-        """A good sample for each box and column. Any is sound."""
-        if self.compute.neighbors == "tree":
-            return self._lowest(boxes)
+        """Good samples for each column and box, shape (k, 2m, b). Any are sound."""
+        k = 1 if self.norm == 2 else 2
+        if self.compute.neighbors == "tree" or len(self.samples) < _NEIGHBORS:
+            return self._lowest(boxes, k)
         aspect = self.compute.tensor(self.aspect)
-        near = self._neighbors.nearest(boxes.centre * aspect, _NEIGHBORS)
-        columns = [sample[:, None].expand(-1, len(self._factor)) for sample in near.T]
-        tops = torch.stack([self._far_corner(boxes, index) for index in columns], 1)
-        index = near.gather(1, tops.argmin(1))
+        near = self._neighbors.nearest(boxes.centre * aspect, _NEIGHBORS).T
+        index = near[:, None].expand(-1, len(self._factor), -1)
+        tops, order = self._far_corner(boxes, index).topk(k, dim=0, largest=False)
+        index = index.gather(0, order)
         # A box this small is near a maximum, where only the very lowest cone will settle it.
-        gap = ((boxes.centre - self._points[near[:, 0]]) * aspect).norm(dim=1)
-        small = 16 * (boxes.half * aspect).norm(dim=1) < gap
-        small |= tops.amin(1).isinf().any(1)
-        index[small] = self._lowest(boxes[small])
+        gap = ((boxes.centre - self._points.T[near[0]]) * aspect).norm(dim=1)
+        small = (16 * (boxes.half * aspect).norm(dim=1) < gap) | tops[0].isinf().any(0)
+        index[..., small] = self._lowest(boxes[small], k)
         return index
 
     @cached_property
@@ -244,10 +274,10 @@ class Cones(Corridor):
     @cached_property
     def _tree(self) -> ConeTree:
         up, down = np.vstack([self.up, self.down]), np.vstack([self.down, self.up])
-        if self._symmetric and len(self.up) == 1:
+        if self.bounded and len(self.up) == 1:
             up, down = self.up, self.down
         gauge = Gauge(up, down, np.tile(self.factor, 2), self.norm, self.table)
-        return ConeTree(self.samples.u, host(self._heights), gauge, self.aspect)
+        return ConeTree(self.samples.u, np.hstack([self.level, -self.level]), gauge, self.aspect)
 
     @cached_property
     def table(self) -> Table:
@@ -270,9 +300,9 @@ class Cones(Corridor):
             failing = []
             for part in self.compute.chunks(len(rows), self.footprint):
                 u = samples.u[rows[part]]
-                below = tree.lowest(u, u)
-                index, points = torch.as_tensor(np.tile(below, 2)), self.compute.tensor(u)
-                top = self._far_corner(Boxes(points, points), index.to(points.device))
+                below, points = tree.lowest(u, u)[..., 0], self.compute.tensor(u)
+                index = torch.as_tensor(np.tile(below, 2).T[None], device=points.device)
+                top = self._far_corner(Boxes(points, points), index)[0].T
                 base = np.take_along_axis(self.level, below, 0)
                 rise = self.level[rows[part]] - base - slack
                 with np.errstate(divide="ignore", invalid="ignore"):
@@ -286,9 +316,9 @@ class Cones(Corridor):
         return stretch, *pair
 
 
-def _sum(terms: Tensor) -> Tensor:
-    """The sum over a short last axis, which torch's own reduction does slowly."""
-    return sum(terms.unbind(-1)[1:], terms[..., 0])
+def _inputs_first(values: Tensor) -> Tensor:
+    """Shape (b, d) as (d, 1, 1, b)."""
+    return values.T.contiguous()[:, None, None]
 
 
 def _metric(rates: Array) -> Array:

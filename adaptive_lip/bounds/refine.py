@@ -20,7 +20,7 @@ _WORK = 4e8  # the default budget, in cells times outputs
 _MOST_CELLS = 20_000_000
 _PROBES = 256  # boxes of a chunk, at least, in which the error is also taken at a point
 _HOLE = 1.5  # a box over the target is left unsplit once its bound is this near a value in it
-_TOO_CLOSE = 1e-4  # an error within this share of the target is not worth telling from it
+_TOO_CLOSE = 1e-4  # in a tiny box, an error within this share of the target counts as over
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,6 +88,7 @@ class Refinement:
         self.target = None if target is None else tensor(target)
         self.leaves = leaves or Leaves.unknown(Boxes.cube(d, self.compute.device))
         self.spent = False
+        self._tiny = 0.01 / max(len(samples), 1) ** (1 / d)  # beside the samples' spacing
         # Below this, a bound is rounding, and no splitting brings it nearer to what is attained.
         self._floor = tensor(64 * ROUNDING * np.abs(samples.y).max(0, initial=0) + 1e-300)
         self.attained, self.worst = torch.zeros_like(self._floor), tensor(np.full(d, 0.5))
@@ -193,9 +194,9 @@ class Refinement:
         threshold = self._threshold(rtol)
         settled = (bounds <= threshold).all(1) | (boxes.half.amax(1) <= SMALLEST)
         if rtol is None:
-            settled |= (seen > 1 - _TOO_CLOSE) & (
-                score <= seen * torch.where(seen > 1, _HOLE, 1 + _TOO_CLOSE)
-            )
+            settled |= (seen > 1) & (score <= _HOLE * seen)
+            tied = (seen > 1 - _TOO_CLOSE) & (score <= 1 + _TOO_CLOSE)
+            settled |= tied & (boxes.half.amax(1) < self._tiny)
         evenly = (2 * own > torch.maximum(bounds - threshold, RTOL * threshold)).any(1)
         worst = torch.where(settled[:, None], bounds, 0.0).amax(0)
         return Leaves(boxes.low, boxes.high, score, bounds.amax(1), seen, evenly), settled, worst

@@ -41,9 +41,12 @@ class ConeTree:
         )
         self._points, self._heights = points[self._order], heights[self._order]
 
-    def lowest(self, low: Array, high: Array) -> Index:
-        """For each box (b, d) and column, the sample whose cone has the least maximum on it."""
-        found = np.empty((len(low), self._heights.shape[1]), dtype=np.intp)
+    def lowest(self, low: Array, high: Array, k: int = 1) -> Index:
+        """Shape (b, C, k): the samples whose cones have the least maxima on each box, lowest first.
+
+        Where fewer than k cones are finite, some sample fills the places left.
+        """
+        found = np.empty((len(low), self._heights.shape[1], k), dtype=np.intp)
         low, high = np.ascontiguousarray(low), np.ascontiguousarray(high)
         tree = (self._spans, self._low, self._high, self._least, self._points, self._heights)
         in_threads(
@@ -115,14 +118,17 @@ def _search(
     up, down, factor, norm, table = gauge
     d, columns, inner = points.shape[1], heights.shape[1], len(spans) // 2
     size, regional = columns // len(up), table.windows.shape[1] > 1
-    best, stack, reaches = np.empty(columns), np.empty(128, np.intp), np.empty(128)
+    kept, stack, reaches = found.shape[2], np.empty(128, np.intp), np.empty(128)
+    ranked, best = np.empty((columns, kept)), np.empty(columns)  # best is the last one ranked
     hull, work = np.empty((2, d)), np.empty((3, d), np.intp)
     for q in range(len(low)):
         # Every step to the box spans the box itself, so its constant is a floor for them all.
         floor = largest(table, low[q], high[q], work) if regional else table.windows[0, 0]
         floor = min(floor, 1e300)
         for c in range(columns):
-            best[c], found[q, c] = np.inf, 0
+            best[c] = np.inf
+            for place in range(kept):
+                ranked[c, place], found[q, c, place] = np.inf, 0
         for g in range(len(up)):
             begin, end = g * size, (g + 1) * size
             stack[0], reaches[0], top = 0, 0.0, 1
@@ -161,4 +167,10 @@ def _search(
                     for c in range(begin, end):
                         value = heights[i, c] + factor[c] * reach
                         if value < best[c]:
-                            best[c], found[q, c] = value, i
+                            place = kept - 1
+                            while place and value < ranked[c, place - 1]:
+                                ranked[c, place] = ranked[c, place - 1]
+                                found[q, c, place] = found[q, c, place - 1]
+                                place -= 1
+                            ranked[c, place], found[q, c, place] = value, i
+                            best[c] = ranked[c, kept - 1]
