@@ -5,11 +5,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.optimize import linprog
 from scipy.spatial import Delaunay
+from sklearn.neighbors import KNeighborsRegressor
 
 import adaptive_lip as al
 from adaptive_lip.assumptions.curvature_lattice import thinnest
 from adaptive_lip.band import Boxes
-from benchmarks.problems import heat, plate
+from adaptive_lip.compute import Compute
+from benchmarks.problems import heat, plate, sine
 
 from .curved import (
     assert_holds,
@@ -306,3 +308,53 @@ def test_a_forecast_saves_calls_without_the_guard():
     blind = design(al.Curvature(10), 2, 1e-3, guarded=False)
     flat = design(al.Curvature(10), 2, 1e-3, guarded=False, forecast=lambda u: u[:, :1])
     assert blind.wants_values and flat.calls < 0.55 * blind.calls
+
+
+@pytest.mark.parametrize(("d", "target"), [(1, 0.001), (2, 0.03), (3, 0.5)])
+def test_a_graded_design_reaches_its_goal(d, target):
+    assumption = al.Curvature(lambda low, high: d * np.exp(2 * high.sum(1)))
+    plan = design(assumption, d, target)
+    X = plan.points()
+    assert len(X) < 0.65 * design(al.Curvature(d * np.exp(2 * d)), d, target).calls or d == 1
+    assert 0.6 < plan.calls / len(X) < 1.6
+    assert reaches(corridor(assumption, X, np.exp(2 * X.sum(1)) / 4), 1.1 * target)
+
+
+def test_a_small_memory_changes_no_band():
+    rng = np.random.default_rng(5)
+    X = rng.random((40, 3))
+    roomy = corridor(al.Curvature(1), X, ridges(rng, 3, -1, 1)(X))
+    tight = al.Curvature(1).corridor(roomy.samples, Compute(memory=1e6))
+    for _ in range(4):
+        boxes = random_boxes(rng, 300, 3)[0]
+        assert tight.width(boxes).numpy() == pytest.approx(roomy.width(boxes).numpy(), abs=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("assume", "most"),
+    [
+        (al.Curvature(1), 840),
+        (al.AxisCurvature([(-1, 1)] * 2), 1056),
+        ([al.Curvature(1), al.Lipschitz(1), al.Range(-1, 1)], 840),
+    ],
+)
+def test_a_loop_certifies_sine_and_stores_it(assume, most, tmp_path):
+    store = tmp_path / "runs.db"
+    options = {"target": 0.01, "surrogate": "interpolant", "store": store, "rng": 0}
+    result = al.Loop(sine, [(-np.pi, np.pi)] * 2, assume, **options).run()
+    X = grid(*[np.linspace(-np.pi, np.pi, 150)] * 2)
+    assert result.stop == "target" and result.calls <= most
+    assert np.abs(result.predict(X) - sine(X.T)).max() <= result.certificate.bound <= 0.01
+    assert al.load(store).predict(X[::50]) == pytest.approx(result.predict(X[::50]))
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_guarded_and_bare_models_on_scattered_samples(seed):
+    rng, d = np.random.default_rng(seed), 1 + seed % 3
+    f, X, domain = ridges(rng, d, -2, 2), rng.random((40, d)), [(0, 1)] * d
+    fresh = rng.uniform(-0.1, 1.1, (3000, d)).clip(0, 1)
+    wild = al.Guarded(KNeighborsRegressor(1)).fit(X, f(X), domain=domain, assume=al.Curvature(2))
+    for model in (wild, al.Polynomial().fit(X, f(X), domain=domain)):
+        found = al.certify(model, X, f(X), domain, al.Curvature(2))
+        assert np.abs(model.predict(fresh) - f(fresh)).max() <= found.bound < np.inf
+        assert found.attained <= found.bound <= 1.02 * found.attained

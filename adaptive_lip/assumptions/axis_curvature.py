@@ -274,8 +274,8 @@ class AxisCorridor(Corridor):
                 strain = np.nan_to_num(1 + 2 * excess / (high - low), nan=-np.inf)
             worst = np.where(excess > 0, strain, -np.inf) if excess.max() > 0 else strain
             row, output = map(int, np.unravel_index(worst.argmax(), worst.shape))
-            numbers = (float(array[row, output]) for array in (strain, excess, reaches))
-            found.append(Bend(*numbers, j, output, index[:, row, output].tolist()))
+            at, named = (row, output), index[:, row, output].tolist()
+            found.append(Bend(float(strain[at]), excess[at], reaches[at], j, output, named))
         return max(found, key=lambda bend: (bend.excess > 0, bend.strain))
 
 

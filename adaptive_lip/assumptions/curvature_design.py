@@ -1,4 +1,4 @@
-"""Where to sample under `Curvature`: lattices with their faces, finer where the limits are wider.
+"""Where to sample under `Curvature`: a lattice with its faces, or a graded mesh if the limits vary.
 
 With Delaunay weights and covering radius R, (U − L)/2 ≤ noise + c·R²/2, where c is half the range
 of the limits. For U − f and f − L, c is instead how far f's own curvature is from the limits.
@@ -10,11 +10,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy.spatial import KDTree
+from scipy.stats import qmc
 
 from ..arrays import Array, Mask
 from ..compute import host
 from .base import Design, Goal
 from .curvature_lattice import Lattice, thinnest
+from .curvature_mesh import Density, relaxed
 from .regional import Raster
 
 if TYPE_CHECKING:
@@ -27,10 +29,10 @@ _DEPTH = 8  # of the splitting into blocks
 _CUTS = 7  # places tried along each axis
 _SEAM = 1e-6  # a block that touched a steeper region would have to take its constant
 _SURVEY = 256  # planned points around which the corridor in hand is looked at, to choose a plan
+_LARGEST_MESH = {2: 30_000, 3: 8_000}  # points, by the number of inputs: some ten seconds' work
+_MESH = 1.5  # a relaxed mesh takes about this many times `_rough_count`
 _GREED = 1.6  # worst-first sampling takes about this many times the points of a lattice
 
-# The density is 1/R² on unit boxes (..., d), the largest over the outputs.
-Density = Callable[[Array, Array], Array]
 Block = tuple[Array, Array]
 
 
@@ -60,6 +62,16 @@ def lay_out(corridor: "CurvatureCorridor", goal: Goal) -> Design | None:
         # The centre is not needed for the bound. It gives the assumption a chance to be refuted.
         calls, points = d + 2, lambda: np.vstack([np.zeros(d), np.eye(d), np.full(d, 0.5)])
     wants_values = not goal.guarded and goal.forecast is None and calls > 2**d
+    if rasters and d in _LARGEST_MESH:
+        probes = qmc.Sobol(d, scramble=False).random(1024) + 1 / 2048
+        mesh = _MESH * float(_rough_count(density(probes, probes), corridor.sides).mean())
+        if mesh < calls and max(mesh, len(samples)) < _LARGEST_MESH[d]:
+
+            def graded() -> Array:
+                return _unsampled(relaxed(samples.u, density, corridor.sides), samples.u)
+
+            total = max(mesh + len(samples) / 3, 1.1 * len(samples))
+            return Design(total, per_axis * (mesh / calls) ** (1 / d), graded, False, wants_values)
     if not len(samples):
         return Design(calls, per_axis, points, wants_values=wants_values)
     if calls > 50 * len(samples):
@@ -130,9 +142,7 @@ def _partition(
     low, high = block
 
     def cost(low: Array, high: Array) -> Array:
-        # Two interleaved grids of about the best steps, each with a layer on the faces.
-        cells = np.sqrt(density(low, high))[..., None] * sides * (high - low) / 2
-        return 2 * (cells * np.sqrt(len(sides) / 3.2) + 1.2).prod(-1)
+        return _rough_count(density(low, high), sides * (high - low))
 
     whole = float(cost(low, high))
     axes, places = [], []
@@ -155,6 +165,12 @@ def _partition(
         for part in ((low, ends[best]), (starts[best], high))
     )
     return (left + right, first + second) if first + second < 0.97 * whole else ([block], whole)
+
+
+def _rough_count(density: Array, sides: Array) -> Array:
+    """Two interleaved grids of about the best steps, each with a layer on the faces."""
+    cells = np.sqrt(density)[..., None] * sides / 2
+    return 2 * (cells * np.sqrt(sides.shape[-1] / 3.2) + 1.2).prod(-1)
 
 
 def _per_axis(lattice: Lattice, block: Block) -> Array:
@@ -185,7 +201,10 @@ def _over_nearby(corridor: "CurvatureCorridor", goal: Goal, density: Density, u:
     for part in corridor.compute.chunks(len(probes), corridor.footprint):
         # A simplex is at its worst near the centre of the ball through its corners.
         centres = corridor.sites.weights(probes[part], shared=True)[2][:, 0, :-1] / sides
-        for places in (probes[part], np.where(centres.any(1)[:, None], centres, probes[part])):
+        for places in (
+            probes[part],
+            np.where(centres.any(1, keepdims=True), centres, probes[part]),
+        ):
             low, high = map(host, corridor.at(corridor.compute.tensor(places.clip(0, 1))))
             error = (high - low) / (2 if goal.guarded else 1)
             if not goal.guarded and goal.forecast is not None:

@@ -94,7 +94,7 @@ class Sites:
             noise = np.median(np.nan_to_num(2 * self.noise / self.limits.largest))
         # Beside a finely sampled region, extrapolating from it only looks cheap.
         penalty = (100.0 if self.limits.rasters else 1.0) if self.limits.bounded else np.inf
-        shape = (self.z, float(min(noise, self.sides @ self.sides)), penalty)
+        shape = (self.z, min(float(noise), float(self.sides @ self.sides)), penalty)
 
         def solve(part: slice) -> None:
             rows = np.arange(b)[part]
