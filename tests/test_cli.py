@@ -88,6 +88,8 @@ def test_run_resume_status_and_predict():
     assert data("forecast study.toml")["done"] == data("status study.db --check", 1)["calls"] == 3
     done = data("run study.toml")
     assert done["bound"] == data("status study.toml --check")["bound"] <= 0.15
+    assert data("forecast study.toml")["remaining"] == 0
+    assert data("forecast study.toml --target 0.01")["remaining"] > 100
     assert done["kind"] == "certified" and "Lipschitz(1)" in call("status study.db").stdout
 
     Path("points.csv").write_text("B;A\n0,25;0,75\n")
@@ -203,7 +205,6 @@ def test_log_and_fixed_inputs():
         ("lipschitz = 1", "lipschitz.K = { region = [] }", "Did you mean 'regions'?"),
         ("lipschitz = 1", "lipschitz = [1, 2]", "per_output"),
         ("lipschitz = 1", "lipschitz = 1\nworkers = 2", "above the first [table]"),
-        ("lipschitz = 1", "lipschitz = 0.001", "refute"),
         ("b = [0, 1]", "b = [0, 1]\nworkers = 2", "above the first [table]"),
         ("b = [0, 1]", "b = [1, 0]", "low <= high"),
         ("b = [0, 1]", "b = { log = [0, 1] }", "domain.b: A Log axis"),

@@ -118,6 +118,12 @@ class Store:
             return error.sqlite_errorcode == sqlite3.SQLITE_BUSY
         return False
 
+    def copy(self, path: Path) -> Path:
+        """Writes the store as it is at one moment to a new file."""
+        with self._connect() as db:
+            db.execute("VACUUM INTO ?", (str(path),))
+        return path
+
     def document(self, key: str) -> Plain | None:
         with self.reading() as db:
             query = "SELECT bytes FROM documents WHERE key = ? ORDER BY part"

@@ -3,6 +3,7 @@
 import logging
 from contextlib import ExitStack, suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Annotated, Any
 
 import numpy as np
@@ -12,6 +13,7 @@ import adaptive_lip as al
 
 from ..arrays import Array, Plain
 from ..campaign.ledger import Ledger
+from ..campaign.store import Store
 from ..errors import InputError
 from .shell import (
     Campaign,
@@ -178,11 +180,14 @@ def forecast(
 ) -> Reply:
     """Say how many calls the target will take. This makes none."""
     file = _read(study, store, target=target, seed=seed)
-    loop = file.loop()
-    if file.store_path.exists():
-        ledger = Ledger(loop.domain, file.store_path)
-        loop.tell(ledger.X, ledger.y)
-    found = loop.forecast()
+    with TemporaryDirectory() as scratch:  # a changed study must not touch the real store's plan
+        copy = (
+            Store(file.store_path).copy(Path(scratch, "copy")) if file.store_path.exists() else None
+        )
+        loop = file.loop(store=copy)
+        if copy and not Ledger.read(copy).queued:
+            loop.result()  # the target may be met already
+        found = loop.forecast()
     return Reply(repr(found), vars(found) | {"remaining": found.remaining, "driver": found.driver})
 
 

@@ -1,0 +1,38 @@
+import os
+import shutil
+import subprocess
+import sysconfig
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import adaptive_lip as al
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+
+
+def cooled(rate, minutes):
+    return 20 + 80 * np.exp(-rate * minutes)
+
+
+def period(length, angle):
+    return 2 * np.pi * np.sqrt(length / 9.81) * (1 + np.radians(angle) ** 2 / 16)
+
+
+@pytest.mark.parametrize(
+    ("name", "line", "truth"),
+    [
+        ("external_program", "adaptive-lip run study.toml", cooled),
+        ("ask_tell", "sh campaign.sh", period),
+    ],
+)
+def test_an_example_reaches_a_true_bound(name, line, truth, tmp_path):
+    folder = shutil.copytree(
+        EXAMPLES / name, tmp_path / name, ignore=shutil.ignore_patterns("*.db")
+    )
+    path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]])
+    subprocess.run(line.split(), cwd=folder, env=os.environ | {"PATH": path}, check=True)
+    result = al.load(folder / "study.db")
+    X = result.domain.from_unit(np.random.default_rng(0).random((2000, 2)))
+    assert abs(result.predict(X) - truth(*X.T)).max() <= result.certificate.bound <= result.target
