@@ -14,7 +14,7 @@ from scipy.spatial.distance import cdist
 from ..arrays import Array
 
 ORDERS = (1, 2, 4)  # ν = order + 1/2; the first is what a kink calls for
-LEAST_NUGGET = 1e-12
+_LEAST_NUGGET = 1e-13
 _ROTATED = 10  # with more inputs than this the metric stays diagonal
 _ISOTROPY = 0.3  # weight of the prior that keeps the log length scales together
 _FLATTEST = -3.5  # log of the least rate along the fastest direction
@@ -62,7 +62,7 @@ def tune(u: Array, y: Array, sides: Array, start: Kernel | None, scatter: float)
         scaled = sides[:, None] * start.metric
         squares, axes = np.linalg.eigh(scaled @ scaled.T)
         logs = np.log(np.maximum(squares, 1e-8)) / 2
-        theta = np.append((axes * logs) @ axes.T, np.log(start.nugget))
+        theta = np.append((axes * logs) @ axes.T, np.log(max(start.nugget - _LEAST_NUGGET, 1e-30)))
         tries.append(fit.descend(theta, start.order, 8))
     cost, order, theta = min(tries, key=lambda found: found[0])
     for other in set(ORDERS) & {order // 2, order * 2}:
@@ -86,7 +86,7 @@ class _Likelihood:
     def read(self, theta: Array) -> tuple[Array, Array, float]:
         matrix = theta[:-1].reshape(self.free.shape) * self.free
         logs, axes = np.linalg.eigh((matrix + matrix.T) / 2)
-        return np.clip(logs, *_RATES), axes, LEAST_NUGGET + np.exp(min(theta[-1], 3))
+        return np.clip(logs, *_RATES), axes, _LEAST_NUGGET + np.exp(min(theta[-1], 3))
 
     def descend(self, theta: Array, order: int, steps: int) -> tuple[float, int, Array]:
         options = {"maxfun": steps, "maxiter": steps, "ftol": 1e-3, "gtol": 3e-3}
@@ -114,7 +114,7 @@ class _Likelihood:
         if not (energy > 0 and ones.sum() > 0):
             return 1e6, np.zeros_like(theta)
         spread, flat = logs - logs.mean(), min(logs[-1] - _FLATTEST, 0)
-        excess = max(np.log(nugget * energy / n / y.shape[1]) - 2 * np.log(self.scatter), 0.0)
+        excess = max(theta[-1] + np.log(energy / n / y.shape[1]) - 2 * np.log(self.scatter), 0.0)
         value = volume + np.log(ones.sum()) / 2 + (n - 1) / 2 * np.log(energy)
         value += _ISOTROPY * spread @ spread + 10 * flat**2 + n * excess**2 / 8
 
@@ -122,7 +122,7 @@ class _Likelihood:
         pulls = np.column_stack([ones, weights])
         shares = np.append(1 / ones.sum(), np.full(y.shape[1], (n - 1 + n * excess / 2) / energy))
         inverse -= (pulls * shares) @ pulls.T
-        by_nugget = (np.trace(inverse) / 2 + n * excess / 4 / nugget) * (nugget - LEAST_NUGGET)
+        by_nugget = np.trace(inverse) / 2 * (nugget - _LEAST_NUGGET) + n * excess / 4
         inverse *= decay
         inverse *= _horner(r, order - 1)
         by_metric = x.T @ (inverse @ z - inverse.sum(1)[:, None] * z) / (2 * order - 1)

@@ -73,7 +73,7 @@ class Patch:
         self._ones = ones / self._mass
         self._mean_weights = self._ones @ self._whiten
 
-        y = runs.y[members]
+        y = self._y = runs.y[members]
         white = self._whiten @ (y - y[0])
         level = self._ones @ white
         self.offset = y[0] + level / self._mass
@@ -102,7 +102,9 @@ class Patch:
         odds = np.abs(self.left_out).max(1) + 1e-300
         first = rng.choice(n, len(spread), p=odds / odds.sum())
         rank = rng.integers(min(2 * d + 3, n), size=len(spread))
-        step = self.sites[self._neighbours()[first, rank]] - self.sites[first]
+        step = (
+            self.sites[np.argsort(cdist(self._z, self._z), axis=1)[first, rank]] - self.sites[first]
+        )
         jitter = np.linalg.norm(step / sides, axis=1, keepdims=True) * rng.normal(size=step.shape)
         between = self.sites[first] + step / 2 + 0.3 * jitter * sides / np.sqrt(d)
         found = survey(self.bar, low, high, np.vstack([spread, between]), self.sites, rng)
@@ -111,14 +113,14 @@ class Patch:
         return Survey(found.points, found.values, peaks)
 
     def suspects(self) -> Array:
-        """Shape (2, d): the neighbouring runs that disagree most with each other."""
-        first, output = np.unravel_index(np.abs(self.left_out).argmax(), self.left_out.shape)
-        near = self._neighbours()[first, 1 : 2 * len(self.low) + 3]
-        clash = np.abs(self.left_out[near, output] - self.left_out[first, output])
-        return self.sites[[first, near[clash.argmax()]]]
-
-    def _neighbours(self) -> Index:
-        return np.argsort(cdist(self._z, self._z), axis=1)
+        """Shape (2, d): two runs with a steep step between them that the others do not explain."""
+        output = np.abs(self.left_out).max(0).argmax()
+        y, errors = self._y[:, output], self.left_out[:, output]
+        apart = cdist(self.sites, self.sites)
+        clash = np.abs((y[:, None] - y) * (errors[:, None] - errors)) / np.where(
+            apart, apart, np.inf
+        )
+        return self.sites[list(np.unravel_index(clash.argmax(), clash.shape))]
 
     def _view(self, u: Array) -> _View:
         z = (u - self.low) @ self.kernel.metric
@@ -152,7 +154,9 @@ class Outlook:
         self._scales = smooth.max(1, keepdims=True), rough.max(1, keepdims=True)
         self._planned = self._view.rows(slice(0))
         self._factor, self._shared = np.empty((0, 0)), np.empty((0, len(candidates)))
-        self._open = np.ones(len(candidates), dtype=bool)
+        # Where the variance is down to rounding or noise it no longer keeps runs apart.
+        apart = np.sort(cdist(self._view.z, patch._z), axis=1)[:, : 2 * len(patch.low)]
+        self._open, self._room = apart[:, 0] > 0.15 * apart[:, -1], 0.5 * apart[:, 0]
 
     def expect(self, points: Array) -> None:
         """Reckon with runs at those of the points that are near the box."""
@@ -160,8 +164,8 @@ class Outlook:
         points = points[((points > patch.low - reach) & (points < patch.high + reach)).all(1)]
         if not len(points):
             return
-        self._open &= cdist(self.candidates, points).min(1) > 0
         new = patch._view(points)
+        self._open &= cdist(self._view.z, new.z).min(1) > self._room
         link = solve_triangular(self._factor, patch._covariance(self._planned, new), lower=True)
         values, vectors = np.linalg.eigh(patch._covariance(new, new) - link.T @ link)
         root = vectors * np.sqrt(np.abs(values) + patch._nugget)

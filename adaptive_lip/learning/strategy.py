@@ -273,7 +273,7 @@ class Estimating(Strategy):
             if (ends[0] != ends[1]).any():
                 self.zoom, self._zoom_asked = Zoom.between(ends, samples.y.shape[1]), False
         kept.check = [n, highest]
-        if highest < 0.8 * kept.best[1]:
+        if highest < 0.7 * kept.best[1]:
             kept.best = [n, highest]
         noisy = self.atlas.noise.any()
         if n > max(8 * kept.best[0], 20 * placing.opening_size(self.d) if noisy else _PATIENCE):
