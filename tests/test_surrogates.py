@@ -3,8 +3,10 @@
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 import torch
+from sklearn.base import clone
 
 import adaptive_lip as al
 from adaptive_lip import testing
@@ -54,6 +56,19 @@ def short_search(monkeypatch):
 def test_contract(name, check):
     check(MODELS[name])
     assert not hasattr(MODELS[name], "function_")
+
+
+TRAINED = ["gp", "polynomial", "sandwich", "orthogonal"]
+
+
+@pytest.mark.parametrize("name", TRAINED)
+def test_a_constant_output_is_exact_and_an_absurd_one_is_refused(name):
+    X = np.linspace(0, 1, 20)
+    model = clone(MODELS[name]).fit(X, np.column_stack([X, 0 * X + 1e-9, 1e-200 * X]))
+    assert (model.predict(X)[:, 1] == 1e-9).all()
+    assert (model.lipschitz_[1:] == 0).all()
+    with pytest.raises(al.InputError, match="Rescale"):
+        model.fit(X, 1e200 * X)
 
 
 def test_a_constant_that_is_too_small_is_caught(monkeypatch):

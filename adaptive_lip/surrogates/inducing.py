@@ -134,8 +134,10 @@ def posterior_mean(targets: Targets, hyper: Hyperparameters, most: int) -> Kerne
             break
         count = min(count * 3 // 2, max(most * 3 // 4, count))
     tree = KDTree(host((targets.u - 0.5) / regression.scales), balanced_tree=False)
-    if not targets.demanded and _white(residual, tree):
-        return function
+    if not targets.demanded:
+        if _white(residual, tree):
+            return function
+        most = min(most, len(function.z) + len(targets) // 8)
     return _mended(regression, function, excess, tree, most)
 
 
@@ -152,12 +154,13 @@ def _mended(
 ) -> KernelSum:
     """The fit with more weight on its worst rows, and narrower kernels around them."""
     targets, least, idle = regression.targets, float(excess.max()), 0
-    while least > 1 and idle < 4:
+    while least > 1 and idle < 4 and (targets.demanded or len(regression.z) < most):
         worst, rows = excess.topk(min(len(excess), 1000))
         missed = worst > max(0.8, 0.3 * float(worst[0]))
         rows, worst = rows[missed], worst[missed]
         room = min(most - len(regression.z), max(16, len(regression.z) // 3))
-        z, widths = _local_kernels(regression, rows, tree, room)
+        # Kernels stay wider than the samples' spacing, unless nothing else will reach them.
+        z, widths = _local_kernels(regression, rows, tree, room, 0.6 * 0.7**idle)
         if len(z):
             regression.add_local(z, widths)
         regression.stress(rows, 2 * worst / worst[0])
@@ -170,20 +173,21 @@ def _mended(
 
 
 def _local_kernels(
-    regression: Regression, rows: Tensor, samples: KDTree, room: int
+    regression: Regression, rows: Tensor, samples: KDTree, room: int, narrowest: float
 ) -> tuple[Tensor, Tensor]:
     """Centres and widths for up to `room` of these rows, taken in order and kept apart.
 
-    A kernel is about as wide as the gap to the nearest centre, but never a spike between samples.
+    A kernel is as wide as the gap to the nearest centre, and at least `narrowest` sample spacings.
     """
     v = regression.scaled(rows)
-    gaps = torch.cdist(v, regression.z).amin(1)
+    distances = torch.cdist(v, regression.z)
     spacing = v.new_tensor(samples.query(host(v), [min(3, samples.n)])[0][:, 0])
-    widths = torch.maximum(gaps, 0.6 * spacing).clamp(1e-4, 0.9)
-    crowds, free = host(torch.cdist(v, v) < widths[:, None]), host(gaps > 1e-5)
+    widths = torch.maximum(distances.amin(1), narrowest * spacing).clamp(1e-4, 0.7)[:, None]
+    twins = (distances < 0.1 * widths) & (regression.widths < 1.3 * widths)
+    crowds, free = host(torch.cdist(v, v) < widths), host(~twins.any(1))
     chosen: list[int] = []
     for i in range(len(v)):
         if free[i] and len(chosen) < room:
             chosen.append(i)
             free &= ~crowds[i]
-    return v[chosen], widths[chosen]
+    return v[chosen], widths[chosen, 0]

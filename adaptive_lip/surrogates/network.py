@@ -18,7 +18,7 @@ from .targets import Targets
 Weights = dict[str, Tensor]
 
 LOG_PACE = 3.0  # a factor stored as a logarithm learns this much faster than a matrix entry
-_RATE = 0.02
+_RATE, _GENTLE_RATE = 0.02, 0.003
 _BATCH = 512
 _POOL = 32_768  # rows that one round draws its batches from
 _CHECKED = 200_000  # rows that a round is judged on, before all of them are
@@ -57,7 +57,10 @@ class Network(Surrogate):
             left = max(left // 4, 1)
         if training.warm and self._weights and self._weights["bias"].shape == (depth, 1, width):
             weights = {name: w.to(trainer.u, copy=True) for name, w in self._weights.items()}
-            (best, least), rate = trainer.judged(weights), _RATE / 2
+            best, least = trainer.judged(weights)
+            # The full rate would undo a fit that is nearly right.
+            miss = least * float(trainer.targets.tolerance.min())
+            rate = min(max(_RATE * miss, _GENTLE_RATE), _RATE)
         else:
             weights, rate = trainer.start(depth, width), _RATE
         with torch.enable_grad():

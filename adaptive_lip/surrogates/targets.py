@@ -7,10 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..errors import InputError
 from .base import Training
 from .frozen import Frozen
 
 _RESOLUTION = 1e-9  # no fit is asked to come nearer than this share of the output's spread
+_WIDEST = 1e100  # spread; bounds square their terms, so under its inverse an output is constant
 
 
 class Targets:
@@ -27,12 +29,15 @@ class Targets:
         self.u, y = self.compute.tensor(samples.u), self.compute.tensor(samples.y)
         low, high = y.aminmax(dim=0)
         self.offset, spread = low / 2 + high / 2, high / 2 - low / 2
-        self.scale = torch.where(spread > 0, spread, 1.0)
-        self.y = (y - self.offset) / self.scale
+        if spread.max() > _WIDEST:
+            raise InputError(f"y must span under {_WIDEST:g}; got {spread.max():.3g}. Rescale it.")
+        varies = spread > 1 / _WIDEST
+        self.scale, self._shrink = spread * varies, torch.where(varies, 1 / spread, 0.0)
+        self.y = (y - self.offset) * self._shrink
         self.demanded = training.tolerance is not None
-        noise = self.compute.tensor(samples.noise) / self.scale
-        asked = self.compute.tensor(training.tolerance) / self.scale if self.demanded else default
-        self.tolerance = noise.clamp(min=asked).clamp(min=_RESOLUTION)
+        asked = self.compute.tensor(training.tolerance) if self.demanded else default * spread
+        asked = torch.maximum(asked, self.compute.tensor(samples.noise)) * self._shrink
+        self.tolerance = torch.where(varies, asked.clamp(_RESOLUTION, 1 / _RESOLUTION), 1.0)
 
     def __len__(self) -> int:
         return len(self.u)
@@ -58,4 +63,4 @@ class Targets:
         """y less a function that gives the user's outputs, in y's units, on some rows or all."""
         u, y = (self.u, self.y) if rows is None else (self.u[rows], self.y[rows])
         chunks = self.compute.chunks(len(u), function.forward_footprint)
-        return torch.cat([y[i] - (function(u[i]) - self.offset) / self.scale for i in chunks])
+        return torch.cat([y[i] - (function(u[i]) - self.offset) * self._shrink for i in chunks])
