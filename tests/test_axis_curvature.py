@@ -212,3 +212,30 @@ def test_a_forecast_saves_calls_without_the_guard():
     blind = design(ROUND, 2, 1e-3, guarded=False)
     flat = design(ROUND, 2, 1e-3, guarded=False, forecast=lambda u: u[:, :1])
     assert blind.wants_values and flat.calls < 0.6 * blind.calls
+
+
+@given(seeds, st.integers(1, 3))
+def test_the_corridor_goes_on_past_the_faces(seed, d):
+    rng = np.random.default_rng(seed)
+    limits, X = np.sort(5 * rng.normal(size=(d, 2))), grid(*[np.linspace(0, 1, 4)] * d)
+    f, far = at_the_limits(rng, limits), rng.uniform(-1, 2, (50, d))
+    lower, upper = interval(corridor(al.AxisCurvature(limits), X, f(X)), far)
+    assert np.isfinite([lower, upper]).all()
+    assert (lower[:, 0] <= f(far)).all() and (f(far) <= upper[:, 0]).all()
+
+
+def test_a_loop_goes_round_failed_runs():
+    calls = []
+
+    def simulator(x):
+        calls.append(x)
+        return np.nan if len(calls) in (1, 30, 90) else x.prod()
+
+    result = al.Loop(simulator, [(0, 1)] * 2, ROUND, target=0.01, surrogate="interpolant").run()
+    assert result.stop == "target" and result.calls <= design(ROUND, 2, 0.01).calls + 3
+
+
+def test_a_loop_that_runs_out_of_calls_leaves_an_even_grid():
+    options = {"target": 1e-4, "surrogate": "interpolant", "max_calls": 300}
+    result = al.Loop(np.prod, [(0, 1)] * 2, ROUND, **options).run()
+    assert result.stop == "budget" and result.certificate.bound < 0.005

@@ -202,17 +202,22 @@ class AxisCorridor(Corridor):
         values = self._tops[:, (cells * strides).sum(1)[:, None] + offsets].mT
         start, end = (side[..., None] for side in self._ends(cells))
         ahead, behind = places - start, end - places
-        mix = torch.mul if self._all_finite else times
+        product = torch.mul if self._all_finite else times
+        outside = bool((ahead * behind < 0).any())
+
+        def mix(weight: Tensor, tops: Tensor) -> Tensor:
+            """Past a face some weights are negative, and take the ceiling of the other side."""
+            if outside:
+                return product(weight.abs(), torch.where(weight < 0, tops.flip(0), tops))
+            return product(weight, tops)
+
         for j in range(d):
             left, right = (side[:, j, None, None, :, None] for side in (ahead, behind))
             pairs = values.reshape(2, b, self.m, k**j, 2, 2 ** (d - 1 - j))
             values = mix(right / (left + right), pairs[..., :1, :])
             values += mix(left / (left + right), pairs[..., 1:, :])
             values += mix(left * right, self._bends[:, None, :, j, None, None, None])
-        values = values.reshape(2, b, self.m, k**d).nan_to_num(np.inf, np.inf, np.inf)
-        # Past the faces the formula would give some nodes negative weights.
-        inside = ((ahead >= 0) & (behind >= 0)).flatten(1).all(1)
-        return torch.where(inside[:, None, None], values, np.inf)
+        return values.reshape(2, b, self.m, k**d).nan_to_num(np.inf, np.inf, np.inf)
 
     def _message(self, index: list[int], output: int, remedy: str) -> str:
         named = ", ".join(self.samples.describe(i, output) for i in index)

@@ -86,7 +86,7 @@ class Plan:
 
 
 def lay_out(corridor: "AxisCorridor", goal: Goal) -> Design | None:
-    """The cheaper of a new grid and a refinement of the one in hand."""
+    """The cheaper of a new grid and a refinement of the one in hand; None if that will do."""
     samples, d = corridor.samples, corridor.d
     costs = _bends(corridor, goal) / (8 * goal.tolerance[:, None])
     noise = samples.noise / goal.tolerance * (1 if goal.guarded else 2)
@@ -105,6 +105,8 @@ def lay_out(corridor: "AxisCorridor", goal: Goal) -> Design | None:
             for kept in starts:
                 plans.append(_cheapest(list(map(Axis, kept, insets)), costs / budget[:, None]))
     missing = [plan.missing(samples.u) for plan in plans]
+    if not min(missing):
+        return None
     plan = plans[np.argmin(missing)]
 
     def points() -> Array:

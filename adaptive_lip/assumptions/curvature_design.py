@@ -30,6 +30,7 @@ _CUTS = 7  # places tried along each axis
 _SEAM = 1e-6  # a block that touched a steeper region would have to take its constant
 _SURVEY = 256  # planned points around which the corridor in hand is looked at, to choose a plan
 _LARGEST_MESH = {2: 30_000, 3: 8_000}  # points, by the number of inputs: some ten seconds' work
+_FLAT = 1e-3  # a box this thin is not given to Qhull
 _MESH = 1.5  # a relaxed mesh takes about this many times `_rough_count`
 _GREED = 1.6  # worst-first sampling takes about this many times the points of a lattice
 
@@ -62,7 +63,7 @@ def lay_out(corridor: "CurvatureCorridor", goal: Goal) -> Design | None:
         # The centre is not needed for the bound. It gives the assumption a chance to be refuted.
         calls, points = d + 2, lambda: np.vstack([np.zeros(d), np.eye(d), np.full(d, 0.5)])
     wants_values = not goal.guarded and goal.forecast is None and calls > 2**d
-    if rasters and d in _LARGEST_MESH:
+    if rasters and d in _LARGEST_MESH and corridor.sides.min() > _FLAT * corridor.sides.max():
         probes = qmc.Sobol(d, scramble=False).random(1024) + 1 / 2048
         mesh = _MESH * float(_rough_count(density(probes, probes), corridor.sides).mean())
         if mesh < calls and max(mesh, len(samples)) < _LARGEST_MESH[d]:
