@@ -127,6 +127,14 @@ class Atlas:
                 heapq.heappush(heap, (-bar, i))
         return np.reshape(chosen[len(pending) :], (-1, pending.shape[1]))
 
+    def tips(self, level: float) -> Array:
+        """The interpolant's peaks and troughs where the bar is above `level`, highest bar first."""
+        with _one_thread():
+            tips = [patch.tips() for patch in self.patches if patch.survey.values[0] > level]
+        points = np.vstack([np.empty((0, len(self._regions[0].low))), *tips])
+        bars = self.bar(points).max(1)
+        return points[np.argsort(-bars)[: np.count_nonzero(bars > level)]]
+
     def state(self) -> Plain:
         """With the samples, this gives the same patches again."""
         kernels = [patch.kernel for patch in self.patches]

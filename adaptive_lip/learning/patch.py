@@ -1,7 +1,7 @@
 """One box of the domain: a kernel interpolant of the runs in and around it, and its error bar."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -19,7 +19,7 @@ REACH = 0.3  # of a side: how far past its box it takes runs from
 # each is left out. Both scale those errors by t, the power function at x over that at the run.
 # The smooth one is in proportion to t. The rough one falls more slowly, as the error does at a kink
 # that no run has hit yet. docs/estimates.md reports how often these margins held.
-_SMOOTH = 6.0
+_SMOOTH = 5.5
 _ROUGH, _ROUGH_POWER = 3.5, 0.45
 
 
@@ -111,6 +111,21 @@ class Patch:
         inside = ((self.sites >= low) & (self.sites <= high)).all(1)
         peaks = np.maximum(found.peaks, 2 * self._misfit[inside].max(0, initial=0))
         return Survey(found.points, found.values, peaks)
+
+    def tips(self) -> Array:
+        """The interpolant's top and bottom, if inside the box. It would round off a spike there."""
+        rng, sides = np.random.default_rng(len(self.members)), self.high - self.low
+        low, high = np.clip([self.low - OVERLAP * sides, self.high + OVERLAP * sides], 0, 1)
+        weights = self.weights[:, [np.abs(self.left_out).max(0).argmax()]]
+
+        def height(sign: int, u: Array) -> Array:
+            apart = cdist((u - self.low) @ self.kernel.metric, self._z)
+            return matern(apart, self.kernel.order) @ (sign * weights)
+
+        starts = np.vstack([scattered(low, high, rng), self.survey.points])
+        found = [survey(partial(height, s), low, high, starts, self.sites, rng) for s in (1, -1)]
+        tips = np.array([item.points[0] for item in found])
+        return tips[((tips >= self.low) & (tips <= self.high)).all(1)]
 
     def suspects(self) -> Array:
         """Shape (2, d): two runs with a steep step between them that the others do not explain."""

@@ -29,7 +29,7 @@ from .imitation import SHARE, imitate, trained
 from .patchwork import Blend, Patchwork, stated_limits
 
 _GROWTH = 0.15  # of the runs so far: the size of a round
-_LEVEL = 0.75  # a round takes the places whose bar is above this share of the aim
+_LEVEL = 0.8  # a round takes the places whose bar is above this share of the aim
 _EXPLORE = 0.15  # for each such place, this many runs go where runs are sparsest
 _CHECKS = 1.5  # the runs grow by this factor between looks for a jump or noise
 _HARMLESS = 1 / 40  # of the target: a jump that a fit can absorb
@@ -140,17 +140,7 @@ class Estimating(Strategy):
         if self.zoom:
             self._zoom_asked = True
             return self.zoom.points[1:-1]
-        most = max(4, int(_GROWTH * n), min(request.wanted + len(pending), n)) - len(pending)
-        highest = self.atlas.peaks.max()
-        level = max(_LEVEL * kept.aim, highest / 30 if kept.barren is None else 0)
-        if highest <= kept.aim and kept.barren is None:  # probe the weakest places all the same
-            most, level = self._probes(n) - kept.calm - len(pending), -0.5
-        most = min(most, request.batch_size or most)
-        picks = self.atlas.pick(most, level, pending, allowed)
-        holes, self._holes = self._holes[allowed(self._holes)], self._holes[:0]
-        extra = int(_EXPLORE * len(picks) * (level > 0) + rng.random())
-        spare, taken = rng.random((500 + 4 * extra, self.d)), np.vstack([samples.u, pending, picks])
-        return np.vstack([holes, picks, placing.farthest(extra, spare[allowed(spare)], taken)])
+        return self._follow_bars(samples, request, rng)
 
     def conclude(self, samples: Samples) -> tuple[Model, Certificate]:
         study, kept = self.study, self.kept
@@ -213,6 +203,24 @@ class Estimating(Strategy):
         self._zoom_asked, self._settled = bool(zoom and zoom["asked"]), None
         vars(self).pop("atlas", None)
         return True
+
+    def _follow_bars(self, samples: Samples, request: Request, rng: np.random.Generator) -> Array:
+        """The places with the highest bars. If all are low enough, they are probed all the same."""
+        kept, n, pending = self.kept, len(samples), request.pending
+        allowed = partial(placing.promising, good=samples.u, failed=request.failed)
+        most = max(4, int(_GROWTH * n), min(request.wanted + len(pending), n)) - len(pending)
+        highest, first, self._holes = self.atlas.peaks.max(), self._holes, pending[:0]
+        level = max(_LEVEL * kept.aim, highest / 30 if kept.barren is None else 0)
+        if highest <= kept.aim and kept.barren is None:
+            most, level = self._probes(n) - kept.calm - len(pending), -0.5
+            if not (kept.calm or len(pending)):
+                first = np.vstack([first, self.atlas.tips(0.05 * kept.aim)[: most // 2]])
+        first = first[allowed(first) & untried(first, samples.u)]
+        most, pending = min(most - len(first), request.batch_size or n), np.vstack([pending, first])
+        picks = self.atlas.pick(most, level, pending, allowed)
+        extra = int(_EXPLORE * len(picks) * (level > 0) + rng.random())
+        spare, taken = rng.random((500 + 4 * extra, self.d)), np.vstack([samples.u, pending, picks])
+        return np.vstack([first, picks, placing.farthest(extra, spare[allowed(spare)], taken)])
 
     def _open_atlas(self, samples: Samples) -> None:
         if hasattr(self, "atlas"):
