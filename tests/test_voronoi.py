@@ -62,6 +62,12 @@ def test_near_repeats_still_cover_the_box(d, power, seed):
     assert (tied & (distance <= radii[nearest])).any(1).all()
 
 
+def test_a_cell_with_very_many_faces():
+    angles = np.linspace(0, 2 * np.pi, 2000, endpoint=False)
+    X = np.vstack([[0, 0], np.column_stack([np.cos(angles), np.sin(angles)])])
+    assert al.cell_radii(X, [(-1, 1)] * 2)[0] == pytest.approx(0.5 / np.cos(np.pi / 2000), 1e-9)
+
+
 def test_a_shift_changes_nothing():
     X = np.random.default_rng(0).random((30, 2)) + 1e7
     shifted = al.cell_radii(X, [(1e7, 1e7 + 1)] * 2)

@@ -64,13 +64,20 @@ class Diagram:
         size = max(16, 3000 // _GROWTH ** max(d - 2, 0))
 
         def work(start: int) -> None:
-            part = slice(start, start + size)
-            task = (*self._tree, self.sides, jobs[part], limits[part], MOST_VERTICES)
-            farthest_vertices(*task, steps[part], settled[part])
+            todo = np.arange(start, min(start + size, k))
+            # Few cells need much room, so the rest do not pay for setting it aside.
+            for room in (min(2 ** (d + 7), MOST_VERTICES), MOST_VERTICES):
+                found, done = np.empty((len(todo), d)), np.empty(len(todo), bool)
+                task = (*self._tree, self.sides, jobs[todo], limits[todo], room)
+                farthest_vertices(*task, found, done)
+                steps[order[todo]], settled[order[todo]] = found, done
+                todo = todo[~done]
+                todo = todo[np.linalg.norm(found[~done], axis=1) > limits[todo]]
+                if not len(todo):
+                    break
 
         with ThreadPoolExecutor(_THREADS) as pool:
             list((pool.map if k > size else map)(work, range(0, k, size)))
-        steps[order], settled[order] = steps.copy(), settled.copy()
         radii = np.linalg.norm(steps, axis=1) + ROUNDING * np.linalg.norm(self.sides)
         return radii * self.unit, self.sites[which] + steps * self.unit, settled
 
