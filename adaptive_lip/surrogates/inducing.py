@@ -15,7 +15,7 @@ _ROWS = 3000  # that the regression starts on; rows that it then misses are adde
 _EXHAUSTED = 1e-13  # prior variance left, under which a point adds only rounding
 _MODERATE = 800  # the most inducing points when no tolerance is given
 _ALLOWANCE = 1e-12  # about what a band allows for rounding, for each unit of weight
-_LOCAL_RIDGE = 1e-3
+_LOCAL_RIDGE = 0.03  # keeps neighbouring local kernels from cancelling
 
 
 class Pivots:

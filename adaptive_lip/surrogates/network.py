@@ -58,15 +58,15 @@ class Network(Surrogate):
         if training.warm and self._weights and self._weights["bias"].shape == (depth, 1, width):
             weights = {name: w.to(trainer.u, copy=True) for name, w in self._weights.items()}
             best, least = trainer.judged(weights)
-            # The full rate would undo a fit that is nearly right.
-            miss = least * float(trainer.targets.tolerance.min())
-            rate = min(max(_RATE * miss, _GENTLE_RATE), _RATE)
         else:
-            weights, rate = trainer.start(depth, width), _RATE
+            weights = trainer.start(depth, width)
         with torch.enable_grad():
             optimiser = Soap([weight.requires_grad_() for weight in weights.values()])
             while left and least > 1:
                 length = left if left < 2 * length else length
+                # The full rate would undo a fit that is nearly right.
+                miss = least * float(trainer.targets.tolerance.min())
+                rate = np.clip(2 * _RATE * miss**0.5, _GENTLE_RATE, _RATE).item()
                 trainer.descend(weights, optimiser, length, rate)
                 function, excess = trainer.judged(weights)
                 if excess < least:
