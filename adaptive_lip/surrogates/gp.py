@@ -42,7 +42,7 @@ class GaussianProcess(Surrogate):
         for _ in range(_PASSES):
             function = posterior_mean(targets.take(rows), hyper, most)
             excess = targets.excess(targets.residual(function))
-            if excess.max() <= max(1.0, 1.2 * excess[rows].max()):
+            if excess.max() <= max(1.0, 1.2 * float(excess[rows].max())):
                 break
             rows = torch.cat([rows, excess.topk(_WORKING // 20).indices]).unique()
         return function
