@@ -155,7 +155,7 @@ def open_ended(corridor: Corridor, assumptions: tuple[Assumption, ...]) -> bool:
     if corridor.closes:
         return False
     d = corridor.samples.domain.d
-    corners = np.unique(np.random.default_rng(0).integers(2, size=(512, d)), axis=0) * 1.0
+    corners = np.unique(np.random.default_rng(0).integers(2, size=(512, d)), axis=0).astype(float)
     ends = corridor.compute.map(lambda u: torch.cat(corridor.at(u)), corners, corridor.footprint)
     return bool(np.isinf(ends).any())
 
@@ -180,11 +180,13 @@ def estimated_certificate(
         estimate = Estimate.of(atlas, samples, assumptions, compute).widened()
         assumptions += (estimate.learnt(samples),)
         misfit = np.abs(compute.map(estimate.blend, samples.u, 1024) - samples.y) - samples.noise
-        if (np.median(misfit, axis=0) > 0.01 * estimate.errors.max(0)).any():
+        if (np.median(misfit, axis=0) > 1e-3 * np.ptp(samples.y, axis=0)).any():
             notes += (
                 f"The runs scatter by up to {misfit.max():.3g} about a smooth function. If that is "
                 "the solver's noise, state its limit as noise=.",
             )
+        if not np.isin(samples.u, (0, 1)).all(1).any():
+            notes += ("No run is at a corner of the domain, where an estimate is most often low.",)
     found = estimate.against(function).finding(samples, notes)
     return Certificate.of(found, METHOD, samples, assumptions)
 

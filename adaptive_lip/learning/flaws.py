@@ -29,7 +29,7 @@ class Zoom:
 
     @classmethod
     def between(cls, ends: Array, m: int) -> Self:
-        return cls(np.linspace(*ends, _PARTS + 1), np.empty((0, 2, m)))
+        return cls(np.linspace(ends[0], ends[1], _PARTS + 1), np.empty((0, 2, m)))
 
     @property
     def spacing(self) -> float:

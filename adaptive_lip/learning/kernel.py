@@ -55,7 +55,8 @@ def tune(u: Array, y: Array, sides: Array, start: Kernel | None, scatter: float)
         return Kernel(np.diag(1 / sides), ORDERS[-1], 1e-8)
     fit = _Likelihood((u - u.mean(0)) / sides, y, scatter)
     # A direction once taken for inert has no gradient to bring it back, hence a fresh start too.
-    tries = [fit.descend(np.append(np.eye(d), np.log(1e-7)), ORDERS[-1], 20)]
+    noisy = np.clip(2 * np.log(scatter / np.abs(y).max()), -16, -6)
+    tries = [fit.descend(np.append(np.eye(d), noisy), ORDERS[-1], 20)]
     if start is None:
         tries.append(fit.descend(np.append(np.zeros((d, d)), np.log(1e-9)), ORDERS[1], 25))
     else:

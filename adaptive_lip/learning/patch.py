@@ -184,7 +184,7 @@ class Outlook:
         link = solve_triangular(self._factor, patch._covariance(self._planned, new), lower=True)
         values, vectors = np.linalg.eigh(patch._covariance(new, new) - link.T @ link)
         root = vectors * np.sqrt(np.abs(values) + patch._nugget)
-        own = np.linalg.qr(root.T, mode="r").T
+        own = np.linalg.qr(root.T).R.T
         rest = patch._covariance(new, self._view) - link.T @ self._shared
         shared = solve_triangular(own, rest, lower=True)
         self._variance = np.maximum(self._variance - (shared**2).sum(0)[:, None], 0)
