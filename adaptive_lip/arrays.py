@@ -21,6 +21,7 @@ Plain = dict[str, Any]  # nested dicts, lists, strings, numbers and arrays: what
 # Every bound is widened by this share of the magnitudes summed to get it: 256 units of float64
 # rounding, where the formulas commit a few dozen.
 ROUNDING = 2.0**-45
+FIELD = 16  # more outputs than this are treated as a whole, rather than each for itself
 
 
 def numbers(value: Any, name: str) -> Array:

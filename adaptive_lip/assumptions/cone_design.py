@@ -39,7 +39,7 @@ def cone_design(samples: Samples, goal: Goal, slants: Slants) -> Design:
 
 
 class _Designer:
-    """Works in a box of `sides`, in which every output may change by a tolerance over a unit step."""
+    """Works in a box of `sides`, where an output may change by its tolerance over a unit step."""
 
     def __init__(self, samples: Samples, goal: Goal, slants: Slants) -> None:
         self.samples, self.goal, self.slants, domain = samples, goal, slants, samples.domain
@@ -60,7 +60,7 @@ class _Designer:
         self.informative = len(goal.tolerance) <= _OUTPUTS
 
     def design(self) -> Design:
-        lattice, calls, per_axis = self.lattice, self.lattice.size, self.lattice.per_axis
+        calls, per_axis = self.lattice.size, self.lattice.per_axis
         outputs = len(self.tolerance) if self.informative else 1
         movable = calls > _FEW and probes_for(calls * self.saving, self.d, outputs) <= _PROBES
         if movable and (self.regional or self.informative):

@@ -1,13 +1,14 @@
 """The corridor of a slope bound: a cone above and a cone below every sample."""
 
 from abc import abstractmethod
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ..arrays import ROUNDING, Array
+from ..arrays import FIELD, ROUNDING, Array
 from ..band import Band, Boxes
 from ..compute import Compute, host
 from ..geometry.cone_tree import ConeTree, Gauge
@@ -90,6 +91,47 @@ class Cones(Corridor):
         if not len(self.samples):
             low, high = self.at(boxes.low)
             return Band(low, high, low.new_zeros(*low.shape, boxes.low.shape[1]))
+        if len(self.factor) <= FIELD or len(self.up) > 1 or not self.bounded:
+            return self._band(boxes, slope)
+        band, small = self._flat_band(boxes)
+        band = band if slope is None else band.tilted(slope, boxes)
+        if small.any():
+            own = self._band(boxes[small], None if slope is None else slope[small])
+            own = own.narrower(Band(band.low[small], band.high[small], band.slope[small]))
+            band.low[small], band.high[small] = own.low, own.high
+            if slope is None:
+                band.slope[small] = own.slope
+        return band
+
+    def _flat_band(self, boxes: Boxes) -> tuple[Band, Tensor]:
+        """For a field, a band from samples that all outputs share, and where it is too rough."""
+        shape = self._shape
+        near = shape._lowest(boxes, min(_NEIGHBORS, len(self.samples)))
+        reach, heights = shape._far_corner(boxes, near)[:, 0], self._by_sample[near[:, 0]]
+        top = torch.addcmul(heights, reach[..., None], self._factor.T).amin(0)
+        if self.norm != 2 and len(near) > 1:
+            value, lean = shape._planes(boxes, near[:2])
+            ridge = value[2, 0] + (lean[:, 2, 0].abs() * boxes.half.T).sum(0)
+            top = torch.minimum(top, heights[:2].mean(0) + ridge[:, None] * self._factor.T)
+        low, high = self._sides(top.nan_to_num(np.inf, np.inf).T, boxes.centre, 2 * self._allowance)
+        inner = shape._far_corner(Boxes(boxes.centre, boxes.centre), near[:1])[0, 0]
+        small = (
+            torch.linalg.vector_norm(boxes.half * shape._up[:, 0, 0, 0], self.norm, 1) < inner / 8
+        )
+        return Band(low, high, self._trend.expand(*low.shape, -1).clone()), small
+
+    @cached_property
+    def _shape(self) -> "Cones":
+        """These cones on one output that is 0 everywhere: their geometry alone."""
+        zero = replace(self.samples, y=self.samples.y[:, :1] * 0, shape=(), noise=np.zeros(1))
+        arguments = -self.up, self.up, self.norm, np.ones(1), self.raster
+        return type(self)(self.assumption, zero, self.compute, *arguments)
+
+    @cached_property
+    def _by_sample(self) -> Tensor:
+        return self._heights.T.contiguous()
+
+    def _band(self, boxes: Boxes, slope: Tensor | None) -> Band:
         value, lean = self._planes(boxes, self._candidates(boxes))
         half = _inputs_first(boxes.half)
         if slope is None:  # midway between the upper and the lower plane that are nearest together
@@ -170,7 +212,9 @@ class Cones(Corridor):
     @property
     def footprint(self) -> int:
         searched = 1 if self.compute.neighbors == "tree" else _NEIGHBORS
-        return super().footprint * max(searched, 1 if self.norm == 2 else 4)
+        return super().footprint * max(
+            searched, 1 if self.norm == 2 or len(self.factor) > FIELD else 4
+        )
 
     def lipschitz(self, lengths: Array) -> Array:
         rates = np.maximum(abs(self.low), abs(self.high)) / lengths

@@ -1,5 +1,6 @@
 """The largest error over the domain, by splitting the boxes that may hold it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
@@ -8,7 +9,7 @@ import torch
 from scipy.stats import qmc
 from torch import Tensor
 
-from ..arrays import ROUNDING, Array
+from ..arrays import FIELD, ROUNDING, Array, Mask
 from ..band import Boxes
 from ..compute import host
 from .certificate import Finding
@@ -20,6 +21,7 @@ _WORK = 4e8  # the default budget, in cells times outputs
 _MOST_CELLS = 20_000_000
 _PROBES = 256  # boxes of a chunk, at least, in which the error is also taken at a point
 _HOLE = 1.5  # a box over the target is left unsplit once its bound is this near a value in it
+_SHALLOW = 0.2  # of the deepest hole's excess over the target
 _TOO_CLOSE = 1e-4  # in a tiny box, an error within this share of the target counts as over
 
 
@@ -110,11 +112,13 @@ class Refinement:
         )
         return self.finding(bounds, notes * self.spent)
 
-    def find_holes(self) -> tuple[Array, Array]:
-        """Bring every box under the target, or show that it is not.
+    def find_holes(self, excused: Callable[[Array], Mask] | None = None) -> tuple[Array, Array]:
+        """Bring every box under the target, or find the places that are most over it.
 
-        Returns a point (k, d) in each box that is over, and the error there over the target.
+        Returns a point (k, d) in each box that may be over, and the error seen there as a share of
+        the target. Points that are `excused` do not hide lesser holes elsewhere.
         """
+        self._excused, self._deepest = excused, 1.0
         self._run(None)
         holes = self.leaves[self.leaves.score > 1]
         return host(_probes(holes.boxes)), host(holes.seen)
@@ -133,6 +137,9 @@ class Refinement:
         if rtol is None:
             return self.unit
         enough = self.attained * (1 + rtol) + self._floor
+        if len(enough) > FIELD:  # only the worst output is brought so near; the rest within twice
+            unit = 1.0 if self.target is None else self.target
+            enough = torch.minimum(2 * enough, (enough / unit).max() * unit)
         if self.target is None:
             return enough
         within_reach = self.attained < self.target * (1 - ROUNDING)
@@ -186,20 +193,36 @@ class Refinement:
         score = torch.minimum((bounds / self.unit).amax(1) * (1 + 2.0**-51), leaves.score)
         excess = (bounds / self._threshold(rtol)).nan_to_num(0, np.inf).amax(1)
         chosen = (excess > 1).nonzero()[:, 0]
-        if rtol is not None and len(chosen) > _PROBES:
-            chosen = excess.topk(max(_PROBES, len(chosen) // 8)).indices
+        quota = max(_PROBES // len(self.unit), len(chosen) // 8, 1)
+        if rtol is not None and len(chosen) > quota:
+            chosen = excess.topk(quota).indices
         seen = torch.zeros_like(score)
         if len(chosen):
             seen[chosen] = (self._probe(_probes(boxes[chosen])) / self.unit).amax(1)
         threshold = self._threshold(rtol)
         settled = (bounds <= threshold).all(1) | (boxes.half.amax(1) <= SMALLEST)
         if rtol is None:
-            settled |= (seen > 1) & (score <= _HOLE * seen)
-            tied = (seen > 1 - _TOO_CLOSE) & (score <= 1 + _TOO_CLOSE)
-            settled |= tied & (boxes.half.amax(1) < self._tiny)
+            settled |= self._is_hole(boxes, score, seen)
         evenly = (2 * own > torch.maximum(bounds - threshold, RTOL * threshold)).any(1)
         worst = torch.where(settled[:, None], bounds, 0.0).amax(0)
         return Leaves(boxes.low, boxes.high, score, bounds.amax(1), seen, evenly), settled, worst
+
+    def _is_hole(self, boxes: Boxes, score: Tensor, seen: Tensor) -> Tensor:
+        """Which boxes need no more splitting for now, though they may be over the target.
+
+        Telling over from under is endless along the rim of a hole. So while there are deep holes
+        to fill, a box that could hold only a shallow one waits for a later round.
+        """
+        excused = torch.zeros_like(score, dtype=torch.bool)
+        if self._excused:
+            excused = excused.new_tensor(self._excused(host(_probes(boxes))))
+        self._deepest = max(self._deepest, float(seen.where(~excused, 0).max()))
+        shallow = min(1 + _SHALLOW * (self._deepest - 1), 1e300)
+        waits = (score <= shallow) & (seen <= 1) | excused & (score <= 1 + _SHALLOW)
+        tied = (
+            (seen > 1 - _TOO_CLOSE) & (score <= 1 + _TOO_CLOSE) & (boxes.half.amax(1) < self._tiny)
+        )
+        return waits | tied | (seen > 1) & (score <= _HOLE * seen)
 
     def _probe(self, points: Tensor) -> Tensor:
         values = self.error.at(points)

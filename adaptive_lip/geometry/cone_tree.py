@@ -14,6 +14,7 @@ from .table import Table, largest
 from .threads import in_threads
 
 _LEAF = 8
+_BLOCK = 128  # columns searched together: they stay in the cache, and prune for themselves
 
 
 class Gauge(NamedTuple):
@@ -35,25 +36,35 @@ class ConeTree:
     """Cones on points (n, d), n ≥ 1, with heights (n, C). `aspect` (d,) shapes the nodes."""
 
     def __init__(self, points: Array, heights: Array, gauge: Gauge, aspect: Array) -> None:
-        self._gauge = gauge
-        self._order, self._spans, self._low, self._high, self._least = _build(
-            points, heights, aspect
-        )
-        self._points, self._heights = points[self._order], heights[self._order]
+        self._order, *self._nodes, least = _build(points, heights, aspect)
+        self._points, self._columns, self._blocks = points[self._order], heights.shape[1], []
+        size = self._columns // len(gauge.up)
+        if size <= _BLOCK:
+            self._blocks.append((slice(None), least, heights[self._order], gauge))
+        for g in range(len(gauge.up) if size > _BLOCK else 0):
+            for start in range(g * size, (g + 1) * size, _BLOCK):
+                at = slice(start, min(start + _BLOCK, (g + 1) * size))
+                own = Gauge(
+                    gauge.up[g : g + 1], gauge.down[g : g + 1], gauge.factor[at], *gauge[3:]
+                )
+                self._blocks.append((at, least[:, at].copy(), heights[self._order, at], own))
 
     def lowest(self, low: Array, high: Array, k: int = 1) -> Index:
         """Shape (b, C, k): the samples whose cones have the least maxima on each box, lowest first.
 
         Where fewer than k cones are finite, some sample fills the places left.
         """
-        found = np.empty((len(low), self._heights.shape[1], k), dtype=np.intp)
+        found = np.empty((len(low), self._columns, k), dtype=np.intp)
         low, high = np.ascontiguousarray(low), np.ascontiguousarray(high)
-        tree = (self._spans, self._low, self._high, self._least, self._points, self._heights)
-        in_threads(
-            lambda part: _search(*tree, self._gauge, low[part], high[part], found[part]),
-            len(low),
-            grain=1 + 4096 // found.shape[1],
-        )
+
+        def work(part: slice) -> None:
+            for at, least, heights, gauge in self._blocks:
+                some = np.empty_like(found[part, at])
+                tree = (*self._nodes, least, self._points, heights)
+                _search(*tree, gauge, low[part], high[part], some)
+                found[part, at] = some
+
+        in_threads(work, len(low), grain=1 + 4096 // self._columns)
         return self._order[found]
 
 
@@ -130,15 +141,13 @@ def _search(
             for place in range(kept):
                 ranked[c, place], found[q, c, place] = np.inf, 0
         for g in range(len(up)):
-            begin, end = g * size, (g + 1) * size
+            begin, end = np.uintp(g * size), np.uintp((g + 1) * size)  # unsigned, to vectorise
             stack[0], reaches[0], top = 0, 0.0, 1
             while top:
                 top -= 1
-                node, reach, useful = stack[top], floor * reaches[top], False
+                node, reach, useful = stack[top], floor * reaches[top], 0
                 for c in range(begin, end):
-                    if least[node, c] + factor[c] * reach < best[c]:
-                        useful = True
-                        break
+                    useful += least[node, c] + factor[c] * reach < best[c]
                 if not useful:
                     continue
                 if node < inner:
@@ -153,13 +162,12 @@ def _search(
                     continue
                 for i in range(spans[node, 0], spans[node, 1]):
                     step = _reach(up, down, norm, g, low, high, q, points, points, i)
-                    reach = floor * step
+                    reach, useful = floor * step, 0
+                    for c in range(begin, end):
+                        useful += heights[i, c] + factor[c] * reach < best[c]
+                    if not useful:
+                        continue
                     if regional and step > 0:
-                        useful = False
-                        for c in range(begin, end):
-                            useful |= heights[i, c] + factor[c] * reach < best[c]
-                        if not useful:
-                            continue
                         for j in range(d):
                             hull[0, j] = min(low[q, j], points[i, j])
                             hull[1, j] = max(high[q, j], points[i, j])

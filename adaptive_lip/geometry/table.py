@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from numba import njit
 
-from ..arrays import ROUNDING, Array, Index
+from ..arrays import Array, Index
 
 
 class Table(NamedTuple):
@@ -44,12 +44,14 @@ class Table(NamedTuple):
 
 @njit(cache=True, nogil=True)
 def largest(table: Table, low: Array, high: Array, work: Index) -> float:
-    """The maximum over every cell that one box touches. `work` is scratch of shape (3, d)."""
+    """The maximum over every cell that one box enters. `work` is scratch of shape (3, d)."""
     d = len(low)
     thinnest = 1 << 30
     for j in range(d):
-        work[0, j] = _cell(table.edges, j, table.counts[j], low[j] - ROUNDING)
-        work[1, j] = _cell(table.edges, j, table.counts[j], high[j] + ROUNDING)
+        work[0, j] = _cell(table.edges, j, table.counts[j], low[j])
+        work[1, j] = _cell(table.edges, j, table.counts[j], high[j])
+        if work[1, j] > work[0, j] and high[j] == table.edges[j, work[1, j]]:
+            work[1, j] -= 1  # a value holds on the faces of its cell too
         work[2, j] = work[0, j]
         thinnest = min(thinnest, work[1, j] - work[0, j] + 1)
     level = 0

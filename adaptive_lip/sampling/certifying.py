@@ -1,11 +1,12 @@
 """The strategy under stated assumptions: plan, bound by refinement, and mend what is left."""
 
+from collections.abc import Callable
 from copy import copy, deepcopy
 from dataclasses import replace
 
 import numpy as np
 
-from ..arrays import Array, brief
+from ..arrays import Array, Mask, brief
 from ..assumptions.base import Corridor, Goal
 from ..bounds.certificate import Certificate
 from ..bounds.certify import frozen_for
@@ -17,7 +18,7 @@ from ..study import Study
 from ..surrogates.base import Surrogate, Training
 from ..surrogates.choice import Model
 from .forecast import Forecast, forecast_design
-from .picking import doomed
+from .picking import beside_failures, doomed, sobol
 from .planner import Planner
 from .strategy import Request, Standing, Strategy
 
@@ -26,6 +27,7 @@ AIM = 0.03  # what training is asked for
 REFIT = 0.08  # above this it is asked again: misfit costs about (1 − share)^−d in calls
 HOPELESS = 0.8
 _TRIES = 3
+_GLIMPSE = 2_000_000
 _GLANCE = 64  # samples under which a bound between rounds tells nothing
 
 
@@ -47,7 +49,7 @@ class Certifying(Strategy):
         )
         self.misfit: Array | float = 0.0
         self.leaves: Leaves | None = None
-        self.holes, self.errors = np.empty((0, study.domain.d)), np.empty(0)
+        self._holes: tuple[Array, Array] | None = None
         self._best = (np.inf, 0, 0)  # the least worst error so far, its samples, rounds since
 
     def propose(self, samples: Samples, request: Request) -> Array:
@@ -55,11 +57,17 @@ class Certifying(Strategy):
         points = self.lay_out(corridor, request)
         if points is not None:
             return points
-        hopeful = ~doomed(self.holes, samples.u, request.failed, corridor.aspect)
-        holes, errors = self.holes[hopeful], self.errors[hopeful]
-        if len(samples) and self._stalled(errors.max(initial=0), len(samples)):
+        if not len(samples):
+            count = max(request.wanted, request.batch_size or 2 * samples.domain.d + 1)
+            return sobol(count, samples.domain.d, self.rng)
+        nearby = samples.u, request.failed, corridor.aspect
+        holes, errors = self.holes(beside_failures(*nearby) if len(request.failed) else None)
+        hopeful = ~doomed(holes, *nearby)
+        if (hopeful & (errors > 1)).any():  # the others may need no run at all
+            hopeful &= errors > 1
+        if self._stalled(errors[hopeful].max(initial=0), len(samples)):
             return holes[:0]
-        return self.planner.mend(corridor, holes, errors, request)
+        return self.planner.mend(corridor, holes[hopeful], errors[hopeful], request)
 
     def lay_out(self, corridor: Corridor, request: Request) -> Array | None:
         return self.planner.lay_out(corridor, self.goal(corridor.samples), request)
@@ -90,12 +98,22 @@ class Certifying(Strategy):
     def bound(self, error: Error) -> Standing:
         target = self.study.targets(error.corridor.samples)
         self.refinement = Refinement(error, target, self.leaves, self.study.method.max_cells)
-        self.holes, self.errors = self.refinement.find_holes()
-        self.leaves = self.refinement.leaves
-        return Standing(float(self.leaves.top.max()), met=not len(self.holes))
+        self._holes = None
+        if (self.refinement.attained > self.refinement.unit).any():
+            return Standing(self.glimpse(error))  # a design may follow, which needs no holes
+        met = not len(self.holes()[0])
+        return Standing(float(self.refinement.leaves.top.max()), met)
+
+    def holes(self, excused: Callable[[Array], Mask] | None = None) -> tuple[Array, Array]:
+        if self._holes is None or excused:
+            self._holes = self.refinement.find_holes(excused)
+            self.leaves = self.refinement.leaves
+        return self._holes
 
     def glimpse(self, error: Error) -> float:
-        return float(Refinement(error, max_cells=20_000).tighten(rtol=0.25).bounds.max())
+        """A loose bound, for a small and fixed amount of work."""
+        cells = max(_GLIMPSE // error.footprint, 64)
+        return float(Refinement(error, max_cells=cells).tighten(rtol=0.25).bounds.max())
 
     def train(self, samples: Samples) -> None:
         """Fit a copy, so that a result already handed out keeps its model."""

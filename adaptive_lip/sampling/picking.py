@@ -1,5 +1,7 @@
 """Picking points: spread out, worst first, and clear of where the simulator fails."""
 
+from collections.abc import Callable
+
 import numpy as np
 from scipy.spatial import KDTree
 from scipy.stats import qmc
@@ -7,6 +9,8 @@ from scipy.stats import qmc
 from ..arrays import Array, Index, Mask
 
 _WORST = 0.7  # a round takes places whose error is at least this share of the largest
+# A run in a shallow hole may well close the next one too, so those are picked farther apart.
+_DEEP, _WIDE = 1.5, 2.0
 _SAME = 1e-12  # unit distance under which two points are one
 
 
@@ -39,7 +43,9 @@ def worst_first(
             break
         if free[i]:
             chosen.append(i)
-            free[tree.query_ball_point(places[i], reach[i])] = False
+            free[
+                tree.query_ball_point(places[i], reach[i] * (1 if errors[i] > _DEEP else _WIDE))
+            ] = False
     return np.array(chosen, dtype=np.intp)
 
 
@@ -50,6 +56,12 @@ def doomed(points: Array, good: Array, failed: Array, aspect: Array) -> Mask:
         return np.zeros(len(points), dtype=bool)
     to_failures = KDTree(failed * aspect).query(points * aspect, [nearest])[0][:, 0]
     return to_failures < KDTree(good * aspect).query(points * aspect)[0]
+
+
+def beside_failures(good: Array, failed: Array, aspect: Array) -> Callable[[Array], Mask]:
+    """A test for the points whose error may be due to a failure nearby."""
+    failures, runs = KDTree(failed * aspect), KDTree(good * aspect)
+    return lambda points: failures.query(points * aspect)[0] < 2 * runs.query(points * aspect)[0]
 
 
 def clear_of(

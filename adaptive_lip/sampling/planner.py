@@ -8,16 +8,15 @@ from ..arrays import Array
 from ..assumptions.base import Corridor, Design, Goal
 from ..samples import Samples
 from ..study import Study
-from ..surrogates.base import Training
-from ..surrogates.gp import GaussianProcess
-from .picking import clear_of, doomed, evenly_ordered, sobol, untried, worst_first
+from .forecaster import Guess, guess
+from .picking import clear_of, doomed, evenly_ordered, untried, worst_first
 from .strategy import Request
 
 _DESIGNS = 2  # laid out for one goal, at most; what they leave is mended
 _PILOT = 0.03  # of a design's calls are run first, to forecast the values by
-_LONGEST_PILOT = 0.12
+_LONGEST_PILOT = 0.1  # or this many, while the forecast is off by more than the tolerance
+_GROWTH, _LAST_PART = 2, 0.7  # a part multiplies the runs so, up to this share of the design
 _GOOD_FORECAST = 0.15  # an error, as a share of the tolerance, that a design can absorb
-_INDUCING = 400
 _OVER_BUDGET = 1.25  # a design this far over the budget is made coarser, so that it ends even
 
 
@@ -26,23 +25,16 @@ class Planner:
 
     def __init__(self, study: Study, rng: np.random.Generator) -> None:
         self.study, self.rng, self.designs = study, rng, 0
-        self._fitted, self._miss = 0, np.inf
+        self.guess: Guess | None = None
 
     def informed(self, corridor: Corridor, goal: Goal) -> Goal:
         """The goal with a forecast of f, if its design has use for one and there are values."""
         design, samples = corridor.design(goal), corridor.samples
         if design is None or not design.wants_values or len(samples) < _least_pilot(samples) // 2:
             return goal
-        if len(samples) > 1.25 * self._fitted:
-            held_out = np.arange(len(samples)) % 8 == 7
-            seen, unseen = samples.take(~held_out), samples.take(held_out)
-            tolerance = goal.tolerance * _GOOD_FORECAST / 8 + samples.noise
-            training = Training(seen, None, tolerance, False, corridor.compute)
-            self._forecaster = GaussianProcess(max_inducing=_INDUCING).train(training)
-            self._fitted = len(samples)
-            miss = np.abs(self._values(corridor, unseen.u) - unseen.y) - samples.noise
-            self._miss = np.quantile((miss / goal.tolerance).max(1), 0.8) if len(unseen) else np.inf
-        return replace(goal, forecast=lambda u: self._values(corridor, u), rng=self.rng)
+        if self.guess is None or len(samples) > 1.25 * self.guess.samples:
+            self.guess = guess(corridor, goal.tolerance)
+        return replace(goal, forecast=self.guess.values)
 
     def lay_out(self, corridor: Corridor, goal: Goal, request: Request) -> Array | None:
         """The next part of a design, or None if it is time to mend."""
@@ -53,32 +45,34 @@ class Planner:
         if design is None or (self.designs >= _DESIGNS and not design.ordered):
             return None
         affordable = known + request.budget
-        if design.wants_values and not self.designs:
-            informed = self.informed(corridor, goal)
-            calls = min(design.calls, affordable)
-            least = max(_least_pilot(samples), min(_PILOT * calls, 100 * d))
-            poor = self._miss > _GOOD_FORECAST and 2 * known <= _LONGEST_PILOT * calls
-            if informed.forecast is None or known < least or poor:
-                pilot = self._fresh(_within(design, corridor, goal, affordable), corridor, request)
-                return pilot[: max(int(least) - known, known * poor, request.wanted)]
         if design.wants_values:
-            goal = self.informed(corridor, goal)
-            if goal.forecast and len(request.pending):  # plan as if they had returned as forecast
-                expected = samples.plus(request.pending, goal.forecast(request.pending))
+            pilot = max(_least_pilot(samples), min(_PILOT * min(design.calls, affordable), 100 * d))
+            informed = self.informed(corridor, goal)
+            if self.guess and self.guess.miss > 1:
+                pilot = max(
+                    pilot, min(_GROWTH * known, _LONGEST_PILOT * min(design.calls, affordable))
+                )
+            if informed.forecast is None or known < 0.9 * int(pilot):
+                points = self._fresh(_within(design, corridor, goal, affordable), corridor, request)
+                return points[: max(int(pilot) - known, request.wanted)] if len(points) else None
+            goal = informed
+            if len(request.pending):  # plan as if they had returned as forecast
+                expected = samples.plus(request.pending, informed.forecast(request.pending))
                 corridor = self.study.corridor(expected)
             design = corridor.design(goal) or design
         if known > 0.95 * design.calls and self.designs and not design.ordered:
             return None
-        self.designs += 1
         points = self._fresh(_within(design, corridor, goal, affordable), corridor, request)
+        # While the forecast is poor, only a part of the design is run, and the rest laid out anew.
+        part = max(min(_GROWTH * known, int(_LAST_PART * (known + len(points)))) - known, 0)
+        if self.guess and self.guess.miss > _GOOD_FORECAST and part > known / 3:
+            return points[: max(part, request.wanted)]
+        self.designs += 1
         return points if len(points) else None
 
     def mend(self, corridor: Corridor, holes: Array, errors: Array, request: Request) -> Array:
         """Points in the worst of the places that are over the target."""
         samples, aspect = corridor.samples, corridor.aspect
-        if not len(samples):
-            count = max(request.wanted, request.batch_size or 2 * samples.domain.d + 1)
-            return sobol(count, samples.domain.d, self.rng)
         chosen = worst_first(holes, errors, samples.u, request.pending, aspect, request.wanted)
         points = clear_of(holes[chosen], request.failed, samples.u, aspect, self.rng)
         points = points[untried(points, np.vstack([samples.u, request.failed]))]
@@ -91,10 +85,6 @@ class Planner:
         points = points[~doomed(points, good, request.failed, corridor.aspect)]
         return points if design.ordered else evenly_ordered(points, corridor.aspect, self.rng)
 
-    def _values(self, corridor: Corridor, u: Array) -> Array:
-        function = self._forecaster.function_
-        return corridor.compute.map(function, u, function.forward_footprint)
-
 
 def _least_pilot(samples: Samples) -> int:
     return 8 * samples.domain.d + 8
@@ -104,11 +94,12 @@ def _within(design: Design, corridor: Corridor, goal: Goal, calls: float) -> Des
     """The design, or the finest like it that can be finished in so many calls."""
     if design.calls <= _OVER_BUDGET * calls:
         return design
-    for step in range(1, 400):
-        coarser = corridor.design(replace(goal, tolerance=goal.tolerance * 1.04**step))
-        if coarser is None:
-            break
-        design = coarser
-        if design.calls <= calls:
-            break
+    fine, coarse = 0.0, 32.0  # doublings of the tolerance
+    for _ in range(11):
+        middle = (fine + coarse) / 2
+        coarser = corridor.design(replace(goal, tolerance=goal.tolerance * 2**middle))
+        if coarser and coarser.calls > calls:
+            fine = middle
+        else:
+            coarse, design = middle, coarser or design
     return design
