@@ -156,9 +156,9 @@ def _mended(
     targets, least, idle = regression.targets, float(excess.max()), 0
     while least > 1 and idle < 4 and (targets.demanded or len(regression.z) < most):
         worst, rows = excess.topk(min(len(excess), 1000))
-        missed = worst > max(0.8, 0.3 * float(worst[0]))
+        missed = worst > max(0.8, 0.5 * float(worst[0]))
         rows, worst = rows[missed], worst[missed]
-        room = min(most - len(regression.z), max(16, len(regression.z) // 3))
+        room = min(most - len(regression.z), max(16, len(regression.z) // 6))
         # Kernels stay wider than the samples' spacing, unless nothing else will reach them.
         z, widths = _local_kernels(regression, rows, tree, room, 0.6 * 0.7**idle)
         if len(z):
