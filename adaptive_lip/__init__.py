@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from .learning.learnt import Learnt as Learnt
     from .learning.patchwork import Patchwork as Patchwork
     from .loop import Loop as Loop
+    from .pool import Replay as Replay
     from .pool import replay as replay
     from .result import Result as Result
     from .result import Stop as Stop
@@ -62,6 +63,7 @@ _HOMES = {
     "Polynomial": "surrogates.polynomial",
     "Range": "assumptions.range",
     "Regions": "assumptions.regional",
+    "Replay": "pool",
     "Result": "result",
     "Sandwich": "surrogates.sandwich",
     "Slopes": "assumptions.slopes",

@@ -83,11 +83,15 @@ class Domain:
 
     def rows(self, X: Any) -> Array:
         """A user's points as a new array of shape (n, D). Named columns are matched by name."""
+        return as_rows(self.ordered(X), len(self.names))
+
+    def ordered(self, X: Any) -> Any:
+        """X with any named columns put in the order of the inputs, and nothing else checked."""
         if isinstance(X, Mapping):
-            X = np.column_stack(np.broadcast_arrays(*self._pick(X, "X")))
-        elif hasattr(X, "columns") and not self._positional(X.columns):
-            X = np.column_stack(self._pick({name: X[name] for name in X.columns}, "X"))
-        return as_rows(X, len(self.names))
+            return np.column_stack(np.broadcast_arrays(*self._pick(X, "X")))
+        if hasattr(X, "columns") and not self._positional(X.columns):
+            return np.column_stack(self._pick({name: X[name] for name in X.columns}, "X"))
+        return X
 
     def per_input(self, values: Any, what: str) -> list[Any]:
         """Values given by name or in order, as a list over the free inputs."""

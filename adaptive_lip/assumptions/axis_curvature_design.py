@@ -111,7 +111,7 @@ def lay_out(corridor: "AxisCorridor", goal: Goal) -> Design | None:
 
     def points() -> Array:
         nodes = plan.nodes
-        index = _coarse_to_fine(nodes, costs.max(0))
+        index = coarse_to_fine(nodes, costs.max(0))
         u = np.column_stack([axis[k] for axis, k in zip(nodes, index.T, strict=True)])
         flat = np.ravel_multi_index(tuple(index.T), tuple(map(len, nodes)))
         fresh = ~np.isin(flat, _places(nodes, samples.u))
@@ -187,7 +187,7 @@ def _places(nodes: list[Array], u: Array | None) -> Index:
     return np.unique(strides @ np.array(index)[:, on])
 
 
-def _coarse_to_fine(nodes: list[Array], costs: Array) -> Index:
+def coarse_to_fine(nodes: list[Array], costs: Array) -> Index:
     """Every point's indices, a plane at a time, each plane halving the costliest gap left."""
     urgencies = []
     for x, cost in zip(nodes, costs, strict=True):

@@ -13,7 +13,7 @@ from ..domain import find_column
 from ..errors import InputError
 from .shell import Decimal, Out, Reply, Seed, Sheet, certificate_data, command, result_data
 from .study_file import BOUNDING, StudyFile
-from .tables import check_format, read_table
+from .tables import check_format, read_table, write_table
 
 
 def _flag(form: str, meaning: str) -> Any:
@@ -127,10 +127,22 @@ def replay(
     file, box, X, y, notes = _dataset(context.params)
     if file.target is None:
         raise InputError("replay needs --target.")
-    result = al.replay(
-        X, y, box, file.assume.build(), target=file.target, noise=file.noise, rng=file.seed
-    )
-    data = result_data(result)
+    options = file.given("surrogate", "noise", "rtol", "max_cells", "device", "neighbors")
+    result = al.replay(X, y, box, file.assume.build(), target=file.target, rng=file.seed, **options)
+    points = dict(zip(box.names, result.next_points.T, strict=True))
+    if out is not None and len(result.next_points):
+        write_table(out, points)
+        notes.append(f"The {len(result.next_points):,} points to run next are in {out}.")
+    elif out is not None:
+        notes.append(f"There is no point to run next, so {out} was not written.")
+    data = result_data(result) | {
+        "outside": result.left_out["outside the domain"],
+        "available": result.available,
+        "rows": result.rows,
+        "needed": result.needed,
+        "curves": result.curves,
+        "next_points": points,
+    }
     data["notes"] += notes
     return Reply("\n".join([repr(result), *notes]), data, data["met"])
 

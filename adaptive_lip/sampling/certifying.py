@@ -54,7 +54,7 @@ class Certifying(Strategy):
 
     def propose(self, samples: Samples, request: Request) -> Array:
         corridor = self.corridor if len(samples) else self.study.corridor(samples)
-        points = self.lay_out(corridor, request)
+        points = None if request.mending else self.lay_out(corridor, request)
         if points is not None:
             return points
         if not len(samples):

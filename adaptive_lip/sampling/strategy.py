@@ -38,6 +38,7 @@ class Request:
         wanted: how many points could be run at once just now. More may be proposed, and will wait.
         budget: calls still allowed, the pending ones aside.
         batch_size: the most points that one worst-first round may choose, if the user set that.
+        mending: whether to skip any design, and go straight to the worst places.
     """
 
     pending: Array
@@ -45,6 +46,7 @@ class Request:
     wanted: int = 1
     budget: float = np.inf
     batch_size: int | None = None
+    mending: bool = False
 
 
 class Strategy(ABC):
