@@ -64,6 +64,12 @@ def per_output(value: Any, shape: Shape, name: str) -> Array:
     return array.ravel()
 
 
+def steady(value: Any) -> Array:
+    """Rounded to 24 bits, for planning: a plan then comes out the same in any physical units."""
+    fraction, exponent = np.frexp(value)
+    return np.ldexp(np.round(fraction * 2**24), exponent - 24)
+
+
 def same(first: Any, second: Any) -> bool:
     """Whether two pieces of plain data are equal, arrays included."""
     try:

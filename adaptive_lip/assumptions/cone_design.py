@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.stats import qmc
 
-from ..arrays import Array
+from ..arrays import Array, steady
 from ..geometry.covering import Terrain, cover, probes_for
 from ..geometry.lattices import Lattice, covering_lattice
 from ..geometry.table import Table
@@ -51,12 +51,13 @@ class _Designer:
             1 / self.d
         )
         sides = (slants.rates / self.tolerance[:, None]).max(0) * max(self.typical, 1e-300)
-        self.sides = np.clip(sides, 1e-6, 1e12)
+        self.exact_sides = np.clip(sides, 1e-6, 1e12)
+        self.sides = steady(self.exact_sides)
         # Points are rounded to physical units, which moves them this far along a side.
         moved = np.spacing(np.maximum(abs(domain.low), abs(domain.high)))[domain.free]
         self.blur = min(float(self.sides @ (moved / (domain.high - domain.low)[domain.free])), 0.5)
         reach = (1 - self.blur) / _MARGIN / (1 if goal.guarded else _UNGUARDED ** (1 / self.d))
-        self.lattice = covering_lattice(tuple(self.sides / reach), slants.norm)
+        self.lattice = covering_lattice(tuple(steady(self.sides / reach)), slants.norm)
         self.informative = len(goal.tolerance) <= _OUTPUTS
 
     def design(self) -> Design:
@@ -78,7 +79,7 @@ class _Designer:
         """The lattice to use, and its size."""
         if (tied := self.tied) is None or not self.monotone:
             return self.lattice.size, self.lattice.points
-        inset = np.minimum((1 - _TIE - self.blur) / self.sides, 0.5 / tied.steps)
+        inset = np.minimum((1 - _TIE - self.blur) / self.exact_sides, 0.5 / tied.steps)
         return tied.size, lambda: tied.points(inset)
 
     @cached_property
@@ -90,7 +91,8 @@ class _Designer:
         """
         if self.slants.norm != np.inf or self.regional or not self.goal.guarded:
             return None
-        steps = np.maximum(np.ceil(self.sides / 2 * (1 - _TIE)), 1 + (self.sides > 2 - 4 * _TIE))
+        sides = self.exact_sides
+        steps = np.maximum(np.ceil(sides / 2 * (1 - _TIE)), 1 + (sides > 2 - 4 * _TIE))
         smaller = (steps < self.lattice.steps).any()
         return Lattice(steps, self.lattice.staggered) if smaller else None
 
@@ -120,12 +122,12 @@ class _Designer:
     def terrain(self) -> Terrain:
         slants, forecast, guarded = self.slants, self.goal.forecast, self.goal.guarded
 
+        trend, scale = steady(slants.trend.T), steady((_TRUST if guarded else 1) / self.tolerance)
+
         def values(points: Array) -> Array:
             assert forecast is not None
             u = points / self.sides
-            return (forecast(u) - u @ slants.trend.T) * (
-                (_TRUST if guarded else 1) / self.tolerance
-            )
+            return (forecast(u) - u @ trend) * scale
 
         table = slants.table._replace(windows=slants.table.windows / max(self.typical, 1e-300))
         return Terrain(self.sides, slants.norm, table, values, guarded)
@@ -143,14 +145,14 @@ class _Designer:
         return u[points[:, 0] < density * count / len(u)]
 
     def laid_out(self) -> Array:
-        terrain, fixed = self.terrain, self.samples.u
+        terrain, fixed = self.terrain, steady(self.samples.u)
         if not self.informative:
             terrain = Terrain(self.sides, terrain.norm, terrain.table, lambda z: 0 * z[:, :1], True)
         if self.regional:
             most, otherwise = 4 * self.lattice.size + len(fixed), np.empty((0, self.d))
         else:
             otherwise = self.plain()[1]()
-            in_hand = np.isin(_keys(otherwise), _keys(fixed)).sum()
+            in_hand = np.isin(_keys(otherwise), _keys(self.samples.u)).sum()
             most = len(fixed) + (len(otherwise) - in_hand) * (_WORTH if terrain.guarded else 4)
         points = cover(terrain, fixed * self.sides, self.goal.rng, most)
         return otherwise if points is None else points / self.sides

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..arrays import FIELD, ROUNDING, Array
+from ..arrays import FIELD, ROUNDING, Array, steady
 from ..band import Band, Boxes
 from ..compute import Compute, host
 from ..geometry.cone_tree import ConeTree, Gauge
@@ -188,12 +188,18 @@ class Cones(Corridor):
 
     @property
     def aspect(self) -> Array:
-        return _metric(self.up + self.down)
+        return steady(_metric(self.up + self.down))
 
     @cached_property
     def cuts(self) -> list[Array] | None:
         """The 1-norm and the max norm are linear between the planes that a lattice lies on."""
-        if self.norm == 2 or not self.bounded:
+        if not self.bounded:  # along an axis with an infinite limit, it jumps at every sample
+            jumps = np.isinf(self.up + self.down).any(0)
+            return [
+                np.unique(axis) if jump else axis[:0]
+                for axis, jump in zip(self.samples.u.T, jumps, strict=True)
+            ]
+        if self.norm == 2:
             return None
         counted = [np.unique(axis, return_counts=True) for axis in self.samples.u.T]
         if any(2 * counts[counts > 2].sum() <= len(self.samples) for _, counts in counted):

@@ -7,13 +7,14 @@ from ..assumptions.base import Corridor
 from ..band import Boxes
 
 SMALLEST = 2.0**-44  # half-width under which a side is not cut again
+_PREFERENCE = 16  # a side that holds one of the corridor's cuts counts as so many times longer
 
 
 def split(boxes: Boxes, corridor: Corridor, evenly: Tensor | None = None) -> tuple[Boxes, Boxes]:
     """The two halves of each box, which depend on that box alone.
 
-    A box is cut at the corridor's own cuts while it holds any, and else at the middle of its
-    longest side: in the corridor's metric or, where `evenly` (b,) says so, in the unit cube's.
+    A box is cut across its longest side, at the corridor's own cut there or else in the middle.
+    Sides are measured in the corridor's metric or, where `evenly` (b,) says so, the unit cube's.
     """
     sides = boxes.half * corridor.compute.tensor(corridor.aspect)
     if evenly is not None:
@@ -23,7 +24,7 @@ def split(boxes: Boxes, corridor: Corridor, evenly: Tensor | None = None) -> tup
         columns = zip(cuts, places.T, strict=True)
         nearest = torch.stack([_nearest(places.new_tensor(axis), at) for axis, at in columns], 1)
         inside = (boxes.low < nearest) & (nearest < boxes.high)
-        sides = torch.where(inside.any(1, keepdim=True), torch.where(inside, sides, -1.0), sides)
+        sides = torch.where(inside, _PREFERENCE * sides, sides)
         places = torch.where(inside, nearest, places)
     axis = sides.argmax(1, keepdim=True)
     place = places.gather(1, axis)

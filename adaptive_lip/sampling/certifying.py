@@ -88,7 +88,8 @@ class Certifying(Strategy):
         margin = self.margin(samples)
         if self.guarded:
             return Goal(margin, guarded=True)
-        return Goal(margin - np.clip(self.misfit, AIM * margin, HOPELESS * margin), guarded=False)
+        share = np.clip(np.ceil(100 * self.misfit / margin) / 100, AIM, HOPELESS)
+        return Goal(margin * (1 - share), guarded=False)
 
     def checked(self, samples: Samples) -> Corridor:
         self.corridor = self.study.corridor(samples)
@@ -219,8 +220,10 @@ class BareModel(Certifying):
             if (self.misfit <= allowed).all():
                 break
             self.train(samples)
-            self.misfit = self._settled_for = self.residuals(samples)
-            self.leaves, allowed = None, HOPELESS * margin
+            before, self.misfit = self.misfit, self.residuals(samples)
+            self.leaves, self._settled_for, allowed = None, self.misfit, HOPELESS * margin
+            if (self.misfit > 0.8 * before).all():  # training is getting nowhere
+                break
         function = frozen_for(self.model, samples, self.study.compute)
         error = ModelError(self.corridor, function)
         # Noise counts here too: where the corridor is as wide as the noise, g must stay near y.

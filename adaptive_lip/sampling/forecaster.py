@@ -1,11 +1,12 @@
 """A guess at f between the samples, to plan by. No bound rests on it."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from ..arrays import Array
+from ..arrays import Array, steady
 from ..assumptions.base import Corridor
 from ..samples import Samples
 from ..surrogates.base import Training
@@ -29,6 +30,9 @@ class Guess(NamedTuple):
 def guess(corridor: Corridor, tolerance: Array) -> Guess:
     """A Gaussian process or local quadratics, whichever better predicts some held-out samples."""
     samples, compute = corridor.samples.take(slice(-_MOST, None)), corridor.compute
+    tolerance = steady(tolerance)
+    grain = tolerance * 2.0**-20
+    samples = replace(samples, u=steady(samples.u), y=np.round(samples.y / grain) * grain)
     held_out = np.arange(len(samples)) % 8 == 7
     seen, unseen = samples.take(~held_out), samples.take(held_out)
 
