@@ -1,4 +1,5 @@
 import os
+import runpy
 import shutil
 import subprocess
 import sysconfig
@@ -36,3 +37,9 @@ def test_an_example_reaches_a_true_bound(name, line, truth, tmp_path):
     result = al.load(folder / "study.db")
     X = result.domain.from_unit(np.random.default_rng(0).random((2000, 2)))
     assert abs(result.predict(X) - truth(*X.T)).max() <= result.certificate.bound <= result.target
+
+
+def test_the_replay_example_shows_a_saving_and_a_shortfall():
+    found = runpy.run_path(str(EXAMPLES / "replay.py"))
+    assert found["enough"].calls < found["enough"].needed["stored"]
+    assert len(found["short"].next_points)

@@ -251,7 +251,19 @@ def test_certify_with_a_target_a_study_or_no_assumption():
     Path("runs.csv").write_text("run,a,b,height\n1,0.5,0.5,0\n2,9,9,0\n3,0.6,0.5,0.01\n")
     found = data("certify runs.csv --study study.toml", 1)
     assert (found["samples"], found["outside"]) == (2, 1) and "run" in found["notes"][-1]
-    assert data("certify runs.csv --output height --input a --input b")["kind"] == "estimated"
+    x = np.linspace(0, 1, 30)
+    pd.DataFrame({"run": x[::-1], "x": x, "y": x**2}).to_csv("runs.csv")
+    found = data("certify runs.csv --input x")
+    assert found["kind"] == "estimated" and found["bound"] < 0.05
+
+
+def test_replay_finds_the_rows_that_suffice_or_the_points_to_run_next():
+    x = np.random.default_rng(0).permutation(np.linspace(0, 1, 101))
+    pd.DataFrame({"x": [0.5, *x], "y": [np.nan, *0 * x]}).to_csv("runs.csv")
+    found = data("replay runs.csv --lipschitz 1 --target 0.1")
+    assert 5 <= found["calls"] < found["needed"]["stored"] and 0 not in found["rows"]
+    assert data("replay line.csv --lipschitz 1 --target 0.3 -o next.csv", 1)["bound"] >= 0.5
+    assert pd.read_csv("next.csv").x.between(0, 2).all()
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """The commands that work on a table of runs: certify and replay."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -13,7 +14,7 @@ from ..domain import find_column
 from ..errors import InputError
 from .shell import Decimal, Out, Reply, Seed, Sheet, certificate_data, command, result_data
 from .study_file import BOUNDING, StudyFile
-from .tables import check_format, read_table, write_table
+from .tables import Table, check_format, read_table, write_table
 
 
 def _flag(form: str, meaning: str) -> Any:
@@ -63,7 +64,9 @@ def certify(
         str | None,
         Option(help="interpolant (the default), gp, polynomial, sandwich or orthogonal."),
     ] = None,
-    method: Annotated[str | None, Option(help="refine (the default), grid or voronoi.")] = None,
+    method: Annotated[
+        str | None, Option(help="refine (the default), grid, voronoi, mesh or estimate.")
+    ] = None,
     cells: Annotated[int | None, Option(help="Along each input, for --method grid.")] = None,
     rtol: Annotated[float | None, Option(help="The slack that refine may leave.")] = None,
     study: StudyOption = None,
@@ -73,16 +76,18 @@ def certify(
 ) -> Reply:
     """Fit a surrogate to a table of runs, and bound its error.
 
-    With no assumption, a Lipschitz constant is estimated from the runs, and so is the bound.
+    With no assumption, the error is estimated from the runs.
     """
     from ..surrogates.choice import new_model
 
-    file, box, X, y, notes = _dataset(context.params)
+    file, box, X, y, notes = _dataset(context.params, Table.runs)
     inside = box.contains(X)
-    assume = file.assume.build() or al.estimate_lipschitz(X[inside], y[inside])
+    assume = file.assume.build()
+    bounded = file.assume.given().keys() - {"range"}
+    usual = "interpolant" if bounded else "patchwork"
     if file.target is not None:
         limits = per_output(non_negative(file.target, "target"), y.shape[1:], "target")
-    model: Any = new_model("interpolant" if file.surrogate in (None, "auto") else file.surrogate)
+    model: Any = new_model(usual if file.surrogate in (None, "auto") else file.surrogate)
     settings = {"rng": file.seed, "noise": file.noise} | file.given("device", "neighbors")
     model.set_params(**{key: settings[key] for key in settings.keys() & model.get_params().keys()})
     model.fit(X[inside], y[inside], domain=box, assume=assume)
@@ -124,7 +129,7 @@ def replay(
     """
     if out is not None:
         check_format(out)
-    file, box, X, y, notes = _dataset(context.params)
+    file, box, X, y, notes = _dataset(context.params, Table.pool)
     if file.target is None:
         raise InputError("replay needs --target.")
     options = file.given("surrogate", "noise", "rtol", "max_cells", "device", "neighbors")
@@ -147,7 +152,9 @@ def replay(
     return Reply("\n".join([repr(result), *notes]), data, data["met"])
 
 
-def _dataset(flags: dict[str, Any]) -> tuple[StudyFile, "al.Domain", Array, Array, list[str]]:
+def _dataset(
+    flags: dict[str, Any], read: Callable[..., tuple[Array, Array]]
+) -> tuple[StudyFile, "al.Domain", Array, Array, list[str]]:
     """The study that the flags describe, its domain, X, y, and what the user should know."""
     keys = ("target", "noise", "seed", "surrogate", "method", "cells", "rtol")
     file = StudyFile.read(
@@ -172,7 +179,7 @@ def _dataset(flags: dict[str, Any]) -> tuple[StudyFile, "al.Domain", Array, Arra
     others = table.others(file.outputs)
     spelt = {find_column(name, filter(None, table.names), str(path)): name for name in mentioned}
     inputs = list(file.domain) or named or [spelt.get(column, column) for column in others]
-    X, y = table.runs(inputs, file.outputs)
+    X, y = read(table, inputs, file.outputs)
     if not len(X) or not inputs:
         raise InputError(f"{path} has no runs: it needs rows of inputs and outputs.")
     notes = []

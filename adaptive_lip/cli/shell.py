@@ -97,6 +97,7 @@ def certificate_data(certificate: "Certificate") -> Plain:
         "noise": certificate.noise,
         "domain": dict(zip(domain.names, np.c_[domain.low, domain.high], strict=True)),
         "samples": certificate.samples,
+        "audit": certificate.audit and str(certificate.audit),
         "notes": list(certificate.notes),
     }
 

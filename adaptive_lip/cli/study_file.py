@@ -154,6 +154,7 @@ class StudyFile(Section):
     seed: int = 0
     target: Numbers = None
     noise: Numbers = 0.0
+    coverage: float | None = None
     surrogate: str | None = None
     method: str | None = None
     rtol: float | None = None
@@ -227,7 +228,7 @@ class StudyFile(Section):
             raise InputError(
                 f"{self._path} needs a [domain], with a line such as `T = [280, 360]`."
             )
-        given = self.given(*BOUNDING, "target", "surrogate", "max_calls", "batch_size")
+        given = self.given(*BOUNDING, "target", "surrogate", "coverage", "max_calls", "batch_size")
         options = {"simulator": None, "rng": self.seed} | given | options
         return al.Loop(domain=self.domain, assume=self.assume.build(), **options)
 

@@ -53,6 +53,10 @@ class Table:
         """Shape (n, D)."""
         return self._read(inputs, [])[0]
 
+    def pool(self, inputs: Sequence[str], outputs: Sequence[str]) -> tuple[Array, Array]:
+        """X and y of every row, with NaN where there is no output."""
+        return self._read(inputs, outputs)[:2]
+
     def runs(
         self, inputs: Sequence[str], outputs: Sequence[str], *, unfinished: bool = False
     ) -> tuple[Array, Array]:
