@@ -207,5 +207,5 @@ def test_a_refuted_assumption_keeps_the_runs_in_hand(store):
 
 def test_many_workers_cost_few_more_calls():
     with ThreadPoolExecutor(32) as pool:
-        result = loop(lambda x: time.sleep(0.02 * x[0]) or hill(x), workers=pool, target=0.03).run()
-    assert result.stop == "target" and result.calls <= 1.15 * loop(target=0.03).run().calls
+        result = loop(lambda x: time.sleep(0.02 * x[0]) or hill(x), workers=pool, target=0.01).run()
+    assert result.stop == "target" and result.calls <= 1.15 * loop(target=0.01).run().calls
