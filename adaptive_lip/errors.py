@@ -1,7 +1,8 @@
 """The errors that users can catch."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from difflib import get_close_matches
+from inspect import signature
 from typing import Any
 
 
@@ -58,3 +59,12 @@ def nearest_name(name: object, known: Iterable[str]) -> str:
     known = list(known)
     close = get_close_matches(str(name), known, n=1)
     return f"Did you mean {close[0]!r}?" if close else f"Choose from: {', '.join(known)}."
+
+
+def check_options(given: Iterable[str], function: Callable[..., Any]) -> None:
+    """Refuse a name that is not one of a function's keyword-only options."""
+    parameters = signature(function).parameters.values()
+    known = [item.name for item in parameters if item.kind is item.KEYWORD_ONLY]
+    for name in given:
+        if name not in known:
+            raise InputError(f"Unknown option {name!r}. {nearest_name(name, known)}")

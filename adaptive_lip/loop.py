@@ -10,27 +10,25 @@ from typing import Any
 import numpy as np
 
 from . import stored
-from .arrays import Array, Seed, count, same
+from .arrays import Array, Seed, count
 from .bounds.certify import Method
+from .bounds.refine import RTOL
 from .campaign.command import Command
 from .campaign.driver import drive
 from .campaign.evaluation import Evaluator
 from .campaign.ledger import Ledger
 from .compute import MEMORY, Compute
-from .errors import InputError
+from .errors import InputError, check_options
+from .journal import Journal
 from .progress import Display
-from .result import Result, Round, Stop, explain
+from .result import Result, Stop, explain
 from .samples import Samples
 from .sampling.choice import strategy_for
-from .sampling.forecast import Forecast
-from .sampling.picking import doomed
-from .sampling.strategy import Request, Standing
+from .sampling.forecast import Forecast, check_affordable
+from .sampling.strategy import Request
 from .study import Study
-from .surrogates.choice import restore_model
-from .surrogates.wrapped import OWN
 
-MOST_CALLS = 1_000_000  # a forecast above this is refused, unless max_calls is given
-_CHECKS = 1.4  # the calls grow by this factor between checks of the assumptions
+_AHEAD = 64  # calls made for each point that may be planned beyond the idle workers
 
 logger = logging.getLogger(__package__)
 
@@ -44,7 +42,12 @@ class Loop:
         assume: one assumption, a list, or None to have the error estimated.
         target: in the output's units; one value, or one for each output.
         surrogate: "auto", a name or a surrogate. One that is named is certified as it is.
-        method: how the bound is found: "refine", "grid", "voronoi" or "mesh".
+        method: how the bound is found: "refine", "grid", "voronoi" or "mesh". Under the last
+            three, "auto" is a Gaussian process with no guard.
+        mesh: the nodes of each of the domain's last axes. The simulator then takes the other
+            inputs, and returns the field at the nodes, shape (p1, p2, ...). The surrogate takes
+            every input, and is certified between the nodes too.
+        rtol, max_cells, cells: the method's options, as for `certify`.
         max_calls: the most calls in all, stored and told ones included.
         batch_size: the most points in one vectorized call, and in one worst-first round.
         workers: a count of processes, a `concurrent.futures` executor, or a Dask client.
@@ -60,7 +63,6 @@ class Loop:
         memory: a cap in bytes on the working memory of a bound.
         progress: whether to show it. By default, only in a terminal or a notebook.
         rng: a seed or a generator. The same one gives the same serial run.
-        **options: those that `certify` takes for the method: `rtol`, `max_cells`, `cells`, `mesh`.
     """
 
     def __init__(
@@ -72,6 +74,10 @@ class Loop:
         target: Any,
         surrogate: Any = "auto",
         method: str = "refine",
+        mesh: Any = None,
+        rtol: float = RTOL,
+        max_cells: int | None = None,
+        cells: int | None = None,
         max_calls: int | None = None,
         batch_size: int | None = None,
         workers: Any = None,
@@ -86,16 +92,18 @@ class Loop:
         memory: float = MEMORY,
         progress: bool | None = None,
         rng: Seed = None,
-        **options: Any,
+        **unknown: Any,
     ) -> None:
-        way, compute = Method(method, **options), Compute.of(device, neighbors, memory)
-        self.study = Study.of(domain, assume, target, noise, surrogate, way, compute, coverage)
+        check_options(unknown, Loop)
+        way, compute = Method(method, rtol, max_cells, cells), Compute.of(device, neighbors, memory)
+        asked = domain, assume, target, noise, surrogate
+        self.study = Study.of(*asked, way, compute, coverage, mesh)
         self.domain = self.study.domain
         self.max_calls = np.inf if max_calls is None else count(max_calls, "max_calls", least=0)
         self.batch_size = None if batch_size is None else count(batch_size, "batch_size")
         self._evaluator = None
         if isinstance(simulator, Command):
-            simulator = simulator.over(self.domain)
+            simulator = simulator.over(self.study.inputs)
         if simulator is not None:
             self._evaluator = Evaluator(
                 simulator, workers=workers, timeout=timeout, retries=retries, vectorized=vectorized
@@ -104,11 +112,11 @@ class Loop:
             raise InputError("workers, timeout and vectorized need a simulator to run.")
         self._display = Display(progress, self.study.target)
         self._strategy = strategy_for(self.study, np.random.default_rng(rng))
-        self._ledger = Ledger(self.domain, store)
-        self._assessed: tuple[int, Samples, Standing] | None = None  # at so many runs
+        self._ledger = Ledger(self.study.inputs, store)
+        self._journal = Journal(self._strategy, self._ledger)
         self._result: Result | None = None
         self._exhausted: tuple[int, int] | None = None  # calls and pending when nothing was left
-        self._resume()
+        self._expected = 0  # calls in all, once they have been forecast
 
     def run(self) -> Result:
         """Ask, evaluate and tell, until the target is met or something stops it."""
@@ -118,7 +126,11 @@ class Loop:
         def supply(room: int) -> Array:
             if self.batch_size and evaluator.vectorized:
                 room = min(room, self.batch_size * evaluator.slots)
-            return self._hand_out(room, wanted=min(room, 2 * evaluator.slots - 1), held=True)
+            # Planning before a worker is idle hides the time that it takes, but each point pending
+            # then costs about one call more, so only a long campaign does.
+            ahead = min(evaluator.slots - 1, self._ledger.calls // _AHEAD)
+            wanted = evaluator.slots + ahead - self._ledger.outstanding
+            return self._hand_out(room, wanted=min(room, wanted), held=True)
 
         with self._runs_kept(), self._display, self._ledger.running():
             self._ledger.release()
@@ -163,8 +175,8 @@ class Loop:
     def forecast(self) -> Forecast:
         """The calls that the target will take. It costs none."""
         ledger = self._ledger
-        forecast = replace(self._strategy.forecast(self._samples()), done=ledger.calls)
-        if self._assessed and self._assessed[2].met:
+        forecast = replace(self._strategy.forecast(self._journal.samples), done=ledger.calls)
+        if self._journal.standing and self._journal.standing.met:
             return replace(forecast, calls=ledger.calls)
         if forecast.calls is None:
             return forecast
@@ -182,28 +194,28 @@ class Loop:
 
     def retry(self) -> None:
         """Plan the points that failed again. Their calls stay counted."""
-        self._ledger.retry()
-        self._next_cull, self._exhausted, self._result = 1.0, None, None
+        self._journal.retry()
+        self._exhausted = self._result = None
 
     def _hand_out(self, n: int, wanted: int, held: bool = False) -> Array:
         """Up to n points from the plan, which is renewed if it has run out."""
         ledger = self._ledger
         budget = self.max_calls - ledger.calls - ledger.outstanding
-        if budget > 0 and not ledger.queued and self._worth_a_round():
+        if min(budget, wanted) > 0 and not ledger.queued and self._worth_a_round():
             self._round(wanted, budget)
         return ledger.take(int(max(min(n, budget), 0)), held)
 
     def _round(self, wanted: int, budget: float) -> None:
         """Fit and bound; then, unless that settles it, plan the next points."""
-        ledger, domain = self._ledger, self.domain
-        samples, standing = self._assess()
+        ledger, journal, inputs = self._ledger, self._journal, self.study.inputs
+        samples, standing = journal.assess()
         if not (standing.met or standing.trouble):
             self._reckon_cost(samples)
-            pending = domain.to_unit(ledger.pending)
-            request = Request(pending, self._failed(), wanted, budget, self.batch_size)
+            pending = inputs.to_unit(ledger.pending)
+            request = Request(pending, journal.failed, wanted, budget, self.batch_size)
             points = self._strategy.propose(samples, request)
-            self._remember()
-            ledger.plan(domain.from_unit(points))
+            journal.remember()
+            ledger.plan(inputs.from_unit(points))
         self._exhausted = None if ledger.queued else (ledger.calls, ledger.outstanding)
 
     def _worth_a_round(self) -> bool:
@@ -213,63 +225,26 @@ class Loop:
         calls, pending = self._exhausted
         return self._ledger.calls > calls and self._ledger.outstanding <= pending / 2
 
-    def _assess(self) -> tuple[Samples, Standing]:
-        self._recall()
-        if self._assessed is None or self._assessed[0] != len(self._ledger.X):
-            samples, standing = self._samples(), Standing(np.inf)
-            if len(samples):
-                standing = self._strategy.assess(samples)
-                self._remember()
-                self._note(standing.bound)
-            self._assessed = len(self._ledger.X), samples, standing
-        return self._assessed[1:]
-
-    def _remember(self) -> None:
-        if self._ledger.store and (memory := self._strategy.memory()):
-            self._ledger.put("memory", memory)
-
-    def _recall(self) -> None:
-        """Take up what the strategy learnt in another process, such as an audit under way."""
-        if (memory := self._ledger.get("memory")) and self._strategy.recall(memory):
-            self._assessed = None
-
     def _reckon_cost(self, samples: Samples) -> None:
         if self._expected and not self._display.shown:
             return
-        forecast = self._strategy.forecast(samples)
-        if self.max_calls == np.inf and (forecast.calls or 0) - len(samples) > MOST_CALLS:
-            raise InputError(
-                f"This target would take over {MOST_CALLS:,} calls. {forecast}\nState a stronger "
-                "assumption (a curvature bound often saves most) or a looser target, or set max_calls."
-            )
+        forecast = replace(self._strategy.forecast(samples), done=self._ledger.calls)
+        if self.max_calls == np.inf:
+            check_affordable(forecast)
         self._expected = forecast.calls or 1
 
     def _told(self) -> None:
-        """Now and then, check the assumptions, so that a wrong one wastes few runs."""
-        ledger = self._ledger
-        if ledger.calls >= self._next_check:
-            self._next_check = _CHECKS * ledger.calls
-            samples = self._samples()
-            self.study.targets(samples)
-            if len(samples) and (bound := self._strategy.glance(samples)) is not None:
-                self._note(bound)
-        if len(ledger.failures) >= self._next_cull and ledger.queued:
-            self._next_cull = 1.2 * len(ledger.failures)
-            samples, planned = self._samples(), ledger.planned
-            aspect = self.study.corridor(samples).aspect
-            ledger.plan(
-                planned[~doomed(self.domain.to_unit(planned), samples.u, self._failed(), aspect)]
-            )
+        ledger, journal = self._ledger, self._journal
+        journal.review()
         if self._display.shown:
             planned_calls = ledger.calls + ledger.outstanding + ledger.queued
             left = min(max(self._expected, planned_calls), self.max_calls) - ledger.calls
-            self._display.update(
-                ledger.calls, int(left), self._history[-1].bound if self._history else np.inf
-            )
+            bound = journal.history[-1].bound if journal.history else np.inf
+            self._display.update(ledger.calls, int(left), bound)
 
     def _conclude(self, halted: Stop | None) -> Result:
         ledger = self._ledger
-        samples, standing = self._assess()
+        samples, standing = self._journal.assess()
         if standing.met:
             stop = Stop.TARGET
         elif halted or standing.trouble:
@@ -289,7 +264,7 @@ class Loop:
             certificate.bounds.ravel() <= self.study.targets(samples)
         ).all() and certificate.kind == "certified":
             stop = Stop.TARGET
-        self._note(certificate.bound)
+        self._journal.note(certificate.bound)
         self._result = Result(
             self.study,
             ledger.X,
@@ -298,45 +273,13 @@ class Loop:
             remedy=explain(stop, ledger.failures, standing.trouble),
             calls=ledger.calls,
             failures=ledger.failures,
-            history=self._history,
+            history=self._journal.history,
             model=lambda: model,
             certificate=lambda: certificate,
         )
         if ledger.store:
             stored.save(ledger, self._result)
         return self._result
-
-    def _resume(self) -> None:
-        """Go on from the store. A plan and a history are dropped if the study has changed."""
-        ledger, study = self._ledger, self.study.state()
-        if ledger.shape is not None:
-            self.study.targets(self.study.samples(ledger.X[:1], ledger.y[:1]))
-        if not same(ledger.get("study"), study):
-            ledger.plan(ledger.planned[:0])
-            ledger.put("study", study, history=stored.history_state([]), memory={})
-        self._history = stored.read_history(ledger)
-        self._next_check = _CHECKS * (self._history[-1].calls if self._history else ledger.calls)
-        self._next_cull, self._expected = 1.0, 0
-        self._recall()
-        saved = ledger.get("result")
-        if saved and saved["model"] and same(saved["study"]["surrogate"], study["surrogate"]):
-            bare = saved["model"].get("bare", saved["model"])
-            if bare and bare["kind"] != OWN:
-                self._strategy.resume(restore_model(bare))
-
-    def _note(self, bound: float) -> None:
-        calls = self._ledger.calls
-        self._history = [*(r for r in self._history if r.calls < calls), Round(calls, bound)]
-        self._ledger.put("history", stored.history_state(self._history))
-
-    def _samples(self) -> Samples:
-        return self.study.samples(self._ledger.X, self._ledger.y)
-
-    def _failed(self) -> Array:
-        X = np.reshape(
-            [failure.x for failure in self._ledger.failures], (-1, len(self.domain.names))
-        )
-        return self.domain.to_unit(X[self.domain.contains(X)])
 
     @contextmanager
     def _runs_kept(self) -> Iterator[None]:

@@ -14,7 +14,7 @@ from .bounds.error import HalfWidth, ModelError
 from .bounds.guarded import Held
 from .bounds.refine import RTOL, Refinement
 from .compute import MEMORY, Compute
-from .errors import AssumptionError, InputError
+from .errors import AssumptionError, InputError, check_options
 from .learning.auditing import audit_rows, audited
 from .learning.patchwork import Patchwork
 from .learning.strategy import Estimating
@@ -49,6 +49,7 @@ def replay(
     neighbors: str = "auto",
     memory: float = MEMORY,
     rng: Seed = None,
+    **unknown: Any,
 ) -> "Replay":
     """Find how few of some stored runs would have reached a target.
 
@@ -61,6 +62,7 @@ def replay(
     Raises:
         AssumptionError: if any rows of the pool refute an assumption, used or not.
     """
+    check_options(unknown, replay)
     way, compute = Method("refine", rtol, max_cells), Compute.of(device, neighbors, memory)
     study = Study.of(domain, assume, target, noise, surrogate, way, compute)
     X, y = numbers(study.domain.ordered(X), "X"), numbers(y, "y")
@@ -174,7 +176,7 @@ class _Run:
         return design if design and design.ordered else None
 
     def bounds(self, rows: Index, *, decide: bool = False) -> Array:
-        """Shape (m,): the bound that some rows give. If asked to `decide`, tight near the target."""
+        """Shape (m,): the bound that some rows give; to `decide`, tight only near the target."""
         study, samples = self.study, self.pool.take(rows)
         if self.estimated:
             model = Patchwork().train(Training(samples, study.assumptions))

@@ -3,25 +3,28 @@
 from collections.abc import Callable, Sequence
 from enum import StrEnum
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import torch
 
 from .arrays import Array, Seed, brief
 from .assumptions.base import Corridor
-from .assumptions.combined import corridor_of, read_assumptions
+from .assumptions.combined import corridor_of
 from .bounds.certificate import Cells, Certificate, rounded_up
-from .bounds.certify import Method, certify_samples
+from .bounds.certify import Method, certify, certify_samples
 from .bounds.guarded import Held
 from .campaign.ledger import Failure
-from .errors import InputError
+from .errors import InputError, check_options
 from .learning.audit import CONFIDENCE, COVERAGE, Audit, runs_needed, share
 from .learning.auditing import audit_rows, fresh_runs
 from .learning.learnt import Learnt
 from .samples import Samples
 from .study import Study
 from .surrogates.choice import Model
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 class Stop(StrEnum):
@@ -90,6 +93,11 @@ class Result:
         return corridor_of(self.certificate.assumptions, self.samples, self.study.compute)
 
     @property
+    def outside(self) -> int:
+        """How many of the runs lie outside the domain, and are left out."""
+        return len(self.X) - len(self.study.runs(self.samples))
+
+    @property
     def learnt(self) -> Learnt | None:
         """What an estimate learnt about the simulator; None if the bound rests on no such thing."""
         found = (item for item in self.certificate.assumptions if isinstance(item, Learnt))
@@ -129,12 +137,16 @@ class Result:
         low, high = both.swapaxes(0, 1).reshape(2, len(X), *self.samples.shape)
         return low, high
 
-    def certify(self, assume: Any = None, *, method: str = "refine", **options: Any) -> Certificate:
-        """Another certificate for the same surrogate and runs, by `certify`'s methods and options."""
-        stated = self.certificate.assumptions
-        assumptions = stated if assume is None else read_assumptions(assume, self.domain)
-        way = Method(method, **options)
-        return certify_samples(self.fitted(), self.samples, assumptions, way, self.study.compute)
+    def certify(self, assume: Any = None, **options: Any) -> Certificate:
+        """Another certificate for the same surrogate and runs, by `certify`'s methods and options.
+
+        The assumptions, the noise, the mesh and where the work runs are this result's, unless given.
+        """
+        check_options(options, certify)
+        study, assume = self.study, self.certificate.assumptions if assume is None else assume
+        own = vars(study.compute) | {"noise": study.noise, "mesh": study.mesh or None}
+        X, y = self._runs
+        return certify(self.fitted(), X, y, self.domain, assume, **own | options)
 
     def audit(
         self,
@@ -159,11 +171,29 @@ class Result:
         if (simulator is None) == (held_out is None) or (running and simulator is None):
             raise InputError("audit takes either a simulator and its options, or held_out=(X, y).")
         failures, target = 0, self.study.targets(self.samples)
+        if simulator is not None and self.study.mesh:
+            raise InputError(
+                "A run on a mesh gives no uniform point between the nodes. Audit with "
+                "held_out=(X, y), whose X has the mesh's coordinates too."
+            )
         if simulator is not None:
             count, rng = runs_needed(coverage, confidence), np.random.default_rng(rng)
             runs = fresh_runs(simulator, self.domain, count, rng, **running)
             held_out, failures = (runs.X, runs.y), len(runs.failures)
         return audit_rows(model.predict, held_out, self.samples, target, failures=failures, **terms)
+
+    def plot(self, *, inputs: Any = None, through: Any = None, output: Any = None) -> "Figure":
+        """The surrogate and the runs, the bound on each cell, and the bound as the calls grew.
+
+        Args:
+            inputs: the names to draw along: one gives a line, and more give a map for each pair.
+                By default, up to three that matter most.
+            through: a point at which the other inputs are held; by default the worst.
+            output: the index of the output to draw; by default the one nearest to its target.
+        """
+        from .report.plots import Plots  # matplotlib is slow to import
+
+        return Plots(self, inputs, through, output).figure()
 
     def fitted(self) -> Model:
         """The surrogate, which must exist."""
@@ -176,7 +206,7 @@ class Result:
         return vars(self) | built | {"_model": None, "_certificate": None}
 
     def __repr__(self) -> str:
-        certificate, outside = self.certificate, len(self.X) - len(self.samples)
+        certificate, outside = self.certificate, self.outside
         aside = [f"{len(self.failures):,} failed"] * bool(self.failures)
         aside += [f"{outside:,} outside the domain and left out"] * bool(outside)
         lines = [

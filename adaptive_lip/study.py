@@ -1,6 +1,7 @@
 """What the user asked for, checked before any simulator time is spent."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -15,6 +16,7 @@ from .assumptions.combined import (
 )
 from .bounds.certify import Method
 from .bounds.guarded import Guarded, Held
+from .bounds.mesh import Product, read_mesh
 from .compute import Compute
 from .domain import Domain
 from .errors import InputError, ShapeError
@@ -34,6 +36,7 @@ class Study:
         target, noise: one value each, or arrays of the output's shape.
         surrogate: an untrained model, or None to leave the choice to the loop.
         coverage: the share of the domain that an estimate's audit must show, if the user set it.
+        mesh: if each run gives a field, the nodes of each of the domain's last axes.
     """
 
     domain: Domain
@@ -44,6 +47,7 @@ class Study:
     method: Method
     compute: Compute
     coverage: float | None = None
+    mesh: tuple[Array, ...] = ()
 
     @classmethod
     def of(
@@ -56,6 +60,7 @@ class Study:
         method: Method,
         compute: Compute,
         coverage: Any = None,
+        mesh: Any = None,
     ) -> Self:
         domain = Domain(domain)
         auto = isinstance(surrogate, str) and surrogate == "auto"
@@ -68,7 +73,15 @@ class Study:
             method,
             compute,
             None if coverage is None else share(coverage, "coverage", optional=True),
+            () if mesh is None else tuple(read_mesh(mesh, domain)),
         )
+        if study.mesh and not domain.free[: -len(study.mesh)].any():
+            raise InputError(
+                "mesh covers every input that varies, so there is no run to choose. For the one "
+                "field that there is, use certify(..., mesh=)."
+            )
+        if study.mesh and not len(study._one_run):
+            raise InputError(f"Along some axis, mesh has no node inside {domain}.")
         if isinstance(study.surrogate, Held):
             study.surrogate.bare()  # a bad inner model is refused now, and not after the runs
         samples = study.no_samples()
@@ -79,8 +92,49 @@ class Study:
             )
         return study
 
+    @cached_property
+    def inputs(self) -> Domain:
+        """What the simulator takes: the domain without its mesh axes."""
+        axes = list(self.domain.axes.items())
+        return Domain(dict(axes[: -len(self.mesh)])) if self.mesh else self.domain
+
+    @cached_property
+    def gaps(self) -> Array:
+        """For each mesh axis that varies, the farthest that a unit coordinate is from a node."""
+        pairs = zip(self._one_run.far_ends(), self._one_run.nodes, strict=True) if self.mesh else ()
+        return np.array([np.abs(ends - nodes).max() for ends, nodes in pairs])
+
     def samples(self, X: Array, y: Array) -> Samples:
-        return Samples.of(X, y, self.domain, self.noise) if len(X) else self.no_samples()
+        """From runs as the simulator makes them. On a mesh, each gives a sample at every node."""
+        if not len(X):
+            return self.no_samples()
+        if not self.mesh:
+            return Samples.of(X, y, self.domain, self.noise)
+        product = Product.of(X, y, self.mesh, self.domain, self.noise)
+        return product.take(np.arange(len(product)))
+
+    def runs(self, samples: Samples) -> Array:
+        """The runs that gave these samples, in the unit coordinates of `inputs`."""
+        return samples.u[:: len(self._one_run), : self.inputs.d] if self.mesh else samples.u
+
+    def product(self, samples: Samples) -> Product:
+        """These samples, as runs crossed with the mesh."""
+        if not self.mesh:
+            return Product.plain(samples)
+        nodes = len(self._one_run)
+        return replace(
+            self._one_run,
+            u=self.runs(samples),
+            y=samples.y.reshape(-1, nodes, samples.y.shape[1]),
+            shape=samples.shape,
+            noise=samples.noise,
+            rows=samples.rows[::nodes, None],
+        )
+
+    @cached_property
+    def _one_run(self) -> Product:
+        field = np.zeros((1, *map(len, self.mesh)))
+        return Product.of(self.inputs.low[None], field, self.mesh, self.domain)
 
     def no_samples(self) -> Samples:
         """An empty set of samples, whose output has the shape that the arguments imply."""
@@ -105,7 +159,8 @@ class Study:
         return corridor_of(self.assumptions, samples, self.compute)
 
     def state(self) -> Plain:
-        return {
+        mesh = {"mesh": {"domain": self.domain.state(), "nodes": list(self.mesh)}}
+        return (mesh if self.mesh else {}) | {
             "assumptions": store_assumptions(self.assumptions),
             "target": self.target,
             "noise": self.noise,
@@ -115,10 +170,11 @@ class Study:
         }
 
     @classmethod
-    def restore(cls, state: Plain, domain: Domain, own: Any = None) -> Self:
+    def restore(cls, state: Plain, inputs: Domain, own: Any = None) -> Self:
         """`own` stands in for a user's model. Without it, the choice falls to the loop."""
+        mesh = state.get("mesh")
         return cls(
-            domain,
+            Domain.restore(mesh["domain"]) if mesh else inputs,
             restore_assumptions(state["assumptions"]),
             state["target"],
             state["noise"],
@@ -126,6 +182,7 @@ class Study:
             Method(**state["method"]),
             Compute.of(),
             state["coverage"],
+            tuple(mesh["nodes"]) if mesh else (),
         )
 
 

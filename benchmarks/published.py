@@ -143,10 +143,9 @@ def field(quick):
     walls, fields = talk.simulate(500 if quick else 5000)
     domain, assume = [(0, 1)] * 4, al.Lipschitz(1, norm=np.inf)
     fitted = al.Polynomial().fit(walls, fields, domain=domain)
-    # The largest bound settles early; the default budget goes on to tighten the other outputs.
-    seconds, found = timed(al.certify, fitted, walls, fields, domain, assume, max_cells=6000)
+    seconds, found = timed(al.certify, fitted, walls, fields, domain, assume)
     value = f"{found.bound:.4f} ({found.kind}) in {seconds:.1f} s"
-    show(f"heat as 1,024 outputs, {len(walls):,} runs, max_cells=6000", value, "0.35 on 5,000")
+    show(f"heat as 1,024 outputs, {len(walls):,} runs", value, "0.35 on 5,000")
 
 
 @cache

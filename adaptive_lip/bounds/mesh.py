@@ -35,7 +35,7 @@ class Product:
     @classmethod
     def of(cls, X: Any, y: Any, mesh: Any, domain: Domain, noise: Any = 0.0) -> Self:
         """From nodes for the domain's last axes, X for the others, and y of shape (n, p1, ...)."""
-        axes = _read_mesh(mesh, domain)
+        axes = read_mesh(mesh, domain)
         lead, sizes, y = len(domain.names) - len(axes), tuple(map(len, axes)), numbers(y, "y")
         if lead:
             X = Domain(dict.fromkeys(domain.names[:lead], (0, 1))).rows(X)
@@ -149,7 +149,8 @@ class Product:
         return found
 
 
-def _read_mesh(mesh: Any, domain: Domain) -> list[Array]:
+def read_mesh(mesh: Any, domain: Domain) -> list[Array]:
+    """A user's nodes, for each of the domain's last axes."""
     if isinstance(mesh, dict):
         last = domain.names[-len(mesh) :]
         if set(mesh) != set(last):

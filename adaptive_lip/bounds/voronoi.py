@@ -36,21 +36,11 @@ def voronoi_bound(constants: Constants, product: Product) -> Finding:
     if not len(product):
         return constants.unbounded()
     (n, nodes, m), total, meshed = product.y.shape, constants.total, product.meshed
-    errors = np.empty((n * nodes, m))
-    for part in constants.compute.chunks(len(errors), 4 * (m + len(meshed))):
-        index = np.arange(*part.indices(len(errors)))
-        fitted = constants.predict(product.points(index))
-        errors[part] = constants.errors(fitted, product.y.reshape(-1, m)[part])
+    errors = _errors(constants, product)
     if len(meshed) == 1:
-        return _on_a_line(constants, product.points(np.arange(len(errors))), errors)
+        return _on_a_line(constants, product.points(np.arange(n * nodes)), errors.reshape(-1, m))
 
-    errors, ends, sides = (
-        errors.reshape(n, nodes, m),
-        product.far_ends(),
-        constants.lengths[~meshed],
-    )
-    halves = zip(ends, product.nodes, constants.lengths[meshed], strict=True)
-    squares = product.over_nodes([((end - axis) * side) ** 2 for end, axis, side in halves])
+    sides, squares = constants.lengths[~meshed], _squares(constants, product)
     radii, farthest, notes = np.zeros(n), product.u, [f"It rests on {constants}."]
     if len(sides):
         radii, farthest, cut_short = _radii(constants, product.u * sides, sides, errors, squares)
@@ -63,10 +53,42 @@ def voronoi_bound(constants: Constants, product: Product) -> Finding:
         values = errors[part] + total * np.sqrt(radii[part, None] ** 2 + squares)[..., None]
         bounds, tops[part] = np.maximum(bounds, values.max((0, 1))), values.max(2)
     run, node = np.divmod([tops.argmax()], nodes)
-    worst = product.joined(farthest[run], node, ends)[0].clip(0, 1)
+    worst = product.joined(farthest[run], node, product.far_ends())[0].clip(0, 1)
     listed = np.arange(tops.size) if tops.size <= _LISTED else np.arange(n) * nodes + tops.argmax(1)
     points = product.points(listed)
     return Finding(bounds, np.nan, worst, points, points, tops.ravel()[listed], tuple(notes))
+
+
+def voronoi_holes(constants: Constants, product: Product, target: Array) -> tuple[Array, Array]:
+    """The farthest point (k, d) of each run's cell that is over the target, and its bound/target."""
+    sides, total = constants.lengths[~product.meshed], constants.total
+    errors, squares = _errors(constants, product), _squares(constants, product)
+    room = np.fmin((target - errors) / total, 1e150).min(2).clip(min=0)
+    enough = np.sqrt((room**2 - squares).min(1).clip(min=0)) * (1 - 1e-9)
+    diagram = Diagram(product.u * sides, sides)
+    radii, farthest, _ = diagram.farthest(np.arange(len(enough)), enough)
+    over = np.flatnonzero(radii > enough)
+    values = errors[over] + total * np.sqrt(radii[over, None] ** 2 + squares)[..., None]
+    excess = (values / target).max(2)
+    holes = product.joined(farthest[over] / sides, excess.argmax(1))
+    return holes.clip(0, 1), excess.max(1)
+
+
+def _errors(constants: Constants, product: Product) -> Array:
+    """e, of shape (n, P, m)."""
+    m = product.y.shape[2]
+    errors = np.empty((len(product), m))
+    for part in constants.compute.chunks(len(errors), 4 * (m + len(product.meshed))):
+        index = np.arange(*part.indices(len(errors)))
+        fitted = constants.predict(product.points(index))
+        errors[part] = constants.errors(fitted, product.y.reshape(-1, m)[part])
+    return errors.reshape(product.y.shape)
+
+
+def _squares(constants: Constants, product: Product) -> Array:
+    """Σρ² at each node, shape (P,)."""
+    halves = zip(product.far_ends(), product.nodes, constants.lengths[product.meshed], strict=True)
+    return product.over_nodes([((end - axis) * side) ** 2 for end, axis, side in halves])
 
 
 def _radii(

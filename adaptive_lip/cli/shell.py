@@ -112,7 +112,7 @@ def result_data(result: "Result") -> Plain:
         "calls": result.calls,
         "runs": len(result.X),
         "failures": len(result.failures),
-        "outside": len(result.X) - len(result.samples),
+        "outside": result.outside,
         **certificate_data(certificate),
         "remedy": result.remedy,
     }

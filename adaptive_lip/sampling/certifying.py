@@ -22,6 +22,8 @@ from .picking import beside_failures, doomed, sobol
 from .planner import Planner
 from .strategy import Request, Standing, Strategy
 
+Excuse = Callable[[Array], Mask]
+
 # Residuals at the samples, as shares of the target less the noise.
 AIM = 0.03  # what training is asked for
 REFIT = 0.08  # above this it is asked again: misfit costs about (1 − share)^−d in calls
@@ -57,17 +59,23 @@ class Certifying(Strategy):
         points = None if request.mending else self.lay_out(corridor, request)
         if points is not None:
             return points
-        if not len(samples):
-            count = max(request.wanted, request.batch_size or 2 * samples.domain.d + 1)
-            return sobol(count, samples.domain.d, self.rng)
-        nearby = samples.u, request.failed, corridor.aspect
+        runs, d = self.study.runs(samples), self.study.inputs.d
+        if not len(runs):
+            return sobol(max(request.wanted, request.batch_size or 2 * d + 1), d, self.rng)
+        aspect = self.aspect(corridor)[:d]
+        nearby = runs, request.failed, aspect
         holes, errors = self.holes(beside_failures(*nearby) if len(request.failed) else None)
+        holes = holes[:, :d]
         hopeful = ~doomed(holes, *nearby)
         if (hopeful & (errors > 1)).any():  # the others may need no run at all
             hopeful &= errors > 1
-        if self._stalled(errors[hopeful].max(initial=0), len(samples)):
+        if self._stalled(errors[hopeful].max(initial=0), len(runs)):
             return holes[:0]
-        return self.planner.mend(corridor, holes[hopeful], errors[hopeful], request)
+        return self.planner.mend(runs, aspect, holes[hopeful], errors[hopeful], request)
+
+    def aspect(self, corridor: Corridor) -> Array:
+        """The metric in which runs are spaced."""
+        return corridor.aspect
 
     def lay_out(self, corridor: Corridor, request: Request) -> Array | None:
         return self.planner.lay_out(corridor, self.goal(corridor.samples), request)
@@ -105,7 +113,7 @@ class Certifying(Strategy):
         met = not len(self.holes()[0])
         return Standing(float(self.refinement.leaves.top.max()), met)
 
-    def holes(self, excused: Callable[[Array], Mask] | None = None) -> tuple[Array, Array]:
+    def holes(self, excused: Excuse | None = None) -> tuple[Array, Array]:
         if self._holes is None or excused:
             self._holes = self.refinement.find_holes(excused)
             self.leaves = self.refinement.leaves

@@ -7,17 +7,31 @@ from ..errors import InputError
 from ..learning.strategy import Estimating
 from ..study import Study
 from .certifying import BareModel, GuardedModel
+from .meshed import BareOnMesh, GuardedOnMesh
+from .published import Covering, WorstCells
 from .strategy import Strategy
+
+_PUBLISHED = {"grid": WorstCells, "voronoi": Covering, "mesh": Covering}
 
 
 def strategy_for(study: Study, rng: np.random.Generator) -> Strategy:
-    if study.method.name == "estimate" or not study.corridor(study.no_samples()).closes:
+    method, corridor = study.method, study.corridor(study.no_samples())
+    method.check(corridor)
+    if method.name == "estimate" or not corridor.closes:
+        if study.mesh:
+            raise InputError(
+                "mesh needs an assumption that bounds f between the nodes, such as Lipschitz(K). "
+                "To estimate the error at the nodes alone, leave out mesh and its axes: the field "
+                "is then the output."
+            )
         return Estimating(study, rng)
     if study.coverage:
         raise InputError(
             "coverage sets the audit of an estimate, and these assumptions give a certified bound. "
             "Leave it out; result.audit(simulator) audits any result."
         )
+    if method.name in _PUBLISHED:
+        return _PUBLISHED[method.name](study, rng)
     if study.surrogate is None or isinstance(study.surrogate, Held):
-        return GuardedModel(study, rng)
-    return BareModel(study, rng, study.surrogate)
+        return (GuardedOnMesh if study.mesh else GuardedModel)(study, rng)
+    return (BareOnMesh if study.mesh else BareModel)(study, rng, study.surrogate)

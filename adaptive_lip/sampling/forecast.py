@@ -6,6 +6,9 @@ from math import ceil
 import numpy as np
 
 from ..assumptions.base import Corridor, Goal
+from ..errors import InputError
+
+MOST_CALLS = 1_000_000  # a forecast above this is refused, unless max_calls is given
 
 
 @dataclass(frozen=True, repr=False)
@@ -42,6 +45,14 @@ class Forecast:
             lines.append(f"  {self.driver} drives the cost. Samples along each input: {along}")
         lines += [f"  {change}: about {calls:,}" for change, calls in self.alternatives.items()]
         return "\n".join(lines)
+
+
+def check_affordable(forecast: Forecast) -> None:
+    if (forecast.remaining or 0) > MOST_CALLS:
+        raise InputError(
+            f"This target would take over {MOST_CALLS:,} calls. {forecast}\nState a stronger "
+            "assumption (a curvature bound often saves most) or a looser target, or set max_calls."
+        )
 
 
 def forecast_design(corridor: Corridor, goal: Goal) -> Forecast:

@@ -61,7 +61,12 @@ def doomed(points: Array, good: Array, failed: Array, aspect: Array) -> Mask:
 def beside_failures(good: Array, failed: Array, aspect: Array) -> Callable[[Array], Mask]:
     """A test for the points whose error may be due to a failure nearby."""
     failures, runs = KDTree(failed * aspect), KDTree(good * aspect)
-    return lambda points: failures.query(points * aspect)[0] < 2 * runs.query(points * aspect)[0]
+
+    def beside(points: Array) -> Mask:
+        places = points[:, : len(aspect)] * aspect  # coordinates along a mesh play no part
+        return failures.query(places)[0] < 2 * runs.query(places)[0]
+
+    return beside
 
 
 def clear_of(

@@ -3,16 +3,18 @@
 from dataclasses import replace
 
 import numpy as np
+import torch
 
 from ..arrays import Array
 from ..assumptions.base import Corridor, Design, Goal
 from ..samples import Samples
 from ..study import Study
 from .forecaster import Guess, guess
-from .picking import clear_of, doomed, evenly_ordered, untried, worst_first
+from .picking import clear_of, doomed, evenly_ordered, sobol, untried, worst_first
 from .strategy import Request
 
 _DESIGNS = 2  # laid out for one goal, at most; what they leave is mended
+_MENDABLE = 0.03  # the share of the domain that may be over the target
 _PILOT = 0.03  # of a design's calls are run first, to forecast the values by
 _LONGEST_PILOT = 0.1  # or this many, while the forecast is off by more than the tolerance
 _GROWTH, _LAST_PART = 2, 0.7  # a part multiplies the runs so, up to this share of the design
@@ -42,7 +44,9 @@ class Planner:
         known = len(samples) + len(request.pending)
         goal = replace(goal, rng=self.rng, failed=request.failed)
         design = corridor.design(goal)
-        if design is None or (self.designs >= _DESIGNS and not design.ordered):
+        if design is None or (
+            not design.ordered and self._done_with(design, corridor, goal, len(request.pending))
+        ):
             return None
         affordable = known + request.budget
         if design.wants_values:
@@ -60,8 +64,6 @@ class Planner:
                 expected = samples.plus(request.pending, informed.forecast(request.pending))
                 corridor = self.study.corridor(expected)
             design = corridor.design(goal) or design
-        if known > 0.95 * design.calls and self.designs and not design.ordered:
-            return None
         points = self._fresh(_within(design, corridor, goal, affordable), corridor, request)
         # While the forecast is poor, only a part of the design is run, and the rest laid out anew.
         part = max(min(_GROWTH * known, int(_LAST_PART * (known + len(points)))) - known, 0)
@@ -70,13 +72,25 @@ class Planner:
         self.designs += 1
         return points if len(points) else None
 
-    def mend(self, corridor: Corridor, holes: Array, errors: Array, request: Request) -> Array:
+    def mend(
+        self, runs: Array, aspect: Array, holes: Array, errors: Array, request: Request
+    ) -> Array:
         """Points in the worst of the places that are over the target."""
-        samples, aspect = corridor.samples, corridor.aspect
-        chosen = worst_first(holes, errors, samples.u, request.pending, aspect, request.wanted)
-        points = clear_of(holes[chosen], request.failed, samples.u, aspect, self.rng)
-        points = points[untried(points, np.vstack([samples.u, request.failed]))]
+        chosen = worst_first(holes, errors, runs, request.pending, aspect, request.wanted)
+        points = clear_of(holes[chosen], request.failed, runs, aspect, self.rng)
+        points = points[untried(points, np.vstack([runs, request.failed]))]
         return points[: request.batch_size]
+
+    def _done_with(self, design: Design, corridor: Corridor, goal: Goal, pending: int) -> bool:
+        """Whether so little is left that mending beats another design."""
+        samples = corridor.samples
+        if self.designs >= _DESIGNS or (self.designs and pending):
+            return True
+        if not self.designs and (self.guess or len(samples) < design.calls / 4):
+            return False
+        u = sobol(256, samples.domain.d, np.random.default_rng(0))
+        widths = corridor.compute.map(lambda u: -torch.sub(*corridor.at(u)), u, corridor.footprint)
+        return bool((widths / 2 > goal.tolerance + samples.noise).any(1).mean() < _MENDABLE)
 
     def _fresh(self, design: Design, corridor: Corridor, request: Request) -> Array:
         """The design's points that are still worth running, in a good order."""

@@ -1,0 +1,213 @@
+"""The loop under a published bound: "grid", "voronoi" or "mesh"."""
+
+from abc import abstractmethod
+from dataclasses import replace
+from math import ceil
+
+import numpy as np
+
+from ..arrays import Array, brief
+from ..assumptions.base import Corridor
+from ..bounds.certificate import Certificate, Finding
+from ..bounds.certify import frozen_for
+from ..bounds.constants import Constants, simulator_constant, witnessed
+from ..bounds.grid import grid_holes, grid_slack
+from ..bounds.guarded import Held
+from ..bounds.mesh import Product
+from ..bounds.voronoi import voronoi_bound, voronoi_holes
+from ..errors import InputError
+from ..geometry.lattices import Lattice, covering_lattice
+from ..geometry.voronoi import check_size
+from ..samples import Samples
+from ..study import Study
+from ..surrogates.choice import Model, new_model
+from ..surrogates.wrapped import Wrapped
+from .certifying import HOPELESS, REFIT, BareModel, Excuse
+from .forecast import Forecast, check_affordable
+from .picking import doomed, evenly_ordered, sobol, untried
+from .strategy import Request, Standing, Strategy
+
+_PILOT = 0.1  # of a lattice's calls, at most, are run to settle the model and its constant
+_ENOUGH = 0.8  # of a lattice's calls: with so many runs in hand, mending is cheaper than a lattice
+
+
+class Published(BareModel):
+    """What the published bounds share: every point must be within one radius of a run."""
+
+    def __init__(self, study: Study, rng: np.random.Generator) -> None:
+        super().__init__(study, rng, study.surrogate or new_model("gp"))
+        nothing, name = study.no_samples(), study.method.name
+        corridor = study.corridor(nothing)
+        self.lengths, self.k_f = corridor.lengths, simulator_constant(corridor, name)
+        self.total, self.refitted = 2 * self.k_f, True  # until a model tells its own constant
+        held = isinstance(self.model, Held)
+        inner = self.model.bare() if isinstance(self.model, Held) else self.model
+        if (isinstance(inner, Wrapped) and np.isinf(inner.lipschitz_).any()) or (
+            held and np.isinf(corridor.steepness(self.lengths)).any()
+        ):
+            raise InputError(
+                f"method={name!r} needs a model with a finite Lipschitz constant, and "
+                f"{self.model!r} has none here. Use method='refine', or another surrogate."
+            )
+        if name == "mesh" and not study.mesh:
+            raise InputError(
+                "method='mesh' needs mesh=[nodes, ...], the nodes at which each run gives the "
+                "field. For a simulator of single points, use method='voronoi'."
+            )
+        if reason := self.obstacle(nothing, self.k_f):
+            raise InputError(reason)
+
+    @abstractmethod
+    def search(self, corridor: Corridor) -> tuple[Finding, Array, Array]:
+        """The bound, the places (k, d) that are over the target, and by what factor."""
+
+    def arranged(self, samples: Samples) -> Samples | Product:
+        """The samples as the method's formula takes them."""
+        return samples
+
+    def slack(self, samples: Samples, total: Array) -> Array | float:
+        """What the method adds to the bound, however many runs there are."""
+        return 0.0
+
+    def assess(self, samples: Samples) -> Standing:
+        corridor, before = self.checked(samples), self.model
+        if isinstance(self.model, Held):  # a guard is always about all the samples
+            self.train(samples)
+        trouble = self.fit(samples)
+        function = frozen_for(self.model, samples, self.study.compute)
+        self.constants = Constants.of(function, corridor, self.study.method.name)
+        self.total, self.refitted = self.constants.total, self.model is not before
+        found, *holes = self.search(corridor)
+        self._holes = holes[0], holes[1]
+        if (found.bounds <= self.study.targets(samples)).all():
+            return Standing(float(found.bounds.max()), met=True)
+        if len(self.study.runs(samples)) >= self._least_pilot:
+            trouble = trouble or self.obstacle(samples, self.total, self.misfit)
+        return Standing(float(found.bounds.max()), trouble=trouble)
+
+    def holes(self, excused: Excuse | None = None) -> tuple[Array, Array]:
+        assert self._holes is not None
+        return self._holes
+
+    def glance(self, samples: Samples) -> float | None:
+        return Strategy.glance(self, samples)
+
+    def conclude(self, samples: Samples) -> tuple[Model, Certificate]:
+        study, constants = self.study, self.constants
+        found = study.method.formula(constants, self.arranged(samples), study.targets(samples))
+        found = witnessed(found, constants.function, self.corridor)
+        return self.model, Certificate.of(found, study.method.name, samples, study.assumptions)
+
+    def aspect(self, corridor: Corridor) -> Array:
+        return self.lengths
+
+    def forecast(self, samples: Samples) -> Forecast:
+        if (lattice := self.lattice(samples)) is None:
+            return Forecast(None)
+        looser = {"twice": 2, "five times": 5}
+        others = {word: self.lattice(samples, factor) for word, factor in looser.items()}
+        return Forecast(
+            ceil(lattice.size),
+            per_input=dict(
+                zip(self.study.inputs.free_names, lattice.per_axis.tolist(), strict=True)
+            ),
+            alternatives={f"with {k} the target": ceil(v.size) for k, v in others.items() if v},
+        )
+
+    def obstacle(self, samples: Samples, total: Array, misfit: Array | float = 0.0) -> str | None:
+        """Why no number of runs will do, given K_f + K_g or a lower bound on it."""
+        study, slack = self.study, self.slack(samples, total)
+        least = samples.noise + misfit + slack + total * self._mesh_reach
+        if (least < study.targets(samples)).all():
+            return None
+        remedies = ["a finer mesh"] * bool(study.mesh) + ["more cells"] * bool(np.any(slack))
+        return (
+            f"With K_f + K_g of at least {brief(total.squeeze())}, method={study.method.name!r} "
+            f"gives no bound under {brief(least.squeeze())} however many runs are made, and the "
+            f"target is {brief(study.target)}. Use "
+            f"{', '.join([*remedies, 'a looser target'])} or method='refine'."
+        )
+
+    def lattice(self, samples: Samples, looser: float = 1.0) -> Lattice | None:
+        """The runs that bring every point within reach, if the model stays as it is."""
+        margin = self.margin(samples)
+        left = looser * self.study.targets(samples) - samples.noise
+        left = left - self.slack(samples, self.total)
+        # A misfit under REFIT is not trained away, so room is left for it, as far as there is any.
+        spare = np.minimum(REFIT * margin, (left - self.total * self._mesh_reach) / 2)
+        left = left - np.clip(1.25 * self.misfit, spare, HOPELESS * margin)
+        reach = min(float((left / np.maximum(self.total, 1e-150)).min()), 1e100)
+        if reach <= self._mesh_reach:
+            return None
+        sides = self.lengths[: self.study.inputs.d] / np.sqrt(reach**2 - self._mesh_reach**2)
+        return covering_lattice(tuple(sides.clip(1e-6, 1e12)), 2)
+
+    @property
+    def _mesh_reach(self) -> float:
+        """How far a point can be from the nearest node, along the mesh axes."""
+        return float(np.linalg.norm(self.study.gaps * self.lengths[self.study.inputs.d :]))
+
+    @property
+    def _least_pilot(self) -> int:
+        return 8 * self.study.inputs.d + 8
+
+
+class WorstCells(Published):
+    """The published loop: fit, map the grid, and run the centres of the worst cells."""
+
+    def search(self, corridor: Corridor) -> tuple[Finding, Array, Array]:
+        target = self.study.targets(corridor.samples)
+        return grid_holes(self.constants.function, corridor, target, self.study.method.cells)
+
+    def slack(self, samples: Samples, total: Array) -> Array:
+        target = self.study.targets(samples)
+        return grid_slack(total, self.lengths, target, self.study.method.cells)
+
+    def lay_out(self, corridor: Corridor, request: Request) -> None:
+        return None
+
+
+class Covering(Published):
+    """Under the Voronoi and mesh bounds: a pilot, a covering lattice, and then the worst vertices."""
+
+    def __init__(self, study: Study, rng: np.random.Generator) -> None:
+        super().__init__(study, rng)
+        check_size(1, study.inputs.d, "Use method='refine'.")
+        self.laid = False
+
+    def arranged(self, samples: Samples) -> Product:
+        return self.study.product(samples)
+
+    def search(self, corridor: Corridor) -> tuple[Finding, Array, Array]:
+        constants, product = self.constants, self.arranged(corridor.samples)
+        holes = voronoi_holes(constants, product, self.study.targets(corridor.samples))
+        return voronoi_bound(constants, product), *holes
+
+    def lay_out(self, corridor: Corridor, request: Request) -> Array | None:
+        samples, d = corridor.samples, self.study.inputs.d
+        runs, lattice = self.study.runs(samples), self.lattice(samples)
+        known, aspect = len(runs) + len(request.pending), self.lengths[:d]
+        size = min(lattice.size if lattice else np.inf, known + request.budget)
+        if self.laid or len(runs) > max(_ENOUGH * size, 0):
+            return None
+        pilot = int(np.clip(_PILOT * size, d + 2, self._least_pilot))
+        if lattice and self.refitted and len(runs) >= pilot:
+            pilot = min(2 * len(runs), int(_PILOT * size))
+        if len(runs) < (0.8 * pilot if lattice else self._least_pilot):
+            count = max(pilot if lattice else self._least_pilot, min(request.wanted, size / 4))
+            points = sobol(max(int(count) - known, int(not len(request.pending))), d, self.rng)
+            points = points[~doomed(points, runs, request.failed, aspect)] if len(runs) else points
+            if len(points) or len(request.pending):
+                return points
+        if lattice is None:
+            return None
+        if request.budget == np.inf:
+            check_affordable(replace(self.forecast(samples), done=known))
+        looser = 1.0
+        while lattice.size > max(request.budget, 1):  # a run that must stop early ends even
+            looser *= 1.05
+            lattice = self.lattice(samples, looser) or lattice
+        points, self.laid = lattice.points(), True
+        points = points[untried(points, np.vstack([runs, request.pending, request.failed]))]
+        points = points[~doomed(points, runs, request.failed, aspect)]
+        return evenly_ordered(points, aspect, self.rng) if len(points) else None
