@@ -168,3 +168,12 @@ def test_a_model_that_gives_nan_has_no_bound_unless_guarded():
     guarded = al.Guarded(broken).fit(X, y, assume=assume)
     assert al.certify(guarded, X, y, [(0, 1)], assume).bound == pytest.approx(0.1, rel=0.011)
     assert guarded.predict([[0.9]]) == pytest.approx(0, abs=1e-12)
+
+
+def test_cells_that_do_not_fit_in_memory_still_count():
+    X = (np.indices((40, 40)).reshape(2, -1).T + 0.5) / 40
+    X += np.random.default_rng(0).uniform(-1e-4, 1e-4, X.shape)
+    given = al.Wrapped(lambda X: 0 * X[:, 0], 0), X, np.zeros(len(X)), [(0, 1)] * 2, al.Lipschitz(1)
+    roomy, cramped = al.certify(*given, rtol=1e-3), al.certify(*given, rtol=1e-3, memory=3e6)
+    assert len(cramped.cells) < len(roomy.cells)
+    assert roomy.attained <= cramped.bound <= 1.001 * roomy.bound

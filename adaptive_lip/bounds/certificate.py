@@ -19,7 +19,8 @@ _STORED_CELLS = 500_000
 class Cells:
     """Boxes that cover the domain, with a bound on each, the largest over the outputs.
 
-    `low` and `high` have shape (c, D), in physical units, and `bounds` has shape (c,). Under
+    `low` and `high` have shape (c, D), in physical units, and `bounds` has shape (c,). Where
+    there were too many to keep, the whole domain stands for all but the worst. Under
     "voronoi" and "mesh" a cell is not a box: `low` and `high` are both the sample that it is around.
     """
 

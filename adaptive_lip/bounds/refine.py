@@ -18,7 +18,7 @@ from .splitting import SMALLEST, split
 
 RTOL = 0.01
 _WORK = 4e8  # the default budget, in cells times outputs
-_MOST_CELLS = 20_000_000
+_CELLS = 20_000_000
 _PROBES = 256  # boxes of a chunk, at least, in which the error is also taken at a point
 _HOLE = 1.5  # a box over the target is left unsplit once its bound is this near a value in it
 _SHALLOW = 0.2  # of the deepest hole's excess over the target
@@ -52,6 +52,19 @@ class Leaves:
     def join(cls, parts: list[Self]) -> Self:
         return cls(*(torch.cat([getattr(part, f.name) for part in parts]) for f in fields(cls)))
 
+    def condensed(self, count: int) -> Self:
+        """The worst boxes, and the whole cube with a bound for what the others covered.
+
+        A point's bound is then the largest among the boxes that hold it, which is all that the
+        maximum needs.
+        """
+        order = self.score.argsort(descending=True)
+        rest, cube = self[order[count:]], Boxes.cube(self.low.shape[1], self.low.device)
+        whole = replace(
+            self.unknown(cube), score=rest.score[:1], top=rest.top.amax(0, keepdim=True)
+        )
+        return self.join([whole, self[order[:count]]])
+
     @property
     def boxes(self) -> Boxes:
         return Boxes(self.low, self.high)
@@ -72,7 +85,7 @@ class Refinement:
         target: shape (m,). A bound that can be brought under it is.
         leaves: those of an earlier refinement with the same target and the same g, on some of
             these samples. More samples only narrow the corridor, so their bounds still hold.
-        max_cells: the work budget. Memory sets one too.
+        max_cells: the work budget.
     """
 
     def __init__(
@@ -85,8 +98,10 @@ class Refinement:
         self.error, self.compute = error, error.corridor.compute
         samples, tensor = error.corridor.samples, self.compute.tensor
         d, m = samples.domain.d, samples.y.shape[1]
-        room = self.compute.memory / (4 * 8 * (2 * d + 4))
-        self.max_cells = int(min(max_cells or min(_WORK / m, _MOST_CELLS), room))
+        self._room = int(self.compute.memory / (6 * 8 * (2 * d + 4)))  # for leaves, and copies
+        # Stopping short of a target costs simulator runs, so that budget grows with the design.
+        cells = _CELLS if target is None else np.clip(len(samples) * 4.0 ** (d + 1), _CELLS, _WORK)
+        self.max_cells = int(max_cells or min(cells, _WORK / m))
         self.target = None if target is None else tensor(target)
         self.leaves = leaves or Leaves.unknown(Boxes.cube(d, self.compute.device))
         self.spent = False
@@ -107,8 +122,8 @@ class Refinement:
         """Bring each output's bound within `rtol` of a value that is attained."""
         bounds = host(self._run(rtol))
         notes = (
-            f"The work budget of {self.max_cells:,} cells was spent, so the bound is valid but may "
-            "be loose. Raise max_cells or memory to tighten it.",
+            f"The work budget of {self.max_cells:,} cells, or the memory, was spent, so the bound "
+            "is valid but may be loose. Raise max_cells or memory to tighten it.",
         )
         return self.finding(bounds, notes * self.spent)
 
@@ -175,9 +190,14 @@ class Refinement:
             waiting = set_aside(waiting, under(waiting))
             # Splitting a share of what is left of the budget keeps the last of it for the worst.
             spare = max(self.max_cells - cells, 0)
-            room = min(spare, max(spare // 4, 64))
-            if len(waiting) > room:
-                waiting = waiting[waiting.score.argsort(descending=True, stable=True)]
+            room = min(spare, max(spare // 4, 64), self._room // 16) * (
+                len(waiting) < self._room / 2
+            )
+            if len(waiting) > room:  # when memory runs short, first those that are nearly settled
+                worst_first = len(waiting) < self._room / 4
+                waiting = waiting[waiting.score.argsort(descending=worst_first, stable=True)]
+            if sum(map(len, done)) > self._room / 2:
+                done[:] = [Leaves.join(done).condensed(self._room // 4)]
             fresh, waiting = self._children(waiting[:room]), waiting[room:]
             cells += len(fresh) // 2
         self.spent = len(waiting) > 0
