@@ -140,7 +140,7 @@ class Result:
     def certify(self, assume: Any = None, **options: Any) -> Certificate:
         """Another certificate for the same surrogate and runs, by `certify`'s methods and options.
 
-        The assumptions, the noise, the mesh and where the work runs are this result's, unless given.
+        The assumptions, the noise, the mesh and the device are this result's, unless given.
         """
         check_options(options, certify)
         study, assume = self.study, self.certificate.assumptions if assume is None else assume

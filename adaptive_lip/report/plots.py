@@ -1,0 +1,260 @@
+"""Maps of the surrogate, the runs and the cells' bounds, and the bound as the calls grew."""
+
+from io import BytesIO
+from itertools import combinations
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.colors import Colormap, ListedColormap, Normalize, TwoSlopeNorm
+from matplotlib.figure import Figure
+
+from ..arrays import Array, brief
+from ..bounds.certificate import rounded_up
+from ..domain import Domain
+from ..errors import InputError, nearest_name
+from .facts import model_of, output_label, worst_output
+from .slices import Slice
+
+if TYPE_CHECKING:
+    from ..result import Result
+
+INK, BLUE, RED, GREY = "#1c2530", "#2563a8", "#d92b2b", "#667382"
+_MARKERS = 20_000  # more runs than this are thinned
+_VALUES = 2e6  # points times outputs at which the surrogate is evaluated for one map
+_PIXELS = 384
+_PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}  # a user's names stay text
+
+
+class Picture(Figure):
+    """A figure that a notebook shows, though pyplot has never heard of it."""
+
+    def _repr_png_(self) -> bytes:
+        return self.png(100)
+
+    def png(self, dpi: int) -> bytes:
+        self.savefig(buffer := BytesIO(), format="png", dpi=dpi)
+        return buffer.getvalue()
+
+
+class Plots:
+    """The panels of one result. The arguments are those of `Result.plot`.
+
+    Args:
+        names: of the outputs, or one name for them all.
+    """
+
+    def __init__(
+        self,
+        result: "Result",
+        inputs: Any = None,
+        through: Any = None,
+        output: Any = None,
+        names: Any = ("y",),
+    ) -> None:
+        self.result, self.certificate, self.samples = result, result.certificate, result.samples
+        domain = self.domain = result.domain
+        self.output = worst_output(result) if output is None else _flat(output, self.samples.shape)
+        self.label = output_label(self.output, self.samples.shape, names)
+        self.worst, self.point = self.certificate.worst, _point(through, result)
+        u = domain.to_unit(self.point[None])[0]
+        self.slices = [Slice(domain, list(axes), u) for axes in _axes(inputs, result)]
+        failed = np.reshape([failure.x for failure in result.failures], (-1, len(domain.names)))
+        self.failed = failed[domain.contains(failed)]
+
+    def figure(self, *, maps: bool = True, convergence: bool = True) -> Picture:
+        count = len(self.slices) * maps
+        rows = [[f"{kind}{i}" for i in range(count)] for kind in ("values", "bounds")]
+        rows = rows if count > 1 else [rows[0] + rows[1]]
+        rows = [row + ["convergence"] * convergence for row in rows]
+        width = len(rows[0]) * (4.6 if count == 1 else 3.9) if maps else 9.2
+        figure = Picture(figsize=(width, 0.5 + 3.4 * len(rows) - 0.9 * (not maps)))
+        figure.set_layout_engine("constrained")
+        panels = figure.subplot_mosaic(rows)  # type: ignore[arg-type]
+        for i, cut in enumerate(self.slices[:count]):
+            self._values(panels[f"values{i}"], cut)
+            self._bounds(panels[f"bounds{i}"], cut)
+        if convergence:
+            self._convergence(panels["convergence"])
+        legend = {}
+        for ax in panels.values():
+            ax.tick_params(labelsize=8, color=GREY, which="both")
+            ax.spines[:].set_color(GREY)
+            legend |= {
+                name: mark for mark, name in zip(*ax.get_legend_handles_labels(), strict=True)
+            }
+        place: dict[str, Any] = {"loc": "outside lower center", "ncols": 7, "frameon": False}
+        figure.legend(legend.values(), legend, fontsize=9, **place)
+        if maps and self.slices[0].others:
+            where = zip(self.domain.names, self.point, strict=True)
+            point = _short(", ".join(f"{name}={value:.4g}" for name, value in where), 110)
+            figure.suptitle(f"Slices through {point}", fontsize=10, color=GREY, **_PLAIN)
+        return figure
+
+    def _values(self, ax: Axes, cut: Slice) -> None:
+        samples, shown = self.samples, _thinned(cut.near(self.samples.u))
+        X, y = samples.X[shown][:, cut.columns].T, samples.y[shown, self.output]
+        modelled, line = model_of(self.result) is not None, len(cut.axes) == 1
+        points = np.clip(_VALUES / samples.y.shape[1], 400, 1500 if line else 80**2)
+        steps = np.linspace(0, 1, int(points ** (1 / len(cut.axes))))
+        grid, ticks = self.domain.from_unit(cut.grid(steps)), cut.ticks(steps)
+        dots: dict[str, Any] = {"s": np.clip(1500 / max(len(y), 1), 0.3, 14), "linewidths": 0}
+        dots |= {"label": "runs near the slice" if cut.others else "runs", "zorder": 3}
+        if len(y) > _MARKERS / 20:
+            dots["rasterized"] = True
+        if line:
+            if len(samples):
+                low, high = map(self._chosen, self.result.interval(grid))
+                ax.fill_between(*ticks, low, high, color=BLUE, alpha=0.2, lw=0, label="corridor")
+            if modelled:
+                ax.plot(*ticks, self._chosen(self.result.predict(grid)), c=BLUE, label="surrogate")
+            ax.scatter(*X, y, color=INK, **dots)
+            ax.set_ylabel(_short(self.label), **_PLAIN)
+        elif modelled:
+            image = self._chosen(self.result.predict(grid)).reshape(len(steps), -1).T
+            mesh = ax.pcolormesh(*ticks, image, shading="gouraud", cmap="GnBu", rasterized=True)
+            mesh.set_clim(_stretched(image))
+            ax.scatter(*X, color=INK, **dots)
+            _colorbar(ax, mesh)
+        else:
+            _colorbar(ax, ax.scatter(*X, c=y, **dots))
+        title = f"Surrogate of {_short(self.label)}, and runs" if modelled else "Runs"
+        self._frame(ax, cut, title)
+
+    def _bounds(self, ax: Axes, cut: Slice) -> None:
+        side, target = _PIXELS * (4 if len(cut.axes) == 1 else 1), self.result.study.target.max()
+        image = cut.paint(self.certificate.cells, side, self.result.corridor.lengths)
+        edges, endless = cut.ticks(np.linspace(0, 1, side + 1)), np.isinf(image)
+        top = image[np.isfinite(image)].max(initial=target)
+        image = np.where(endless, 2 * top, image)
+        worst: dict[str, Any] = {"marker": "*", "ms": 14, "mfc": "white", "mec": INK, "ls": ""}
+        worst |= {"clip_on": False, "zorder": 5, "label": "worst place"}
+        place = self.worst[cut.columns].tolist()
+        if len(cut.axes) == 1:
+            ax.stairs(image, *edges, fill=True, color="#b5e2d3")
+            ax.stairs(np.where(image > target, image, 0), *edges, fill=True, color="#fcb583")
+            ax.axhline(target, color=RED, ls="--", lw=1, label="target")
+            ax.set_ylim(0, 1.12 * top)
+            place.append(min(self.certificate.bound, 1.12 * top))
+        else:
+            shades, norm = _shades(target, top)
+            mesh = ax.pcolormesh(*edges, image.T, cmap=shades, norm=norm, rasterized=True)
+            bar = _colorbar(ax, mesh, extend="max" if endless.any() else "neither")
+            bar.ax.axhline(target, color=RED, lw=1.5, clip_on=False)
+            if top > target:
+                bar.set_ticks(marks := [0, target, top], labels=[f"{mark:.3g}" for mark in marks])
+        if np.array_equal(self.worst, self.point) or not cut.others:
+            ax.plot(*place, **worst)
+        title = f"{self.certificate.kind.capitalize()} bound on each cell"
+        self._frame(ax, cut, title + " (grey: none)" * bool(endless.any() and len(cut.axes) > 1))
+
+    def _convergence(self, ax: Axes) -> None:
+        result, bound = self.result, self.certificate.bound
+        earlier = [step for step in result.history if step.calls < result.calls]
+        rounds = np.array([*earlier, (result.calls, bound)])
+        rounds = rounds[(np.isfinite(rounds) & (rounds > 0)).all(1)]
+        label = f"{self.certificate.kind} bound"
+        ax.plot(*rounds.T, "o-", color=BLUE, ms=4, markevery=len(rounds) // 60 + 1, label=label)
+        ax.axhline(result.study.target.max(), color=RED, ls="--", lw=1, label="target")
+        if len(rounds):
+            wide = rounds[:, 0].max() > 20 * rounds[:, 0].min()
+            tall = rounds[:, 1].max() > 10 * min(rounds[:, 1].min(), result.study.target.max())
+            ax.set(xscale="log" if wide else "linear", yscale="log" if tall else "linear")
+            if not tall:
+                ax.set_ylim(0, 1.1 * ax.dataLim.y1)
+            if not wide:
+                ax.set_xlim(0, 1.05 * result.calls)
+        ax.set_xlabel("simulator calls")
+        ax.grid(alpha=0.25)
+        ax.spines[["top", "right"]].set_visible(False)
+        title = f"Error ≤ {rounded_up(bound)} after {result.calls:,} calls"
+        ax.set_title(f"{title}; target {brief(result.target)}", fontsize=10, loc="left")
+
+    def _frame(self, ax: Axes, cut: Slice, title: str) -> None:
+        """The failed runs, the axes and the title."""
+        failed = self.failed[_thinned(cut.near(self.domain.to_unit(self.failed)))][:, cut.columns]
+        if len(failed):
+            marks: dict[str, Any] = {"ms": 5, "color": RED, "label": "failed", "clip_on": False}
+            if len(cut.axes) == 1:
+                marks["transform"] = ax.get_xaxis_transform()
+            ax.plot(*np.c_[failed, np.zeros(len(failed))].T[:2], "x", zorder=4, **marks)
+        for letter, axis, j in zip("xy", (ax.xaxis, ax.yaxis), cut.columns, strict=False):
+            scale, ends = self.domain.log[j], (self.domain.low[j], self.domain.high[j])
+            ax.set(**{f"{letter}scale": "log" if scale else "linear", f"{letter}lim": ends})
+            axis.set_label_text(_short(self.domain.names[j]), **_PLAIN)
+        ax.set_title(title, fontsize=10, loc="center", **_PLAIN)
+
+    def _chosen(self, values: Array) -> Array:
+        return values.reshape(len(values), -1)[:, self.output]
+
+
+def _axes(inputs: Any, result: "Result") -> list[tuple[int, ...]]:
+    """The slices to draw: by default, the pairs among the three inputs that matter most."""
+    names = result.domain.free_names
+    if inputs is None:
+        chosen = sorted(np.argsort(-result.corridor.aspect, kind="stable")[:3].tolist())
+    else:
+        given = list(inputs) if isinstance(inputs, list | tuple) else [inputs]
+        for name in given:
+            if name not in names:
+                hint = nearest_name(name, names)
+                raise InputError(f"inputs names {name!r}, which is not a free input. {hint}")
+        chosen = [names.index(name) for name in given]
+        if not 0 < len(set(chosen)) == len(chosen) <= 4:
+            raise InputError(f"inputs takes one to four different names; got {inputs!r}.")
+    return list(combinations(chosen, min(len(chosen), 2)))
+
+
+def _point(through: Any, result: "Result") -> Array:
+    domain: Domain = result.domain
+    if through is None:
+        return result.certificate.worst
+    rows = domain.rows(through)
+    if len(rows) != 1 or not domain.contains(rows).all():
+        raise InputError(f"through must be one point inside {domain}; got {through!r:.80}.")
+    return rows[0]
+
+
+def _flat(output: Any, shape: tuple[int, ...]) -> int:
+    numbered = np.arange(int(np.prod(shape)))
+    try:
+        return numbered.reshape(shape if isinstance(output, tuple) else -1)[output].item()
+    except (IndexError, ValueError):
+        raise InputError(
+            f"output must be the index of one value in an output of shape {shape}; got {output!r}."
+        ) from None
+
+
+def _thinned(index: Any) -> Any:
+    if len(index) <= _MARKERS:
+        return index
+    return np.random.default_rng(0).choice(index, _MARKERS, replace=False)
+
+
+def _shades(target: float, top: float) -> tuple[Colormap, Normalize]:
+    """Greens up to the target, oranges above it, and grey where there is no bound."""
+    colors, norm = colormaps["BuGn"](np.linspace(0, 0.8, 128) ** 1.8), Normalize(0, top)
+    if top > target:
+        colors = np.vstack([colors, colormaps["OrRd"](np.linspace(0.3, 0.7, 128))])
+        norm = TwoSlopeNorm(np.nextafter(target, top), 0, max(top, 1.001 * target))
+    return ListedColormap(colors).with_extremes(over="#b9c0c8", bad="white"), norm
+
+
+def _stretched(image: Array) -> tuple[float, float]:
+    """Colour limits that leave out the darkest shades, against which runs would not show."""
+    finite = image[np.isfinite(image)]
+    low, high = (finite.min(), finite.max()) if finite.size else (0.0, 1.0)
+    return low, high + 0.15 * (high - low)
+
+
+def _colorbar(ax: Axes, drawn: Any, **options: Any) -> Any:
+    bar = ax.figure.colorbar(drawn, ax=ax, pad=0.02, **options)
+    bar.ax.tick_params(labelsize=8, color=GREY)
+    bar.ax.spines[:].set_visible(False)
+    return bar
+
+
+def _short(text: str, length: int = 30) -> str:
+    text = " ".join(text.split())
+    return text if len(text) <= length else text[: length - 1] + "…"
