@@ -224,6 +224,18 @@ def test_the_corridor_goes_on_past_the_faces(seed, d):
     assert (lower[:, 0] <= f(far)).all() and (f(far) <= upper[:, 0]).all()
 
 
+@given(seeds, st.integers(1, 3), st.sampled_from([0, 0.01]))
+def test_bands_hold_the_corridor_past_the_faces(seed, d, noise):
+    rng = np.random.default_rng(seed)
+    limits, X = np.sort(5 * rng.normal(size=(d, 2))), grid(*[np.linspace(0, 1, 2 + seed % 3)] * d)
+    found = corridor(al.AxisCurvature(limits), X, at_the_limits(rng, limits)(X), noise)
+    boxes, points = random_boxes(rng, 60, d)
+    boxes, points = Boxes(3 * boxes.low - 1, 3 * boxes.high - 1), 3 * points - 1
+    lower, upper = (side.reshape(60, -1, 1) for side in interval(found, points.reshape(-1, d)))
+    assert_holds(found.band(boxes), boxes, points, lower, upper)
+    assert (upper - lower <= found.width(boxes).numpy()[:, None]).all()
+
+
 def test_a_loop_goes_round_failed_runs():
     calls = []
 

@@ -101,6 +101,13 @@ def test_bands_converge_to_points_and_ignore_the_batch(d):
     assert found.band(boxes[7:8]).high.item() == pytest.approx(band.high[7].item(), abs=1e-14)
 
 
+@pytest.mark.parametrize("size", [1e-170, 1.0, 1e170])
+def test_a_tilted_band_touches_the_parabola_at_any_scale(size):
+    found = corridor(al.Curvature(size), [[0], [1]], [0, 0])
+    band = found.band(Boxes.cube(1), torch.tensor(np.full((1, 1, 1), 0.3 * size)))
+    assert band.high.item() / size == pytest.approx(1 / 8 + 0.3**2 / 2)
+
+
 def test_the_bound_on_a_grid_is_attained():
     X = grid(*[np.linspace(0, 1, 5)] * 2)
     found = corridor(al.Curvature(3), X, np.zeros(25))

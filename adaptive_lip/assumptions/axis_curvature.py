@@ -90,24 +90,23 @@ class AxisCorridor(Corridor):
 
     def band(self, boxes: Boxes, slope: Tensor | None = None) -> Band:
         if slope is None:
-            piece, (upper, lower) = self._piece(boxes, self._cells(boxes.centre, right=True))
+            piece, (upper, lower), _ = self._piece(boxes, self._cells(boxes.centre, right=True))
             slope = mean_slope(-lower, upper, piece.half)
         tops = slope.new_full((2, len(boxes), self.m), -np.inf)
-        for rows, piece, corners in self._pieces(boxes):
+        for rows, piece, corners, sags in self._pieces(boxes):
             rise = slope[rows] * piece.half[:, None]
             shift = (slope[rows] * (piece.centre - boxes.centre[rows])[:, None]).sum(-1)
             for side, sign in enumerate((1, -1)):
-                sag = times(piece.half[:, None] ** 2, self._bends[side])
-                _raise(tops[side], rows, ceiling(corners[side], sag, sign * rise) - sign * shift)
+                top = ceiling(corners[side], sags[side], sign * rise)
+                _raise(tops[side], rows, top - sign * shift)
         pad = ROUNDING * slope.abs().sum(-1)
         return Band(-tops[1] - pad, tops[0] + pad, slope)
 
     def width(self, boxes: Boxes) -> Tensor:
         """The cross terms, which are f's own, are the same in U and L, and cancel."""
         widths = boxes.low.new_full((len(boxes), self.m), -np.inf)
-        for rows, piece, corners in self._pieces(boxes):
-            sag = times(piece.half[:, None] ** 2, self._bends.sum(0))
-            pad = ROUNDING * corners.abs().amax((0, -1))
+        for rows, _, corners, sags in self._pieces(boxes):
+            sag, pad = sags.sum(0), ROUNDING * corners.abs().amax((0, -1))
             _raise(widths, rows, ceiling(corners.sum(0), sag, torch.zeros_like(sag)) + pad)
         return widths
 
@@ -169,7 +168,7 @@ class AxisCorridor(Corridor):
         pairs = zip(self._nodes, u.T.contiguous(), strict=True)
         return torch.stack([torch.searchsorted(x[1:-1], at, right=right) for x, at in pairs], 1)
 
-    def _pieces(self, boxes: Boxes) -> Iterator[tuple[Tensor, Boxes, Tensor]]:
+    def _pieces(self, boxes: Boxes) -> Iterator[tuple[Tensor, Boxes, Tensor, Tensor]]:
         """The parts that the cells cut the boxes into, in chunks, each with the box it is from."""
         first = self._cells(boxes.low, right=True)
         spans = (self._cells(boxes.high, right=False) - first + 1).clamp(min=1)
@@ -184,11 +183,21 @@ class AxisCorridor(Corridor):
                 rest = rest // spans[rows, j]
             yield rows, *self._piece(boxes[rows], cells)
 
-    def _piece(self, boxes: Boxes, cells: Tensor) -> tuple[Boxes, Tensor]:
-        """The part of each box in a cell, and U and −L at its corners, shape (2, b, m, 2^d)."""
+    def _piece(self, boxes: Boxes, cells: Tensor) -> tuple[Boxes, Tensor, Tensor]:
+        """The part of each box in a cell, and U and −L on it. Outer cells go on past the faces.
+
+        Returns them at its corners, shape (2, b, m, 2^d), and their sags, shape (2, b, m, d).
+        """
         start, end = self._ends(cells)
-        piece = Boxes(boxes.low.maximum(start), boxes.high.minimum(end))
-        return piece, self._ceilings(cells, torch.stack([piece.low, piece.high], -1))
+        low = torch.where(start == 0, boxes.low, boxes.low.maximum(start))
+        high = torch.where(end == 1, boxes.high, boxes.high.minimum(end))
+        piece, bends = Boxes(low, high), self._bends[:, None]
+        if (past := torch.maximum(start - low, high - end).clamp(min=0)).any():
+            # Negative weights bring in the other side's bend. The kink at a face is convex.
+            negative = ((1 + 2 * past / (end - start)).prod(1) - 1) / 2
+            bends = bends + times(negative[:, None, None], bends.sum(0))
+        corners = self._ceilings(cells, torch.stack([low, high], -1))
+        return piece, corners, times(piece.half[:, None] ** 2, bends)
 
     def _ends(self, cells: Tensor) -> list[Tensor]:
         pairs = list(zip(self._nodes, cells.T, strict=True))

@@ -45,7 +45,7 @@ def ceiling(values: Tensor, sag: Tensor, rise: Tensor) -> Tensor:
     # exact unless there are cross terms, for which the plainer bound can be the better.
     tilt = level @ signs / len(signs)
     steep = tilt.abs()
-    peaks = torch.where(steep < 2 * sag, sag + steep * steep / (4 * sag), steep)
+    peaks = torch.where(steep < 2 * sag, sag + steep / (4 * sag) * steep, steep)
     separate = (level - tilt @ signs.T).amax(-1) + peaks.sum(-1)
     plain = level.amax(-1) + sag.sum(-1)
     size = values.abs().amax(-1) + (rise.abs() + sag).sum(-1)
