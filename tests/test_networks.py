@@ -71,6 +71,13 @@ def test_an_orthogonal_network_is_enclosed_whatever_its_weights(seed, d, m, dept
     assert_holds_gradients(function, d, rng)
 
 
+@pytest.mark.parametrize("leak", [-0.5, 2.0])
+def test_an_activation_that_voids_the_constant_is_refused(leak):
+    own, A = random_arrays(np.random.default_rng(0), 1, 1, 1), np.ones((1, 5, 5))
+    with pytest.raises(al.InputError, match="leak"):
+        SandwichLayers(A=A, B=A, psi=np.ones((1, 5)), leak=np.full(5, leak), **own)
+
+
 @pytest.mark.parametrize("model", VARIANTS, ids=repr)
 def test_a_fixed_constant_is_kept_even_when_the_samples_want_more(model):
     domain = al.Domain([(0, 10), (0, 2)])

@@ -71,6 +71,24 @@ def test_a_constant_output_is_exact_and_an_absurd_one_is_refused(name):
         model.fit(X, 1e200 * X)
 
 
+@pytest.mark.parametrize("name", TRAINED)
+def test_a_changed_weight_cannot_hide_behind_old_bounds(name):
+    X = np.linspace(0, 1, 20)
+    model = clone(MODELS[name]).fit(X, np.sin(3 * X))
+    key = {"gp": "weights", "polynomial": "coefficients"}.get(name, "last")
+    constant = model.lipschitz_
+    model.state()["arrays"][key] *= 2
+    assert model.lipschitz_ == constant
+    getattr(model.function_, key).mul_(2)
+    for use in (
+        lambda: model.lipschitz_,
+        lambda: al.certify(model, X, X, [(0, 1)], al.Lipschitz(1)),
+    ):
+        with pytest.raises(al.InputError, match="changed in place"):
+            use()
+    testing.assert_encloses(type(model).restore(model.state()).function_, 1)
+
+
 def test_a_constant_that_is_too_small_is_caught(monkeypatch):
     honest = PlaneFunction.lipschitz
     monkeypatch.setattr(PlaneFunction, "lipschitz", lambda *given: 0.98 * honest(*given))

@@ -84,6 +84,7 @@ class Surrogate(RegressorMixin, BaseEstimator, ABC):
         """The fitted function in the unit coordinates of any domain with the same inputs."""
         if not hasattr(self, "function_"):
             raise InputError(f"This {type(self).__name__} is not fitted; call its fit first.")
+        self._check_unchanged()
         same = domain == self.domain_
         function = self.function_ if same else Reframed(self.function_, self.domain_, domain)
         return function.to(compute.device)
@@ -92,6 +93,7 @@ class Surrogate(RegressorMixin, BaseEstimator, ABC):
     def lipschitz_(self) -> Any:
         """A proven Euclidean constant over the domain, in physical units, for each output."""
         check_is_fitted(self)
+        self._check_unchanged()
         domain, function, compute = self.domain_, self.function_, Compute(self.function_.device)
         least = compute.tensor(physical_lengths(domain))
         growth = compute.tensor(domain.span * domain.log[domain.free] * np.log(10))
@@ -117,8 +119,15 @@ class Surrogate(RegressorMixin, BaseEstimator, ABC):
 
     def _adopt(self, function: Frozen, domain: Domain, shape: Shape) -> Self:
         self.function_, self.domain_, self.shape_ = function, domain, shape
-        self.n_features_in_ = len(domain.names)
+        self.n_features_in_, self._checksum = len(domain.names), function.checksum()
         return self
+
+    def _check_unchanged(self) -> None:
+        if self.function_.checksum() != self._checksum:
+            raise InputError(
+                "The weights in function_ were changed in place, so its bounds would not hold. "
+                "Use type(model).restore(model.state()), which derives them again."
+            )
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -1,5 +1,6 @@
 """The frozen float64 function behind a surrogate, and its view from another domain."""
 
+import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any
@@ -39,7 +40,11 @@ class Frozen(torch.nn.Module, ABC):
         self.register_buffer(name, tensor, persistent=False)
 
     def arrays(self) -> Plain:
-        return {name: host(tensor) for name, tensor in self.state_dict().items()}
+        return {name: host(tensor).copy() for name, tensor in self.state_dict().items()}
+
+    def checksum(self) -> list[int]:
+        """Changes if an array is written to, which leaves behind what was derived from it."""
+        return [zlib.crc32(host(tensor).tobytes()) for tensor in self.state_dict().values()]
 
     @property
     def device(self) -> torch.device:

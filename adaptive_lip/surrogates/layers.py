@@ -1,12 +1,13 @@
 """A frozen network, enclosed on boxes by linear relaxation of its activations."""
 
 from abc import abstractmethod
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
 
 from ..band import Band, Boxes
+from ..errors import InputError
 from .enclosed import UNIT, Enclosed
 from .frozen import cone_band
 
@@ -22,6 +23,7 @@ def activate(z: Tensor, leak: Tensor) -> Tensor:
 class Layers(Enclosed):
     """Affine maps of gain·(u − ½), with an activation between each two."""
 
+    least_leak: ClassVar[float]  # the least slope of an activation for which `_stretch` holds
     gain: Tensor  # (d,)
     bias: Tensor  # (depth, width)
     leak: Tensor  # (width,) or (0,); see `activate`
@@ -45,6 +47,8 @@ class Layers(Enclosed):
 
     def __init__(self, **arrays: Any) -> None:
         super().__init__(**arrays)
+        if ((self.leak < self.least_leak) | (self.leak > 1)).any():
+            raise InputError(f"leak must be from {self.least_leak:g} to 1; got {self.leak}.")
         depth, width = self.bias.shape
         first, *hidden, final = self.matrices(self.state_dict())
         self.derive("first", first.contiguous())

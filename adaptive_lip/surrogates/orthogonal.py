@@ -19,6 +19,7 @@ class OrthogonalLayers(Layers):
     that rotation, so σ is the identity on half of the neurons and |z| on the others.
     """
 
+    least_leak = -1.0
     W: Tensor  # (depth, width, width); the first layer uses d rows
 
     @staticmethod

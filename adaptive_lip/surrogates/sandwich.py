@@ -15,6 +15,7 @@ from .network import LOG_PACE, Network, Weights, first_rows
 class SandwichLayers(Layers):
     """Layers h ↦ √2·AᵀΨ·σ(√2·Ψ⁻¹Bh + bias), each with a constant of at most ‖[A B]‖₂²."""
 
+    least_leak = 0.0
     A: Tensor  # (depth, width, width)
     B: Tensor  # the same; the first layer uses d columns
     psi: Tensor  # (depth, width)
