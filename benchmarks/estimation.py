@@ -221,14 +221,14 @@ def peers(quick):
     warnings.simplefilter("ignore", ConvergenceWarning)
     for case in map(simulator, CALLS):
         for peer in (ours, gp_loop, sobol_gp, python_adaptive):
-            stop, truly, checked = "", "", 0
+            stop, truly, checked = "", 0, 0
             for calls, claim, stops, predict in peer(case, 256 if quick else LADDER[-1]):
                 last = calls, claim, predict
                 if stops and not stop:
                     stop = "stops at " + describe(case, *last)
                 if not truly and (rung := np.searchsorted(LADDER, calls, "right")) > checked:
                     checked = rung
-                    truly = f"{calls}" * (case.error(predict, search=False) < 0.01 * case.spread)
+                    truly = calls if case.error(predict, False) < 0.01 * case.spread else 0
                 if stop and truly:
                     break
             stop = stop or "no stop by " + describe(case, *last)

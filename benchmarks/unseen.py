@@ -1,4 +1,4 @@
-"""Functions on the unit cube that played no part in choosing the estimate's defaults.
+"""Functions on the unit cube that played no part in choosing the estimate's margins.
 
 Each takes points of shape (n, d). The table gives d, and whether 0.1% is affordable.
 """
@@ -61,6 +61,15 @@ def ignition(x, y, z):
     return tanh(12 * (x * (1 + 0.5 * y) - 0.6 + 0.15 * sin(3 * z))) + 0.4 * y
 
 
+def choked(ratio, area, heat):
+    ratio = np.maximum(0.2 + 0.7 * ratio, 0.5 + 0.08 * heat)
+    return (1 + 0.3 * area) * sqrt(1 - ratio**2) / sqrt(1 + 0.4 * heat)
+
+
+def first_mode(a, b, c, d):
+    return np.minimum(sqrt((1 + a) / (1 + 0.5 * b)), 0.8 + 0.6 * c**2 + 0.1 * d)
+
+
 def product_peak(*x):
     terms = zip(x, (3.0, 2.0, 1.5, 1.0), (0.62, 0.35, 0.8, 0.45), strict=True)
     return np.prod([1 / (1 + (rate * (t - at)) ** 2) for t, rate, at in terms], axis=0)
@@ -97,6 +106,8 @@ UNSEEN = {
     ishigami: (3, True),
     yielding: (3, False),
     ignition: (3, False),
+    choked: (3, False),
+    first_mode: (4, False),
     product_peak: (4, False),
     worst_load: (4, False),
     waves: (5, True),

@@ -93,6 +93,14 @@ def test_an_outlook_has_the_variance_of_the_runs_to_come():
     assert_allclose(outlook._variance[:, 0], expected, atol=1e-9)
 
 
+def test_the_highest_bar_gets_a_run_even_beside_another():
+    u = np.random.default_rng(0).random((20, 2))
+    patch = patch_on(u, crease(u), Kernel(6 * np.eye(2), 2, 1e-8))
+    bar, point = Outlook(patch, u[0] + np.array([[0], [2e-3], [1e-3]])).worst()
+    assert bar > 0
+    assert_array_equal(point, u[0] + 2e-3)
+
+
 def test_a_surprise_widens_the_bars_near_it_and_not_far_away():
     u = np.vstack([np.random.default_rng(0).random((89, 2)), [0.1, 0.1]])
     samples, bars = Samples.of(u, np.sin(9 * u[:, 0]) * np.cos(8 * u[:, 1]), SQUARE), []

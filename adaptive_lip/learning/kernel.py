@@ -24,7 +24,7 @@ _COMPONENTS = 8  # of a field, that the likelihood looks at
 
 def matern(r: Any, order: int) -> Any:
     """k(r) of an array or a tensor. k(0) = 1, and k′(r) = −r·matern(r, order − 1)/(2·order − 1)."""
-    return _horner(r, order) * (torch.exp if isinstance(r, torch.Tensor) else np.exp)(-r)
+    return _horner(r, order) * (np.exp if isinstance(r, np.ndarray | float) else torch.exp)(-r)
 
 
 def parameters(d: int) -> int:

@@ -172,6 +172,7 @@ class Outlook:
         # Where the variance is down to rounding or noise it no longer keeps runs apart.
         apart = np.sort(cdist(self._view.z, patch._z), axis=1)[:, : 2 * len(patch.low)]
         self._open, self._room = apart[:, 0] > 0.15 * apart[:, -1], 0.5 * apart[:, 0]
+        self._open[np.flatnonzero(apart[:, 0])[:1]] = True  # the highest bar must get its run
 
     def expect(self, points: Array) -> None:
         """Reckon with runs at those of the points that are near the box."""

@@ -3,7 +3,7 @@
 from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import partial
-from math import ceil
+from math import ceil, isqrt
 
 import numpy as np
 from scipy.spatial import KDTree
@@ -45,7 +45,7 @@ class _Memory:
         turn: counts the changes, so that the later of two memories is known.
         laid: how much of the opening has been proposed.
         aim: the highest bar that will do, in the atlas's units.
-        calm: runs in a row that were no surprise, made while the bars were under the aim.
+        calm: runs since the last surprise that were made while the bars were under the aim.
         check, best: the runs and the highest bar at the last look for flaws, and at the lowest.
         found: shape (m,); the size of the noise or jumps that were found.
         drawn: the points of the audit, drawn after `since` runs. The fit is frozen while it is set.
@@ -160,8 +160,10 @@ class Estimating(Strategy):
         if kept.barren is None:
             return model, certificate
         (low, high), cells = samples.domain.from_unit(kept.barren), certificate.cells
+        ends = " to ".join(f"({samples.domain.describe(end)})" for end in (low, high))
         return model, replace(
             certificate,
+            notes=(f"Runs only fail in the box from {ends}.", *certificate.notes),
             bound=np.inf,
             bounds=np.full(samples.shape, np.inf),
             worst=(low + high) / 2,
@@ -242,8 +244,10 @@ class Estimating(Strategy):
         compute, trusted = self.study.compute, atlas.size >= fewest_runs(self.d)
         errors = compute.map(blend.to(compute.device), new.u, blend.forward_footprint) - new.y
         errors, bars = (np.abs(errors) - atlas.noise) / atlas.unit, atlas.bar(new.u)
-        calm = highest <= kept.aim and (errors <= np.maximum(0.7 * bars, highest / 3 + 0.01)).all()
-        kept.calm = kept.calm + len(new) if calm and trusted else 0
+        # A surprise matters if it comes near the bound that would be reported.
+        matters = min(SLACK * highest, kept.aim) / 2 + 0.01
+        calm = trusted and (errors <= np.maximum(0.7 * bars, matters)).all()
+        kept.calm = kept.calm + len(new) * bool(highest <= kept.aim) if calm else 0
         atlas.fit(samples, (errors / np.maximum(bars, 0.02)).max(1) if trusted else 1.0)
 
     def _review(self, samples: Samples) -> None:
@@ -321,7 +325,7 @@ class Estimating(Strategy):
 
     def _probes(self, n: int) -> int:
         """How many runs at the weakest places must be no surprise before an audit."""
-        return max(4 * (self.d + 1), n // 30)
+        return max(4 * (self.d + 1), isqrt(n))
 
     def _draw(self, samples: Samples, request: Request, rng: np.random.Generator) -> Array:
         """The points of a new audit, or stand-ins for those of its points that gave no run."""
