@@ -140,7 +140,7 @@ def replay(
         notes.append(f"The {len(result.next_points):,} points to run next are in {out}.")
     elif out is not None:
         notes.append(f"There is no point to run next, so {out} was not written.")
-    data = result_data(result) | {
+    data: Plain = result_data(result) | {
         "outside": result.left_out["outside the domain"],
         "available": result.available,
         "rows": result.rows,
