@@ -1,12 +1,13 @@
 """What a loop hands back: the runs, the surrogate and its certificate."""
 
+import os
+import warnings
 from collections.abc import Callable, Sequence
 from enum import StrEnum
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-import torch
 
 from .arrays import Array, Seed, brief
 from .assumptions.base import Corridor
@@ -15,7 +16,7 @@ from .bounds.certificate import Cells, Certificate, rounded_up
 from .bounds.certify import Method, certify, certify_samples
 from .bounds.guarded import Held
 from .campaign.ledger import Failure
-from .errors import InputError, check_options
+from .errors import AssumptionError, InputError, check_options
 from .learning.audit import CONFIDENCE, COVERAGE, Audit, runs_needed, share
 from .learning.auditing import audit_rows, fresh_runs
 from .learning.learnt import Learnt
@@ -25,6 +26,9 @@ from .surrogates.choice import Model
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+    from .hybrid import Hybrid
+    from .report.module import Portable
 
 
 class Stop(StrEnum):
@@ -93,6 +97,13 @@ class Result:
         return corridor_of(self.certificate.assumptions, self.samples, self.study.compute)
 
     @property
+    def met(self) -> bool:
+        """Whether the target is reached. An estimate must also have passed the loop's checks."""
+        certificate = self.certificate
+        proven = certificate.kind == "certified" and np.all(certificate.bounds <= self.target)
+        return bool(proven) or self.stop is Stop.TARGET
+
+    @property
     def outside(self) -> int:
         """How many of the runs lie outside the domain, and are left out."""
         return len(self.X) - len(self.study.runs(self.samples))
@@ -107,8 +118,7 @@ class Result:
     def uncovered(self) -> Cells:
         """The cells whose bound is over the (largest) target."""
         cells = self.certificate.cells
-        over = cells.bounds > self.study.target.max()
-        return Cells(cells.low[over], cells.high[over], cells.bounds[over])
+        return cells.take(cells.bounds > self.study.target.max())
 
     @cached_property
     def bare_bound(self) -> float | None:
@@ -118,7 +128,10 @@ class Result:
             return None
         quick = Method(rtol=0.05, max_cells=max(2_000_000 // self.samples.y.shape[1], 10_000))
         assumptions, compute = self.certificate.assumptions, self.study.compute
-        bound = certify_samples(bare, self.samples, assumptions, quick, compute).bound
+        try:
+            bound = certify_samples(bare, self.samples, assumptions, quick, compute).bound
+        except AssumptionError:  # the constant of a Wrapped model, which the guard did not need
+            return None
         return bound if np.isfinite(bound) else None
 
     def predict(self, X: Any, *, extrapolate: bool = False) -> Array:
@@ -130,11 +143,9 @@ class Result:
         """(low, high), which hold f at each point. Outside the domain they are infinite."""
         X, corridor = self._inside(X, extrapolate), self.corridor
         inside, u = self.domain.contains(X), self.domain.to_unit(X)
-        both = np.full((len(X), 2, self.samples.y.shape[1]), [[-np.inf], [np.inf]])
-        both[inside] = corridor.compute.map(
-            lambda points: torch.stack(corridor.at(points), 1), u[inside], corridor.footprint
-        )
-        low, high = both.swapaxes(0, 1).reshape(2, len(X), *self.samples.shape)
+        both = np.full((2, len(X), self.samples.y.shape[1]), [[[-np.inf]], [[np.inf]]])
+        both[:, inside] = corridor.interval(u[inside])
+        low, high = both.reshape(2, len(X), *self.samples.shape)
         return low, high
 
     def certify(self, assume: Any = None, **options: Any) -> Certificate:
@@ -195,6 +206,52 @@ class Result:
 
         return Plots(self, inputs, through, output).figure()
 
+    def report(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        title: str = "Surrogate sign-off",
+        outputs: Sequence[str] = ("y",),
+    ) -> None:
+        """Write the sign-off page, one .html file. `outputs` names each output, or them all."""
+        from .report.page import write_page
+
+        write_page(self, path, title, outputs)
+
+    def to_torch(self, *, guard: bool = True) -> "Portable":
+        """The surrogate as a float64 `torch.nn.Module`, with its `domain` and its own `bound`.
+
+        With `guard=False`, or with a warning if the guard cannot be carried, it is the bare model.
+        """
+        from .report.deployment import portable
+
+        return _announced(portable(self, guard), guard)
+
+    def export(self, path: str | os.PathLike[str], *, guard: bool = True) -> "Portable":
+        """Write what `to_torch` gives as an .onnx file, and return it."""
+        from .report.deployment import export
+
+        return _announced(export(self, path, guard), guard)
+
+    def hybrid(
+        self,
+        simulator: Callable[[Array], Any],
+        tolerance: Any,
+        *,
+        vectorized: bool = False,
+        store: str | os.PathLike[str] | None = None,
+    ) -> "Hybrid":
+        """A callable that runs the simulator only where the error could be over `tolerance`.
+
+        Args:
+            tolerance: one value, or one for each output.
+            vectorized: the simulator takes shape (n, D).
+            store: an SQLite file that keeps the new runs, and that a later hybrid goes on from.
+        """
+        from .hybrid import Hybrid
+
+        return Hybrid(self, simulator, tolerance, vectorized=vectorized, store=store)
+
     def fitted(self) -> Model:
         """The surrogate, which must exist."""
         if self.surrogate is None:
@@ -227,6 +284,11 @@ class Result:
             lines.append(f"  not covered: parts of {region}")
         return "\n".join([*lines, self.remedy] if self.remedy else lines)
 
+    def _repr_html_(self) -> str:
+        from .report.page import summary
+
+        return summary(self)
+
     def _inside(self, X: Any, extrapolate: bool) -> Array:
         X = self.domain.rows(X)
         if not extrapolate and not (inside := self.domain.contains(X)).all():
@@ -236,6 +298,12 @@ class Result:
                 "bound does not hold. Pass extrapolate=True to go on without one."
             )
         return X
+
+
+def _announced(module: "Portable", guard: bool) -> "Portable":
+    if guard and module.notes:
+        warnings.warn(" ".join(module.notes), stacklevel=3)
+    return module
 
 
 def explain(stop: Stop, failures: Sequence[Failure], trouble: str | None = None) -> str:

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from .arrays import Plain, same
+from .arrays import Array, Plain, same
 from .bounds.certificate import Certificate
 from .campaign.ledger import Ledger
+from .domain import Domain
 from .errors import InputError
 from .result import Result, Round, Stop, explain
 from .samples import Samples
@@ -17,7 +18,7 @@ from .study import Study
 from .surrogates.choice import Model, restore_model
 from .surrogates.wrapped import OWN, Wrapped
 
-_WITNESSES = 16  # samples at which a user's own model is recorded, to know it again
+_WITNESSES = 16  # points at which a user's own model is recorded, to know it again
 
 
 def load(path: str | os.PathLike[str], *, surrogate: Any = None) -> Result:
@@ -43,7 +44,7 @@ def load(path: str | os.PathLike[str], *, surrogate: Any = None) -> Result:
     else:
         stop, remedy = Stop.INTERRUPTED, explain(Stop.INTERRUPTED, ())
         memory = ledger.get("memory")
-        concluded = cache(lambda: _conclude(study, samples(), memory))
+        concluded = cache(lambda: conclude(study, samples(), memory))
         sources = {"model": lambda: concluded()[0], "certificate": lambda: concluded()[1]}
     facts = {"calls": ledger.calls, "failures": ledger.failures, "history": read_history(ledger)}
     return Result(study, ledger.X, ledger.y, stop=stop, remedy=remedy, **facts, **sources)  # type: ignore[arg-type]
@@ -62,7 +63,7 @@ def save(ledger: Ledger, result: Result) -> None:
         "certificate": result.certificate.state(),
     }
     if model and model["kind"] == OWN:
-        saved["witnesses"] = result.predict(result.samples.X[:_WITNESSES])
+        saved["witnesses"] = result.predict(_witnesses(result.domain))
     ledger.put("result", saved, history=history_state(result.history))
 
 
@@ -73,10 +74,18 @@ def saved_model(saved: Plain, samples: Samples, own: Any = None) -> Model | None
     runs = {"X": samples.X[: saved["runs"]], "y": samples.outputs[: saved["runs"]]}
     model = restore_model(saved["model"] | runs, own)
     if isinstance(model, Wrapped):
-        values, expected = model.predict(runs["X"][:_WITNESSES]).ravel(), saved["witnesses"].ravel()
-        if values.shape != expected.shape or not np.allclose(values, expected, rtol=1e-9, atol=0):
+        values, known = (
+            model.predict(_witnesses(samples.domain)).ravel(),
+            saved["witnesses"].ravel(),
+        )
+        if values.shape != known.shape or not np.allclose(values, known, 1e-9, 0, equal_nan=True):
             raise InputError("That is not the model that was certified: its predictions differ.")
     return model
+
+
+def _witnesses(domain: Domain) -> Array:
+    """Points away from the runs, since all models that interpolate agree at those."""
+    return domain.from_unit(np.random.RandomState(0).rand(_WITNESSES, domain.d))
 
 
 def history_state(history: Any) -> Plain:
@@ -88,9 +97,10 @@ def read_history(ledger: Ledger) -> list[Round]:
     return [Round(int(calls), float(bound)) for calls, bound in rounds]
 
 
-def _conclude(
-    study: Study, samples: Samples, memory: Plain | None
+def conclude(
+    study: Study, samples: Samples, memory: Plain | None = None
 ) -> tuple[Model | None, Certificate]:
+    """A model and its certificate, worked out from the runs."""
     strategy = strategy_for(study, np.random.default_rng(0))
     if memory:
         strategy.recall(memory)

@@ -67,12 +67,8 @@ def grid_holes(
     return found, host(grid.holes[over]), host(grid.excess[over])
 
 
-def grid_slack(total: Array, lengths: Array, target: Array, cells: int | None) -> Array:
-    """(K_f + K_g)·s, which is in the bound of every cell."""
-    return total * np.linalg.norm(lengths) / (2 * (cells or _cells_for(total, lengths, target)))
-
-
-def _cells_for(total: Array, lengths: Array, target: Array) -> int:
+def cells_for(total: Array, lengths: Array, target: Array) -> int:
+    """The cells along each axis that are chosen for a target, given K_f + K_g."""
     rate = (total / np.maximum(target, 1e-150)).max()
     wanted = np.ceil(rate * np.linalg.norm(lengths) / (2 * _SLACK))
     return int(np.clip(wanted, 1, _MOST_CHOSEN ** (1 / len(lengths))))
@@ -123,7 +119,7 @@ class _Grid:
             probes = self.compute.tensor(np.random.default_rng(0).random((_SEEDS, self.d)))
             parts = self.compute.chunks(_SEEDS, self.footprint)
             target = host(torch.cat([self._formula(probes[i], 1)[0][:, 0] for i in parts]).amax(0))
-        return _cells_for(self.constants.total, self.constants.lengths, target)
+        return cells_for(self.constants.total, self.constants.lengths, target)
 
     def _formula(self, u: Tensor, near: Tensor | int) -> tuple[Tensor, Tensor, Tensor]:
         """Values (b, k, m) from k samples for each point, with their distances and indices.

@@ -60,7 +60,7 @@ def voronoi_bound(constants: Constants, product: Product) -> Finding:
 
 
 def voronoi_holes(constants: Constants, product: Product, target: Array) -> tuple[Array, Array]:
-    """The farthest point (k, d) of each run's cell that is over the target, and its bound/target."""
+    """The farthest points (k, d) of the runs' cells that are over the target, and bound/target."""
     sides, total = constants.lengths[~product.meshed], constants.total
     errors, squares = _errors(constants, product), _squares(constants, product)
     room = np.fmin((target - errors) / total, 1e150).min(2).clip(min=0)

@@ -13,6 +13,7 @@ from ..bounds.certify import frozen_for
 from ..bounds.error import Error, HalfWidth, ModelError
 from ..bounds.guarded import Guarded, Held
 from ..bounds.refine import Leaves, Refinement
+from ..compute import host
 from ..samples import Samples
 from ..study import Study
 from ..surrogates.base import Surrogate, Training
@@ -29,6 +30,8 @@ AIM = 0.03  # what training is asked for
 REFIT = 0.08  # above this it is asked again: misfit costs about (1 − share)^−d in calls
 HOPELESS = 0.8
 _TRIES = 3
+_MOSTLY = 0.5  # of the domain
+_TRIAL = 50  # samples for each input, before a model that can be trained is given up on
 _GLIMPSE = 2_000_000
 _GLANCE = 64  # samples under which a bound between rounds tells nothing
 
@@ -179,10 +182,14 @@ class GuardedModel(Certifying):
         if stale and (self.residuals(samples) > REFIT * self.margin(samples)).any():
             self.train(samples)
         found = self.refinement.tighten(study.method.rtol)
-        guard = copy(self.guard).hold(
-            self.model, study.assumptions, self.corridor, found.bounds, found
-        )
-        return guard, Certificate.of(found, study.method.name, samples, study.assumptions)
+        epsilon, over = found.bounds, host(self.refinement.leaves.score > 1)
+        # If runs are missing from only a part, the rest is still held to the target. The price is
+        # that the model gives way to the corridor's centre in that part.
+        if self.corridor.exact and np.prod(found.high - found.low, axis=1) @ over < _MOSTLY:
+            epsilon = np.minimum(epsilon, study.targets(samples))
+        guard = copy(self.guard).hold(self.model, study.assumptions, self.corridor, epsilon, found)
+        assert guard.finding_ is not None
+        return guard, Certificate.of(guard.finding_, study.method.name, samples, study.assumptions)
 
 
 class BareModel(Certifying):
@@ -195,6 +202,7 @@ class BareModel(Certifying):
         super().__init__(study, rng)
         self.model = model
         self._settled_for: Array | float = 0.0  # the misfit that training last ended with
+        self.on_trial = False  # whether it misses so few samples that more may yet mend it
 
     def assess(self, samples: Samples) -> Standing:
         corridor = self.checked(samples)
@@ -203,6 +211,13 @@ class BareModel(Certifying):
             ModelError(corridor, frozen_for(self.model, samples, self.study.compute))
         )
         return standing if standing.met else replace(standing, trouble=trouble)
+
+    def propose(self, samples: Samples, request: Request) -> Array:
+        """A model that picks its own size may need more samples before it fits any of them."""
+        if not self.on_trial:
+            return super().propose(samples, request)
+        count = max(len(self.study.runs(samples)) - len(request.pending), 0)
+        return sobol(count, self.study.inputs.d, self.rng)
 
     def glance(self, samples: Samples) -> float | None:
         corridor = self.study.corridor(samples)
@@ -227,19 +242,23 @@ class BareModel(Certifying):
         for _ in range(_TRIES):
             if (self.misfit <= allowed).all():
                 break
+            self.leaves = None  # first, or an interruption would leave them to a new model
             self.train(samples)
             before, self.misfit = self.misfit, self.residuals(samples)
-            self.leaves, self._settled_for, allowed = None, self.misfit, HOPELESS * margin
+            self._settled_for, allowed = self.misfit, HOPELESS * margin
             if (self.misfit > 0.8 * before).all():  # training is getting nowhere
                 break
         function = frozen_for(self.model, samples, self.study.compute)
         error = ModelError(self.corridor, function)
         # Noise counts here too: where the corridor is as wide as the noise, g must stay near y.
         floor = self.study.compute.map(error.at, samples.u, error.footprint).max(0)
-        if (floor <= np.maximum(samples.noise + HOPELESS * margin, 2 * samples.noise)).all():
+        fits = (floor <= np.maximum(samples.noise + HOPELESS * margin, 2 * samples.noise)).all()
+        early = isinstance(self.model, Surrogate) and len(samples) < _TRIAL * samples.domain.d
+        self.on_trial = early and not fits
+        if fits or early:
             return None
         return (
-            f"Even at the samples, {self.model!r} may be off by {brief(floor)}, against a target of "
-            f"{brief(self.study.target)}, and more runs cannot mend that. Use surrogate='auto' or "
-            "Guarded(...), a model with more capacity, or a looser target."
+            f"Even at the samples, {self.model!r} may be off by {brief(floor)}, against a target "
+            f"of {brief(self.study.target)}, and more runs cannot mend that. Use surrogate='auto' "
+            "or Guarded(...), a model with more capacity, or a looser target."
         )

@@ -9,13 +9,14 @@ from scipy.spatial import KDTree
 from ..arrays import Array
 from ..assumptions.base import Corridor
 from ..samples import Samples
-from .certifying import BareModel, Certifying, GuardedModel
+from .certifying import BareModel, Certifying, Excuse, GuardedModel
 from .forecast import Forecast
 from .picking import untried
 from .strategy import Request, Standing
 
 _DENSE = 0.3  # of the way to the nearest node: runs this near leave the error to the mesh
 _FAR_OVER = 2.0  # times the target: an error on a run's own field that no other run will mend
+_CELLS = 20  # for each sample, in a rough search for holes
 _TIGHTER = (1.0, 0.7, 0.5, 0.25, 0.1)  # shares of the tolerance that a grid of runs is tried for
 
 
@@ -27,6 +28,17 @@ class OnMesh(Certifying):
         if standing.met or standing.trouble:
             return standing
         return replace(standing, trouble=self._too_coarse(samples))
+
+    def holes(self, excused: Excuse | None = None) -> tuple[Array, Array]:
+        """A hole is a tube along the mesh, so a rough search serves until it finds none."""
+        search, budget = self.refinement, self.refinement.max_cells
+        if self._holes is None or excused:
+            search.max_cells = min(budget, len(search.leaves) + _CELLS * len(self.corridor.samples))
+            errors = super().holes(excused)[1]
+            search.max_cells = budget
+            if search.spent and not (errors > 1).any():
+                self._holes = None
+        return super().holes(None if self._holes else excused)
 
     def lay_out(self, corridor: Corridor, request: Request) -> Array | None:
         """Only an assumption that needs a tensor grid has a design that runs can follow."""

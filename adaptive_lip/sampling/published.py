@@ -11,7 +11,7 @@ from ..assumptions.base import Corridor
 from ..bounds.certificate import Certificate, Finding
 from ..bounds.certify import frozen_for
 from ..bounds.constants import Constants, simulator_constant, witnessed
-from ..bounds.grid import grid_holes, grid_slack
+from ..bounds.grid import cells_for, grid_holes
 from ..bounds.guarded import Held
 from ..bounds.mesh import Product
 from ..bounds.voronoi import voronoi_bound, voronoi_holes
@@ -28,6 +28,7 @@ from .picking import doomed, evenly_ordered, sobol, untried
 from .strategy import Request, Standing, Strategy
 
 _PILOT = 0.1  # of a lattice's calls, at most, are run to settle the model and its constant
+_ROUGH, _QUICK = 3, 1e5  # a grid of over so many cells is first searched so many times coarser
 _ENOUGH = 0.8  # of a lattice's calls: with so many runs in hand, mending is cheaper than a lattice
 
 
@@ -73,6 +74,8 @@ class Published(BareModel):
         corridor, before = self.checked(samples), self.model
         if isinstance(self.model, Held):  # a guard is always about all the samples
             self.train(samples)
+        if len(samples) >= 2 * self.trained:  # a misfit that was put up with may now train away
+            self._settled_for = 0.0
         trouble = self.fit(samples)
         function = frozen_for(self.model, samples, self.study.compute)
         self.constants = Constants.of(function, corridor, self.study.method.name)
@@ -81,7 +84,7 @@ class Published(BareModel):
         self._holes = holes[0], holes[1]
         if (found.bounds <= self.study.targets(samples)).all():
             return Standing(float(found.bounds.max()), met=True)
-        if len(self.study.runs(samples)) >= self._least_pilot:
+        if len(self.study.runs(samples)) >= self._least_pilot and not self.on_trial:
             trouble = trouble or self.obstacle(samples, self.total, self.misfit)
         return Standing(float(found.bounds.max()), trouble=trouble)
 
@@ -156,19 +159,29 @@ class WorstCells(Published):
     """The published loop: fit, map the grid, and run the centres of the worst cells."""
 
     def search(self, corridor: Corridor) -> tuple[Finding, Array, Array]:
-        target = self.study.targets(corridor.samples)
-        return grid_holes(self.constants.function, corridor, target, self.study.method.cells)
+        function, target = self.constants.function, self.study.targets(corridor.samples)
+        cells = self.study.method.cells or cells_for(self.total, self.lengths, target)
+        if cells ** len(self.lengths) > _QUICK and cells > _ROUGH**2:
+            rough = cells // _ROUGH
+            more = self._half_diagonal(rough) - self._half_diagonal(cells)
+            found = grid_holes(function, corridor, target + self.total * more, rough)
+            if len(found[1]):
+                return found
+        return grid_holes(function, corridor, target, cells)
 
     def slack(self, samples: Samples, total: Array) -> Array:
-        target = self.study.targets(samples)
-        return grid_slack(total, self.lengths, target, self.study.method.cells)
+        chosen = cells_for(total, self.lengths, self.study.targets(samples))
+        return total * self._half_diagonal(self.study.method.cells or chosen)
 
     def lay_out(self, corridor: Corridor, request: Request) -> None:
         return None
 
+    def _half_diagonal(self, cells: int) -> float:
+        return float(np.linalg.norm(self.lengths)) / (2 * cells)
+
 
 class Covering(Published):
-    """Under the Voronoi and mesh bounds: a pilot, a covering lattice, and then the worst vertices."""
+    """Under the Voronoi and mesh bounds: a pilot, a lattice, then the worst vertices."""
 
     def __init__(self, study: Study, rng: np.random.Generator) -> None:
         super().__init__(study, rng)
@@ -190,11 +203,10 @@ class Covering(Published):
         size = min(lattice.size if lattice else np.inf, known + request.budget)
         if self.laid or len(runs) > max(_ENOUGH * size, 0):
             return None
-        pilot = int(np.clip(_PILOT * size, d + 2, self._least_pilot))
-        if lattice and self.refitted and len(runs) >= pilot:
-            pilot = min(2 * len(runs), int(_PILOT * size))
-        if len(runs) < (0.8 * pilot if lattice else self._least_pilot):
-            count = max(pilot if lattice else self._least_pilot, min(request.wanted, size / 4))
+        most = max(self._least_pilot, 2 * len(runs) * self.refitted)
+        pilot = int(np.clip(_PILOT * size, d + 2, most)) if lattice else self._least_pilot
+        if len(runs) < (0.8 if lattice else 1) * pilot:
+            count = max(pilot, min(request.wanted, size / 4))
             points = sobol(max(int(count) - known, int(not len(request.pending))), d, self.rng)
             points = points[~doomed(points, runs, request.failed, aspect)] if len(runs) else points
             if len(points) or len(request.pending):
