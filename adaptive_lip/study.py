@@ -15,7 +15,7 @@ from .assumptions.combined import (
     store_assumptions,
 )
 from .bounds.certify import Method
-from .bounds.guarded import Guarded, Held
+from .bounds.guarded import Guarded, Held, unguarded
 from .bounds.mesh import Product, read_mesh
 from .compute import Compute
 from .domain import Domain
@@ -203,5 +203,5 @@ def _cook(recipe: Plain | None, own: Any) -> Model | None:
     if recipe["kind"] == OWN:
         return new_model(own, guarded=True)
     if "bare" in recipe:
-        return Guarded(_cook(recipe["bare"], own.surrogate_ if isinstance(own, Held) else own))
+        return Guarded(_cook(recipe["bare"], unguarded(own)))
     return registered(Surrogate.kinds, recipe["kind"])(**recipe["params"])

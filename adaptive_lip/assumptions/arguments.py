@@ -10,6 +10,8 @@ from ..domain import Domain
 from ..errors import InputError
 from ..samples import Samples
 
+_EXTREME = 1e100  # beyond this, squared distances underflow or overflow
+
 Scale = Array | dict[str, float] | None
 Limits = list[list[Array]] | dict[str, list[Array]]
 
@@ -28,8 +30,14 @@ def read_scale(scale: Any) -> Scale:
 def scaled_sides(scale: Scale, domain: Domain) -> Array:
     """Shape (d,): the sides of the domain, in units of `scale`."""
     if isinstance(scale, dict) or np.ndim(scale):  # type: ignore[arg-type]
-        return domain.span / np.array(domain.per_input(scale, "scale"))
-    return domain.span / (1.0 if scale is None else scale)
+        scale = np.array(domain.per_input(scale, "scale"))
+    sides: Array = domain.span / (1.0 if scale is None else scale)
+    if not 1 / _EXTREME < sides.max() < _EXTREME:
+        raise InputError(
+            f"The domain's longest side must be {1 / _EXTREME:g} to {_EXTREME:g} in units of "
+            f"scale; got {sides.max():g}. Give a scale that is near the inputs' ranges."
+        )
+    return sides
 
 
 def show_scale(scale: Scale) -> str:

@@ -20,6 +20,7 @@ from .cone_design import Slants, cone_design
 from .regional import Raster
 
 _NEIGHBORS = 16  # candidates from a search that knows nothing of the values
+_SLIGHT = 1e-4  # of a rise: an excess that the simulator's own rounding could explain
 
 
 class Cones(Corridor):
@@ -156,6 +157,9 @@ class Cones(Corridor):
         step, rise = samples.u[j] - samples.u[i], samples.y[j, output] - samples.y[i, output]
         if step.any():
             remedy, needed = self.remedy(output, step, rise - 2 * noise, stretch)
+            low, high = self.at(self.compute.tensor(samples.u[[j]]))
+            if (excess := float((low - high)[0, output])) < _SLIGHT * abs(rise):
+                remedy += f". They are only {excess:.2g} out: if the simulator rounds, state noise="
         else:
             remedy, needed = (
                 f"At one point they differ, so noise must be at least {rise / 2:.6g}",

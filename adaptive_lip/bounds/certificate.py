@@ -21,12 +21,23 @@ class Cells:
 
     `low` and `high` have shape (c, D), in physical units, and `bounds` has shape (c,). Where
     there were too many to keep, the whole domain stands for all but the worst. Under
-    "voronoi" and "mesh" a cell is not a box: `low` and `high` are both the sample that it is around.
+    "voronoi" and "mesh" a cell is not a box: `low` and `high` are both its sample.
+
+    A guard lets its model stray as far where the corridor is narrow as where it is wide. For a
+    guarded model, `half_widths` (c,) bounds (U − L)/2, and so shows where runs are scarce.
     """
 
     low: Array
     high: Array
     bounds: Array
+    half_widths: Array | None = None
+
+    @property
+    def arrays(self) -> dict[str, Array]:
+        return {name: array for name, array in vars(self).items() if array is not None}
+
+    def take(self, index: Any) -> "Cells":
+        return Cells(**{name: array[index] for name, array in self.arrays.items()})
 
     def __len__(self) -> int:
         return len(self.bounds)
@@ -41,6 +52,7 @@ class Finding:
         attained: the largest max(U − g, g − L) found at a point, and `worst` that point, (d,).
         low, high, cell_bounds: the cells, of shapes (c, d), (c, d) and (c,).
         notes: sentences that the reader of the certificate should see.
+        half_widths: as in `Cells`.
     """
 
     bounds: Array
@@ -50,6 +62,7 @@ class Finding:
     high: Array
     cell_bounds: Array
     notes: tuple[str, ...] = ()
+    half_widths: Array | None = None
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -82,7 +95,7 @@ class Certificate:
     audit: Audit | None = None
 
     def __post_init__(self) -> None:
-        for array in (self.bounds, self.worst, self.noise, *vars(self.cells).values()):
+        for array in (self.bounds, self.worst, self.noise, *self.cells.arrays.values()):
             array.flags.writeable = False
 
     @classmethod
@@ -104,7 +117,10 @@ class Certificate:
             domain=domain,
             samples=len(samples),
             cells=Cells(
-                domain.from_unit(found.low), domain.from_unit(found.high), found.cell_bounds
+                domain.from_unit(found.low),
+                domain.from_unit(found.high),
+                found.cell_bounds,
+                found.half_widths,
             ),
             notes=found.notes,
         )
@@ -138,15 +154,15 @@ class Certificate:
 
     def state(self) -> Plain:
         """As plain data. Of very many cells, only the worst are kept."""
-        cells, notes = vars(self.cells), list(self.notes)
+        cells, notes = self.cells, list(self.notes)
         if len(self.cells) > _STORED_CELLS:
-            worst = np.argpartition(self.cells.bounds, -_STORED_CELLS)[-_STORED_CELLS:]
-            cells = {name: array[worst] for name, array in cells.items()}
+            rank = cells.bounds if cells.half_widths is None else cells.half_widths
+            cells = cells.take(np.argpartition(rank, -_STORED_CELLS)[-_STORED_CELLS:])
             notes.append(f"Of {len(self.cells):,} cells, the worst {_STORED_CELLS:,} were stored.")
         return vars(self) | {
             "assumptions": store_assumptions(self.assumptions),
             "domain": self.domain.state(),
-            "cells": cells,
+            "cells": cells.arrays,
             "notes": notes,
             "audit": self.audit and self.audit.state(),
         }
@@ -154,6 +170,7 @@ class Certificate:
     @classmethod
     def restore(cls, state: Plain) -> Self:
         rebuilt: dict[str, Any] = {
+            "bounds": np.array(state["bounds"]),
             "assumptions": restore_assumptions(state["assumptions"]),
             "domain": Domain.restore(state["domain"]),
             "cells": Cells(**state["cells"]),

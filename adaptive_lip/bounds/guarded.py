@@ -30,10 +30,22 @@ from .refine import Refinement
 from .splitting import SMALLEST, split
 
 
+def guarded(value: Tensor | None, low: Tensor, high: Tensor, epsilon: Tensor) -> Tensor:
+    """What `Guard` computes from g, L and U, each of shape (b, m)."""
+    centre = torch.where(low.isinf(), high, torch.where(high.isinf(), low, (low + high) / 2))
+    centre = torch.where(centre.isfinite(), centre, 0.0)
+    if value is None:
+        return centre
+    held = torch.minimum(torch.maximum(value, high - epsilon), low + epsilon)
+    held = torch.where(epsilon.isinf(), value, held)
+    return torch.where(value.isfinite() & (high - low <= 2 * epsilon), held, centre)
+
+
 class Guard(Frozen):
     """clip(g, U − ε, L + ε) wherever U − L ≤ 2ε, and the corridor's centre elsewhere or with no g.
 
-    ε, of shape (m,), is a bound on (U − L)/2 that a refinement of this very corridor proved.
+    Its error at a point is at most max(ε, (U − L)/2). Unless the corridor is exact, ε (m,) must be
+    a bound on (U − L)/2 that a refinement of this very corridor proved.
     """
 
     epsilon: Tensor
@@ -47,14 +59,7 @@ class Guard(Frozen):
 
     def forward(self, u: Tensor) -> Tensor:
         low, high = self.interval(u)
-        centre = torch.where(low.isinf(), high, torch.where(high.isinf(), low, (low + high) / 2))
-        centre = centre.nan_to_num(0, 0, 0)
-        if self.inner is None:
-            return centre
-        value = self.inner(u)
-        held = torch.minimum(torch.maximum(value, high - self.epsilon), low + self.epsilon)
-        held = torch.where(self.epsilon.isinf(), value, held)
-        return torch.where(value.isfinite() & (high - low <= 2 * self.epsilon), held, centre)
+        return guarded(self.inner(u) if self.inner else None, low, high, self.epsilon)
 
     def interval(self, u: Tensor) -> tuple[Tensor, Tensor]:
         """L and U, at most 2ε apart inside the domain.
@@ -82,6 +87,15 @@ class Guard(Frozen):
             above = (u[rows] > lower.high).any(1, keepdim=True)
             boxes = Boxes(upper.low.where(above, lower.low), upper.high.where(above, lower.high))
 
+    def finding(self, found: Finding) -> Finding:
+        """What a refinement of the half-width proves of this function, on each cell too."""
+        epsilon, exact = host(self.epsilon), self.corridor.exact
+        # Unless the corridor is exact, its bound holds only of the boxes that `interval` finds.
+        bounds = np.where(exact | (found.bounds <= epsilon), np.fmax(found.bounds, epsilon), np.inf)
+        least = (0.0 if self.inner is None else epsilon.max()) if exact else bounds.max()
+        cells = np.maximum(found.cell_bounds, least)
+        return replace(found, bounds=bounds, cell_bounds=cells, half_widths=found.cell_bounds)
+
     def band(self, boxes: Boxes) -> Band:
         if not self.corridor.exact:
             raise InputError(
@@ -105,7 +119,7 @@ class Held(Surrogate):
 
     Attributes:
         surrogate_: the fitted bare model, or None.
-        finding_: the refinement that proved ε, unless the model came from a store.
+        finding_: the bound that a refinement proved, unless the model came from a store.
     """
 
     function_: Guard
@@ -141,11 +155,13 @@ class Held(Surrogate):
         epsilon: Array,
         finding: Finding | None = None,
     ) -> Self:
-        """Become the guard around a fitted model, given a proven bound on (U − L)/2."""
-        self.surrogate_, self.assumptions_, self.finding_ = bare, assumptions, finding
+        """Become the guard around a fitted model, given ε and perhaps a refinement of (U − L)/2."""
         domain, shape = corridor.samples.domain, corridor.samples.shape
         inner = None if bare is None else bare.on(domain, corridor.compute)
-        return self._adopt(Guard(corridor, inner, epsilon), domain, shape)
+        guard = Guard(corridor, inner, epsilon)
+        self.surrogate_, self.assumptions_ = bare, assumptions
+        self.finding_ = finding and guard.finding(finding)
+        return self._adopt(guard, domain, shape)
 
     def on(self, domain: Domain, compute: Compute) -> Frozen:
         if hasattr(self, "function_") and (guard := self.function_).device != compute.device:
@@ -153,22 +169,24 @@ class Held(Surrogate):
             self.hold(self.surrogate_, self.assumptions_, corridor, host(guard.epsilon))
         return super().on(domain, compute)
 
-    def own_finding(self, samples: Samples, assumptions: tuple[Assumption, ...]) -> Finding | None:
-        """The guard's own bound, if these are the samples and assumptions it was fitted with."""
-        corridor, epsilon = self.function_.corridor, host(self.function_.epsilon)
+    def rests_on(self, samples: Samples, assumptions: tuple[Assumption, ...]) -> bool:
+        """Whether these are the samples and assumptions that it was fitted with."""
+        corridor = self.function_.corridor
         mine, theirs = (
             [given.domain.state(), given.X, given.y, given.noise, store_assumptions(stated)]
             for given, stated in [(corridor.samples, self.assumptions_), (samples, assumptions)]
         )
-        if not same(mine, theirs):
+        return same(mine, theirs)
+
+    def own_finding(self, samples: Samples, assumptions: tuple[Assumption, ...]) -> Finding | None:
+        """The guard's own bound, if it rests on these samples and assumptions."""
+        if not self.rests_on(samples, assumptions):
             return None
+        corridor, epsilon = self.function_.corridor, host(self.function_.epsilon)
         if self.finding_ is None:
-            found = Refinement(HalfWidth(corridor), target=epsilon).tighten()
-            # Where the corridor is wider than 2ε the guard gives its centre, so this still holds.
-            # Unless the corridor is exact, it holds only of the boxes that `interval` finds.
-            proven = corridor.exact | (found.bounds <= epsilon)
-            bounds = np.where(proven, np.maximum(found.bounds, epsilon), np.inf)
-            self.finding_ = replace(found, bounds=bounds)
+            target = epsilon.clip(1e-300, 1e300)  # bounds are divided by it
+            found = Refinement(HalfWidth(corridor), target).tighten()
+            self.finding_ = self.function_.finding(found)
         return self.finding_
 
     def state(self) -> Plain:
@@ -187,8 +205,7 @@ class Held(Surrogate):
     @classmethod
     def restore(cls, state: Plain, own: Any = None) -> Self:
         """`own` is the user's model, if the guard was around one."""
-        own = own.surrogate_ if isinstance(own, Held) else own
-        bare = state["bare"] and restore_model(state["bare"], own)
+        bare = state["bare"] and restore_model(state["bare"], unguarded(own))
         samples = Samples.of(
             state["X"], state["y"], Domain.restore(state["domain"]), state["noise"]
         )
@@ -218,3 +235,8 @@ class Interpolant(Held):
 
     def bare(self) -> None:
         return None
+
+
+def unguarded(model: Any) -> Any:
+    """The model inside a guard, fitted or not; any other as it is."""
+    return getattr(model, "surrogate_", model.surrogate) if isinstance(model, Guarded) else model

@@ -142,6 +142,8 @@ class Refinement:
         leaves = self.leaves
         if bounds is None:
             bounds = host(leaves.score.max() * self.unit)
+        if self.error.corridor.exact:  # a probe may have met a NaN that no box's centre did
+            bounds = np.maximum(bounds, host(self.attained))
         cells = host(leaves.low), host(leaves.high), np.minimum(host(leaves.top), bounds.max())
         # A corridor that is not exact can be wider at a point than on the box around it.
         attained = min(float(self.attained.max()), bounds.max())

@@ -1,5 +1,6 @@
 """Maps of the surrogate, the runs and the cells' bounds, and the bound as the calls grew."""
 
+from dataclasses import replace
 from io import BytesIO
 from itertools import combinations
 from typing import TYPE_CHECKING, Any
@@ -60,7 +61,9 @@ class Plots:
         self.worst, self.point = self.certificate.worst, _point(through, result)
         u = domain.to_unit(self.point[None])[0]
         self.slices = [Slice(domain, list(axes), u) for axes in _axes(inputs, result)]
-        failed = np.reshape([failure.x for failure in result.failures], (-1, len(domain.names)))
+        failed = np.tile(self.point, (len(result.failures), 1))  # a run has no place on a mesh
+        width = len(result.study.inputs.names)
+        failed[:, :width] = np.reshape([failure.x for failure in result.failures], (-1, width))
         self.failed = failed[domain.contains(failed)]
 
     def figure(self, *, maps: bool = True, convergence: bool = True) -> Picture:
@@ -124,7 +127,10 @@ class Plots:
 
     def _bounds(self, ax: Axes, cut: Slice) -> None:
         side, target = _PIXELS * (4 if len(cut.axes) == 1 else 1), self.result.study.target.max()
-        image = cut.paint(self.certificate.cells, side, self.result.corridor.lengths)
+        cells, shown = self.certificate.cells, "bound on each cell"
+        if cells.half_widths is not None:
+            cells, shown = replace(cells, bounds=cells.half_widths), "half-width of the corridor"
+        image = cut.paint(cells, side, self.result.corridor.lengths)
         edges, endless = cut.ticks(np.linspace(0, 1, side + 1)), np.isinf(image)
         top = image[np.isfinite(image)].max(initial=target)
         image = np.where(endless, 2 * top, image)
@@ -146,7 +152,7 @@ class Plots:
                 bar.set_ticks(marks := [0, target, top], labels=[f"{mark:.3g}" for mark in marks])
         if np.array_equal(self.worst, self.point) or not cut.others:
             ax.plot(*place, **worst)
-        title = f"{self.certificate.kind.capitalize()} bound on each cell"
+        title = f"{self.certificate.kind.capitalize()} {shown}"
         self._frame(ax, cut, title + " (grey: none)" * bool(endless.any() and len(cut.axes) > 1))
 
     def _convergence(self, ax: Axes) -> None:

@@ -5,6 +5,7 @@ from copy import copy, deepcopy
 from dataclasses import replace
 
 import numpy as np
+from numpy.random import default_rng
 
 from ..arrays import Array, Mask, brief
 from ..assumptions.base import Corridor, Goal
@@ -13,7 +14,6 @@ from ..bounds.certify import frozen_for
 from ..bounds.error import Error, HalfWidth, ModelError
 from ..bounds.guarded import Guarded, Held
 from ..bounds.refine import Leaves, Refinement
-from ..compute import host
 from ..samples import Samples
 from ..study import Study
 from ..surrogates.base import Surrogate, Training
@@ -30,7 +30,7 @@ AIM = 0.03  # what training is asked for
 REFIT = 0.08  # above this it is asked again: misfit costs about (1 − share)^−d in calls
 HOPELESS = 0.8
 _TRIES = 3
-_MOSTLY = 0.5  # of the domain
+_SPREAD = 256  # points that tell how much of the domain is over the target
 _TRIAL = 50  # samples for each input, before a model that can be trained is given up on
 _GLIMPSE = 2_000_000
 _GLANCE = 64  # samples under which a bound between rounds tells nothing
@@ -182,11 +182,13 @@ class GuardedModel(Certifying):
         if stale and (self.residuals(samples) > REFIT * self.margin(samples)).any():
             self.train(samples)
         found = self.refinement.tighten(study.method.rtol)
-        epsilon, over = found.bounds, host(self.refinement.leaves.score > 1)
+        epsilon, target = found.bounds, study.targets(samples)
         # If runs are missing from only a part, the rest is still held to the target. The price is
         # that the model gives way to the corridor's centre in that part.
-        if self.corridor.exact and np.prod(found.high - found.low, axis=1) @ over < _MOSTLY:
-            epsilon = np.minimum(epsilon, study.targets(samples))
+        if self.corridor.exact and (epsilon > target).any():
+            error, points = self.refinement.error, sobol(_SPREAD, samples.domain.d, default_rng(0))
+            if (study.compute.map(error.at, points, error.footprint) > target).any(1).mean() < 0.5:
+                epsilon = np.minimum(epsilon, target)
         guard = copy(self.guard).hold(self.model, study.assumptions, self.corridor, epsilon, found)
         assert guard.finding_ is not None
         return guard, Certificate.of(guard.finding_, study.method.name, samples, study.assumptions)

@@ -1,6 +1,7 @@
 """A user's own model, with the Lipschitz constant that the user states for it."""
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,11 +13,15 @@ from ..arrays import ROUNDING, Array, Plain, numbers
 from ..band import Band, Boxes
 from ..compute import Compute, host
 from ..domain import Domain, as_rows
-from ..errors import InputError
+from ..errors import AssumptionError, InputError
 from .base import Training
 from .frozen import Frozen, cone_band
 
 OWN = "own"  # the kind under which a user's model is stored
+_SCREENED = 64  # points, each with a near one, on which a stated constant is tested
+_STEP = 1e-3  # between the two, in unit coordinates
+_LEEWAY = 1.01  # for a constant that was rounded
+_SINGLE = 1e-5  # of an output's size, for a model that computes in float32
 
 
 class Wrapped:
@@ -25,7 +30,7 @@ class Wrapped:
     Args:
         predict: from physical inputs of shape (n, D) to shape (n,) + the output's shape.
         lipschitz: its Euclidean constant in physical units; one value, or one for each output.
-            A certificate takes this on trust.
+            A certificate takes this on trust, unless a few of the model's values refute it.
     """
 
     def __init__(self, predict: Callable[[Array], Any], lipschitz: Any) -> None:
@@ -88,8 +93,30 @@ class _Foreign(Frozen):
             raise InputError(
                 f"lipschitz needs one value, or one for each of {self.outputs} outputs."
             )
-        self.constants = np.broadcast_to(np.ravel(wrapped.lipschitz_), self.outputs).copy()
         self.footprint = self.forward_footprint = 256 + 4 * self.outputs * (domain.d + 1)
+
+    @cached_property
+    def constants(self) -> Array:
+        """The stated constants, screened when a bound first rests on them. A guard's does not."""
+        stated = np.broadcast_to(np.ravel(self.wrapped.lipschitz_), self.outputs).copy()
+        points, steps = np.random.default_rng(0).random((2, _SCREENED, self.domain.d))
+        u = np.stack([points, points + _STEP * (2 * steps - 1)], 1).reshape(-1, self.domain.d)
+        X = self.domain.from_unit(u)
+        values = self.wrapped.predict(X).reshape(len(X), -1)
+        blur = np.abs(np.spacing(X.astype(np.float32)))[1:]
+        run = np.linalg.norm(np.abs(np.diff(X, axis=0)) + 2 * blur, axis=1, keepdims=True)
+        with np.errstate(invalid="ignore"):  # values that are not finite refute nothing here
+            slopes = (np.abs(np.diff(values, axis=0)) - _SINGLE * np.abs(values).max(0)) / run
+        if (steep := slopes > _LEEWAY * stated).any():
+            i, output = np.argwhere(steep & (slopes == slopes[steep].max()))[0]
+            raise AssumptionError(
+                f"The model's own values refute {self.wrapped}: from ({self.domain.describe(X[i])})"
+                f" to ({self.domain.describe(X[i + 1])}) its slope is at least "
+                f"{slopes[i, output]:.4g}. State a larger constant, or use Guarded(model), which "
+                "needs none.",
+                needed=float(slopes[i, output]),
+            )
+        return stated
 
     def forward(self, u: Tensor) -> Tensor:
         if not len(u):
