@@ -104,7 +104,7 @@ class Guard(Frozen):
             )
         # The result never leaves the hull of L, U and g.
         g = self.inner.band(boxes) if self.inner else None
-        hull = self.corridor.band(boxes, g and g.slope)
+        hull = self.corridor.band(boxes, g.slope if g else None)
         if g:
             hull = Band(torch.minimum(g.low, hull.low), torch.maximum(g.high, hull.high), g.slope)
         return super().band(boxes).narrower(hull)
