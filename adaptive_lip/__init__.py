@@ -23,12 +23,14 @@ if TYPE_CHECKING:
     from .errors import InputError as InputError
     from .errors import StoreError as StoreError
     from .geometry.voronoi import cell_radii as cell_radii
+    from .hybrid import Hybrid as Hybrid
     from .learning.audit import Audit as Audit
     from .learning.learnt import Learnt as Learnt
     from .learning.patchwork import Patchwork as Patchwork
     from .loop import Loop as Loop
     from .pool import Replay as Replay
     from .pool import replay as replay
+    from .report.verification import verify as verify
     from .result import Result as Result
     from .result import Stop as Stop
     from .sampling.forecast import Forecast as Forecast
@@ -52,6 +54,7 @@ _HOMES = {
     "Forecast": "sampling.forecast",
     "GaussianProcess": "surrogates.gp",
     "Guarded": "bounds.guarded",
+    "Hybrid": "hybrid",
     "InputError": "errors",
     "Interpolant": "bounds.guarded",
     "Learnt": "learning.learnt",
@@ -75,6 +78,7 @@ _HOMES = {
     "estimate_lipschitz": "assumptions.estimate",
     "load": "stored",
     "replay": "pool",
+    "verify": "report.verification",
 }
 __all__ = list(_HOMES)
 

@@ -155,7 +155,10 @@ class Result:
         """
         check_options(options, certify)
         study, assume = self.study, self.certificate.assumptions if assume is None else assume
-        own = vars(study.compute) | {"noise": study.noise, "mesh": study.mesh or None}
+        own: dict[str, Any] = vars(study.compute) | {
+            "noise": study.noise,
+            "mesh": study.mesh or None,
+        }
         X, y = self._runs
         return certify(self.fitted(), X, y, self.domain, assume, **own | options)
 
@@ -315,7 +318,7 @@ def explain(stop: Stop, failures: Sequence[Failure], trouble: str | None = None)
         )
     return {
         Stop.TARGET: "",
-        Stop.BUDGET: "Raise max_calls and run again, on the same store or after telling these runs.",
+        Stop.BUDGET: "Raise max_calls and run again, on the same store or after telling the runs.",
         Stop.INTERRUPTED: "The target is not reached yet. Run or ask again to go on.",
         Stop.SURROGATE: trouble
         or "More runs no longer lower the bound. State a stronger assumption, or a looser target.",

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar, Self
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from ..arrays import Array, Plain
@@ -79,6 +80,11 @@ class Corridor(ABC):
     @abstractmethod
     def check(self) -> None:
         """Raise `self.refuted(...)` if the samples contradict the assumption."""
+
+    def interval(self, u: Array) -> tuple[Array, Array]:
+        """`at`, for an array of any length."""
+        both = self.compute.map(lambda part: torch.stack(self.at(part), 1), u, self.footprint)
+        return both[:, 0], both[:, 1]
 
     def width(self, boxes: Boxes) -> Tensor:
         """At least U − L over each box, shape (b, m). Only an exact corridor may override it."""

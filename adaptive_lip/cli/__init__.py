@@ -1,6 +1,6 @@
 """The `adaptive-lip` command. A module adds its commands to `app` with `shell.command`."""
 
-from . import campaigns, datasets  # noqa: F401
+from . import campaigns, datasets, signoff  # noqa: F401
 from .shell import app
 
 

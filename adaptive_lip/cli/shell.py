@@ -104,10 +104,9 @@ def certificate_data(certificate: "Certificate") -> Plain:
 
 def result_data(result: "Result") -> Plain:
     certificate = result.certificate
-    proven = certificate.kind == "certified" and np.all(certificate.bounds <= result.target)
     return {
         "stop": result.stop.value,
-        "met": bool(proven) or result.stop == "target",
+        "met": result.met,
         "target": result.target,
         "calls": result.calls,
         "runs": len(result.X),

@@ -1,11 +1,13 @@
 """What a reviewer asks of a result, beyond its certificate."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from ..arrays import Shape
+from ..assumptions.combined import Intersection
+from ..bounds.guarded import Held
 from ..errors import InputError
 from ..surrogates.choice import Model
 
@@ -31,3 +33,40 @@ def output_label(index: int, shape: Shape, names: Sequence[str]) -> str:
     if len(names) > 1 or not shape:
         return names[index]
     return f"{names[0]}[{', '.join(map(str, np.unravel_index(index, shape)))}]"
+
+
+class Split(NamedTuple):
+    """What one output's bound is made of. The first three add up to it.
+
+    Attributes:
+        misfit: the part that no run can remove. A guard keeps it at 0.
+        residual: the surrogate's largest distance from a run.
+    """
+
+    sampling: float
+    misfit: float
+    noise: float
+    residual: float
+
+
+def split(result: "Result", output: int) -> Split | None:
+    """None without a model or a finite bound."""
+    model, samples = model_of(result), result.samples
+    bound = float(result.certificate.bounds.ravel()[output])
+    if model is None or np.isinf(bound):
+        return None
+    fitted = result.predict(samples.X).reshape(samples.y.shape)
+    residual = float(np.abs(fitted - samples.y)[:, output].max())
+    noise = min(float(samples.noise[output]), bound)
+    misfit = 0.0 if isinstance(model, Held) else min(max(residual - noise, 0), bound - noise)
+    return Split(bound - noise - misfit, misfit, noise, residual)
+
+
+def strains(result: "Result") -> list[float | None]:
+    """For each assumption, how near the runs come to refuting it: 0 is far, and 1 at its limit."""
+    corridor = result.corridor
+    parts = corridor.parts if isinstance(corridor, Intersection) else [corridor]
+    return [
+        part.strain() if len(result.samples) > 1 else None
+        for part, _ in zip(parts, result.certificate.assumptions, strict=False)
+    ]

@@ -80,7 +80,7 @@ class Plots:
             self._bounds(panels[f"bounds{i}"], cut)
         if convergence:
             self._convergence(panels["convergence"])
-        legend = {}
+        legend: dict[str, Any] = {}
         for ax in panels.values():
             ax.tick_params(labelsize=8, color=GREY, which="both")
             ax.spines[:].set_color(GREY)
@@ -109,19 +109,19 @@ class Plots:
         if line:
             if len(samples):
                 low, high = map(self._chosen, self.result.interval(grid))
-                ax.fill_between(*ticks, low, high, color=BLUE, alpha=0.2, lw=0, label="corridor")
+                ax.fill_between(ticks[0], low, high, color=BLUE, alpha=0.2, lw=0, label="corridor")
             if modelled:
                 ax.plot(*ticks, self._chosen(self.result.predict(grid)), c=BLUE, label="surrogate")
-            ax.scatter(*X, y, color=INK, **dots)
+            ax.scatter(X[0], y, color=INK, **dots)
             ax.set_ylabel(_short(self.label), **_PLAIN)
         elif modelled:
             image = self._chosen(self.result.predict(grid)).reshape(len(steps), -1).T
             mesh = ax.pcolormesh(*ticks, image, shading="gouraud", cmap="GnBu", rasterized=True)
             mesh.set_clim(_stretched(image))
-            ax.scatter(*X, color=INK, **dots)
+            ax.scatter(X[0], X[1], color=INK, **dots)
             _colorbar(ax, mesh)
         else:
-            _colorbar(ax, ax.scatter(*X, c=y, **dots))
+            _colorbar(ax, ax.scatter(X[0], X[1], c=y, **dots))
         title = f"Surrogate of {_short(self.label)}, and runs" if modelled else "Runs"
         self._frame(ax, cut, title)
 
@@ -181,10 +181,11 @@ class Plots:
         """The failed runs, the axes and the title."""
         failed = self.failed[_thinned(cut.near(self.domain.to_unit(self.failed)))][:, cut.columns]
         if len(failed):
-            marks: dict[str, Any] = {"ms": 5, "color": RED, "label": "failed", "clip_on": False}
+            marks: dict[str, Any] = {"ms": 7, "mfc": RED, "mec": "white", "mew": 0.7}
+            marks |= {"label": "failed", "clip_on": False}
             if len(cut.axes) == 1:
                 marks["transform"] = ax.get_xaxis_transform()
-            ax.plot(*np.c_[failed, np.zeros(len(failed))].T[:2], "x", zorder=4, **marks)
+            ax.plot(*np.c_[failed, np.zeros(len(failed))].T[:2], "X", zorder=4, **marks)
         for letter, axis, j in zip("xy", (ax.xaxis, ax.yaxis), cut.columns, strict=False):
             scale, ends = self.domain.log[j], (self.domain.low[j], self.domain.high[j])
             ax.set(**{f"{letter}scale": "log" if scale else "linear", f"{letter}lim": ends})

@@ -1,0 +1,68 @@
+"""The commands that sign a campaign off and deploy it: report, verify and export."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+import adaptive_lip as al
+
+from ..report.files import destination
+from .campaigns import output_names, store_of
+from .shell import Campaign, Reply, command, result_data
+
+
+@command
+def report(
+    campaign: Campaign,
+    to: Annotated[Path, Option("--to", "--out", "-o", help="The page to write.")] = Path(
+        "report.html"
+    ),
+    title: Annotated[str | None, Option(help="The page's heading.")] = None,
+) -> Reply:
+    """Write the sign-off page, as one HTML file."""
+    destination(to, ".html", ".htm")
+    result = al.load(store := store_of(campaign))
+    title = f"Surrogate sign-off: {campaign.stem}" if title is None else title
+    result.report(to, title=title, outputs=output_names(store))
+    return Reply(f"{result.certificate}\nWrote {to}", result_data(result) | {"path": str(to)})
+
+
+@command
+def verify(campaign: Campaign) -> Reply:
+    """Prove the stored bound again, with no simulator.
+
+    The exit status is 1 if it does not follow from the stored runs, assumptions and weights.
+    """
+    found = al.verify(store_of(campaign))
+    return Reply(repr(found), {"verified": found.verified, **vars(found)}, found.verified)
+
+
+@command
+def export(
+    campaign: Campaign,
+    to: Annotated[Path, Option("--to", "--out", "-o", help="The file to write.")] = Path(
+        "model.onnx"
+    ),
+    guard: Annotated[bool, Option(help="Whether to include the guard.")] = True,
+) -> Reply:
+    """Write the surrogate as ONNX, with its domain and its bound.
+
+    The exit status is 1 if the bound of what was written misses the target.
+    """
+    from ..bounds.certificate import rounded_up
+    from ..report import deployment
+
+    destination(to, ".onnx")
+    module = deployment.export(al.load(store_of(campaign)), to, guard)
+    fields = ("bound", "bounds", "kind", "guarded", "target", "met", "notes")
+    data = {name: getattr(module, name) for name in fields}
+    lines = [
+        f"Wrote {to}: {'guarded' if module.guarded else 'bare'}, with {module.kind} error ≤ "
+        f"{rounded_up(module.bound)}; the target is {'met' if module.met else 'not met'}.",
+        f"  assuming  {module.premise}",
+        f"  inputs    {', '.join(module.domain.names)}",
+        *(f"  note      {note}" for note in module.notes),
+    ]
+    data |= {"inputs": module.domain.names, "path": str(to)}
+    return Reply("\n".join(lines), data, module.met)

@@ -1,0 +1,104 @@
+"""A result as HTML: the sign-off page, and its summary for a notebook."""
+
+import os
+from base64 import b64encode
+from collections import Counter
+from collections.abc import Sequence
+from functools import cache
+from importlib.metadata import version
+from typing import TYPE_CHECKING
+
+import numpy as np
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from ..arrays import Plain, brief
+from ..bounds.certificate import rounded_up
+from ..bounds.guarded import Held
+from ..errors import InputError
+from .facts import model_of, output_label, split, strains
+from .files import destination
+from .plots import Picture, Plots
+
+if TYPE_CHECKING:
+    from ..result import Result
+
+_LISTED = 12  # rows of a table that could be any length
+
+
+def write_page(
+    result: "Result", path: str | os.PathLike[str], title: str, names: Sequence[str]
+) -> None:
+    """One file that loads nothing else. `names` are those of the outputs, or one for them all."""
+    names = [names] if isinstance(names, str) else list(names)
+    if len(names) not in (1, result.samples.y.shape[1]):
+        raise InputError(f"outputs needs one name, or one for each output; got {names}.")
+    path, plots = destination(path, ".html", ".htm"), Plots(result, names=names)
+    page = _templates().get_template("page.html")
+    text = page.render(
+        _statement(result, names),
+        title=title,
+        version=version("adaptive-lip"),
+        maps=_embedded(plots.figure(convergence=False)),
+        convergence=_embedded(plots.figure(maps=False)),
+        split=split(result, plots.output),
+        label=plots.label,
+        outputs=_outputs(result, names),
+        failures=_failures(result),
+        listed=_LISTED,
+    )
+    path.write_text(text, encoding="utf-8", errors="backslashreplace")
+
+
+def summary(result: "Result") -> str:
+    """A fragment whose style touches nothing around it."""
+    picture = _embedded(Plots(result).figure(), dpi=90)
+    return _templates().get_template("summary.html").render(_statement(result), picture=picture)
+
+
+def _statement(result: "Result", names: Sequence[str] = ("y",)) -> Plain:
+    certificate, model = result.certificate, model_of(result)
+    return {
+        "result": result,
+        "certificate": certificate,
+        "certified": certificate.kind == "certified",
+        "bounded": np.isfinite(certificate.bound),
+        "model": model,
+        "guarded": isinstance(model, Held),
+        "assumptions": list(zip(certificate.assumptions, strains(result), strict=True)),
+        "subject": f"’s {names[0]}" if len(names) == 1 and names[0] != "y" else "",
+    }
+
+
+def _outputs(result: "Result", names: Sequence[str]) -> list[tuple[str, float, float]]:
+    """Each output's bound and target; of many, those that are worst beside their targets."""
+    samples = result.samples
+    bounds, targets = result.certificate.bounds.ravel(), result.study.targets(samples)
+    shown = np.sort(np.argsort(-bounds / targets)[:_LISTED])
+    return [(output_label(i, samples.shape, names), bounds[i], targets[i]) for i in shown]
+
+
+def _failures(result: "Result") -> list[tuple[str, int, str, str]]:
+    """For each last line of an error, commonest first: its count, and its first place and text."""
+    gists = [failure.error.strip().rpartition("\n")[2] for failure in result.failures]
+    first = dict(zip(reversed(gists), reversed(result.failures), strict=True))
+    return [
+        (gist, count, result.study.inputs.describe(first[gist].x), first[gist].error)
+        for gist, count in Counter(gists).most_common()
+    ]
+
+
+def _embedded(picture: Picture, dpi: int = 150) -> str:
+    return "data:image/png;base64," + b64encode(picture.png(dpi)).decode()
+
+
+@cache
+def _templates() -> Environment:
+    templates = Environment(
+        loader=PackageLoader(__package__),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters |= {"up": rounded_up, "brief": brief, "fmt": format}
+    return templates
