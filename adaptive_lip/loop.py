@@ -137,7 +137,7 @@ class Loop:
             if not len(self._ledger.X):  # a simulator that always failed may have been mended
                 self.retry()
             halted = drive(evaluator, self._ledger, supply, self._told)
-            result = self._conclude(halted and Stop(halted))
+            result = self._conclude(Stop(halted) if halted else None)
             self._display.update(result.calls, 0, result.certificate.bound, now=True)
         if result.stop is Stop.FAILURES:
             logger.warning(result.remedy)

@@ -123,7 +123,7 @@ class _Run:
         self.standing = whole.assess(pool)
         if self.standing.met:
             strategy, grid = self._strategy(), self._grid_design()
-            rows = grid and coarsest_grid(pool, grid, lambda rows: self._assess(rows).met)
+            rows = coarsest_grid(pool, grid, self._meets) if grid else None
             if rows is None:
                 rows, standing = self._follow(strategy)
             else:
@@ -166,8 +166,8 @@ class _Run:
     def _strategy(self) -> Strategy:
         return strategy_for(replace(self.study, coverage=0.0), self.rng)
 
-    def _assess(self, rows: Index) -> Standing:
-        return self._strategy().assess(self.pool.take(rows))
+    def _meets(self, rows: Index) -> bool:
+        return self._strategy().assess(self.pool.take(rows)).met
 
     def _grid_design(self) -> Design | None:
         """The design that the assumptions ask for, if it is a tensor grid."""

@@ -89,6 +89,13 @@ def test_a_model_that_misses_stops_the_loop(method):
     assert result.stop == "surrogate" and result.calls < 50
 
 
+@pytest.mark.parametrize("method", ["grid", "voronoi"])
+def test_a_very_steep_model_stops_the_loop(method):
+    options = {"method": method, "surrogate": al.Wrapped(sine, 30), "rng": 0}
+    result = al.Loop(sine, SQUARE, ONE, target=0.4, **options).run()
+    assert result.stop == "surrogate" and "K_g = 30" in result.remedy and result.calls < 250
+
+
 @pytest.mark.parametrize(
     ("assume", "options", "words"),
     [

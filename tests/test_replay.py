@@ -55,7 +55,7 @@ def test_few_rows_give_a_true_bound(X, assume, target):
     assert error(result) <= result.certificate.bound <= target
     assert result.certificate.kind == "certified" and not len(result.next_points)
     assert result.calls == len(set(result.rows)) == result.certificate.samples
-    assert (result.X == X[result.rows]).all() and (result.y == f(X)[result.rows]).all()
+    assert np.array_equal(result.X, X[result.rows]) and (result.y == f(X)[result.rows]).all()
     assert result.calls == result.needed["chosen"] < 0.6 * result.needed["random"]
 
 

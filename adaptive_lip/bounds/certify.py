@@ -86,6 +86,10 @@ class Method:
             found = voronoi_bound(constants, arranged)
         else:
             found = grid_bound(constants, arranged, self.cells, target)
+        return self.noted(found)
+
+    def noted(self, found: Finding) -> Finding:
+        """A published bound, with a note of any option that it has no use for."""
         unused = ("rtol plays no part: this is the exact value of the method's formula.",)
         return replace(found, notes=found.notes + unused * (self.rtol != RTOL))
 

@@ -31,7 +31,7 @@ REFIT = 0.08  # above this it is asked again: misfit costs about (1 âˆ’ share)^â
 HOPELESS = 0.8
 _TRIES = 3
 _SPREAD = 256  # points that tell how much of the domain is over the target
-_TRIAL = 50  # samples for each input, before a model that can be trained is given up on
+TRIAL = 50  # samples for each input, before a model that can be trained is given up on
 _GLIMPSE = 2_000_000
 _GLANCE = 64  # samples under which a bound between rounds tells nothing
 
@@ -255,7 +255,7 @@ class BareModel(Certifying):
         # Noise counts here too: where the corridor is as wide as the noise, g must stay near y.
         floor = self.study.compute.map(error.at, samples.u, error.footprint).max(0)
         fits = (floor <= np.maximum(samples.noise + HOPELESS * margin, 2 * samples.noise)).all()
-        early = isinstance(self.model, Surrogate) and len(samples) < _TRIAL * samples.domain.d
+        early = isinstance(self.model, Surrogate) and len(samples) < TRIAL * samples.domain.d
         self.on_trial = early and not fits
         if fits or early:
             return None

@@ -11,8 +11,6 @@ from .meshed import BareOnMesh, GuardedOnMesh
 from .published import Covering, WorstCells
 from .strategy import Strategy
 
-_PUBLISHED = {"grid": WorstCells, "voronoi": Covering, "mesh": Covering}
-
 
 def strategy_for(study: Study, rng: np.random.Generator) -> Strategy:
     method, corridor = study.method, study.corridor(study.no_samples())
@@ -30,8 +28,8 @@ def strategy_for(study: Study, rng: np.random.Generator) -> Strategy:
             "coverage sets the audit of an estimate, and these assumptions give a certified bound. "
             "Leave it out; result.audit(simulator) audits any result."
         )
-    if method.name in _PUBLISHED:
-        return _PUBLISHED[method.name](study, rng)
+    if method.name != "refine":
+        return (WorstCells if method.name == "grid" else Covering)(study, rng)
     if study.surrogate is None or isinstance(study.surrogate, Held):
         return (GuardedOnMesh if study.mesh else GuardedModel)(study, rng)
     return (BareOnMesh if study.mesh else BareModel)(study, rng, study.surrogate)

@@ -11,9 +11,8 @@ from ..assumptions.base import Corridor
 from ..bounds.certificate import Certificate, Finding
 from ..bounds.certify import frozen_for
 from ..bounds.constants import Constants, simulator_constant, witnessed
-from ..bounds.grid import cells_for, grid_holes
+from ..bounds.grid import cells_for, grid_bound, grid_holes
 from ..bounds.guarded import Held
-from ..bounds.mesh import Product
 from ..bounds.voronoi import voronoi_bound, voronoi_holes
 from ..errors import InputError
 from ..geometry.lattices import Lattice, covering_lattice
@@ -22,13 +21,14 @@ from ..samples import Samples
 from ..study import Study
 from ..surrogates.choice import Model, new_model
 from ..surrogates.wrapped import Wrapped
-from .certifying import HOPELESS, REFIT, BareModel, Excuse
+from .certifying import HOPELESS, REFIT, TRIAL, BareModel, Excuse
 from .forecast import Forecast, check_affordable
 from .picking import doomed, evenly_ordered, sobol, untried
 from .strategy import Request, Standing, Strategy
 
 _PILOT = 0.1  # of a lattice's calls, at most, are run to settle the model and its constant
 _ROUGH, _QUICK = 3, 1e5  # a grid of over so many cells is first searched so many times coarser
+_STEEP, _MANY = 10, 10_000  # K_g over K_f, and the calls that it costs, past which a loop stops
 _ENOUGH = 0.8  # of a lattice's calls: with so many runs in hand, mending is cheaper than a lattice
 
 
@@ -62,10 +62,6 @@ class Published(BareModel):
     def search(self, corridor: Corridor) -> tuple[Finding, Array, Array]:
         """The bound, the places (k, d) that are over the target, and by what factor."""
 
-    def arranged(self, samples: Samples) -> Samples | Product:
-        """The samples as the method's formula takes them."""
-        return samples
-
     def slack(self, samples: Samples, total: Array) -> Array | float:
         """What the method adds to the bound, however many runs there are."""
         return 0.0
@@ -80,13 +76,16 @@ class Published(BareModel):
         function = frozen_for(self.model, samples, self.study.compute)
         self.constants = Constants.of(function, corridor, self.study.method.name)
         self.total, self.refitted = self.constants.total, self.model is not before
-        found, *holes = self.search(corridor)
-        self._holes = holes[0], holes[1]
-        if (found.bounds <= self.study.targets(samples)).all():
-            return Standing(float(found.bounds.max()), met=True)
+        self.found, holes, excess = self.search(corridor)
+        self._holes, bound = (holes, excess), float(self.found.bounds.max())
+        if (self.found.bounds <= self.study.targets(samples)).all():
+            return Standing(bound, met=True)
+        if steep := self._too_steep(samples):
+            self.on_trial = not trouble and len(samples) < TRIAL * samples.domain.d
+            self.trained *= not self.on_trial  # it is fitted afresh to the next samples
         if len(self.study.runs(samples)) >= self._least_pilot and not self.on_trial:
-            trouble = trouble or self.obstacle(samples, self.total, self.misfit)
-        return Standing(float(found.bounds.max()), trouble=trouble)
+            trouble = trouble or steep or self.obstacle(samples, self.total, self.misfit)
+        return Standing(bound, trouble=trouble)
 
     def holes(self, excused: Excuse | None = None) -> tuple[Array, Array]:
         assert self._holes is not None
@@ -96,9 +95,8 @@ class Published(BareModel):
         return Strategy.glance(self, samples)
 
     def conclude(self, samples: Samples) -> tuple[Model, Certificate]:
-        study, constants = self.study, self.constants
-        found = study.method.formula(constants, self.arranged(samples), study.targets(samples))
-        found = witnessed(found, constants.function, self.corridor)
+        study = self.study
+        found = study.method.noted(witnessed(self.found, self.constants.function, self.corridor))
         return self.model, Certificate.of(found, study.method.name, samples, study.assumptions)
 
     def aspect(self, corridor: Corridor) -> Array:
@@ -145,6 +143,17 @@ class Published(BareModel):
         sides = self.lengths[: self.study.inputs.d] / np.sqrt(reach**2 - self._mesh_reach**2)
         return covering_lattice(tuple(sides.clip(1e-6, 1e12)), 2)
 
+    def _too_steep(self, samples: Samples) -> str | None:
+        """Whether the model's constant, and not the simulator's, would cost a great many runs."""
+        lattice, k_g = self.lattice(samples), self.constants.k_g
+        if (k_g <= _STEEP * self.k_f).all() or not lattice or lattice.size < _MANY:
+            return None
+        return (
+            f"{self.model!r} has K_g = {brief(k_g.squeeze())} against K_f = "
+            f"{brief(self.k_f.squeeze())}, so method={self.study.method.name!r} would take about "
+            f"{lattice.size:,.0f} calls. Use another surrogate, or method='refine'."
+        )
+
     @property
     def _mesh_reach(self) -> float:
         """How far a point can be from the nearest node, along the mesh axes."""
@@ -158,14 +167,24 @@ class Published(BareModel):
 class WorstCells(Published):
     """The published loop: fit, map the grid, and run the centres of the worst cells."""
 
+    rough = False  # whether the last search ended on the coarser grid
+
+    def conclude(self, samples: Samples) -> tuple[Model, Certificate]:
+        if self.rough:
+            cells, target = self.study.method.cells, self.study.targets(samples)
+            self.found, self.rough = grid_bound(self.constants, samples, cells, target), False
+        return super().conclude(samples)
+
     def search(self, corridor: Corridor) -> tuple[Finding, Array, Array]:
         function, target = self.constants.function, self.study.targets(corridor.samples)
         cells = self.study.method.cells or cells_for(self.total, self.lengths, target)
+        self.rough = False
         if cells ** len(self.lengths) > _QUICK and cells > _ROUGH**2:
             rough = cells // _ROUGH
             more = self._half_diagonal(rough) - self._half_diagonal(cells)
             found = grid_holes(function, corridor, target + self.total * more, rough)
-            if len(found[1]):
+            self.rough = len(found[1]) > 0
+            if self.rough:
                 return found
         return grid_holes(function, corridor, target, cells)
 
@@ -188,11 +207,8 @@ class Covering(Published):
         check_size(1, study.inputs.d, "Use method='refine'.")
         self.laid = False
 
-    def arranged(self, samples: Samples) -> Product:
-        return self.study.product(samples)
-
     def search(self, corridor: Corridor) -> tuple[Finding, Array, Array]:
-        constants, product = self.constants, self.arranged(corridor.samples)
+        constants, product = self.constants, self.study.product(corridor.samples)
         holes = voronoi_holes(constants, product, self.study.targets(corridor.samples))
         return voronoi_bound(constants, product), *holes
 
