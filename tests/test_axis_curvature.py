@@ -141,6 +141,14 @@ def test_refutation_names_three_samples_and_the_limit(sign):
     assert corridor(ROUND, X, y / 3, domain=domain).strain() == pytest.approx(0.5)
 
 
+def test_samples_moved_onto_one_plane_refute_nothing_on_a_steep_line():
+    X = 0.5 + np.array([[0], [2e-15], [1e-6], [2e-6]])
+    found = corridor(al.AxisCurvature([(0, 0)]), X, 1e6 * (X[:, 0] - 0.5))
+    found.check()
+    lower, upper = interval(found, [[0.75]])
+    assert lower <= 2.5e5 <= upper
+
+
 def test_other_refutations():
     X = np.linspace(0, 1, 500)[:, None]
     with pytest.raises(al.AssumptionError, match="must include"):
@@ -155,6 +163,11 @@ def test_other_refutations():
 def test_bad_arguments(limits):
     with pytest.raises(al.InputError, match="AxisCurvature"):
         corridor(al.AxisCurvature(limits), [[0, 0]], [0])
+
+
+def test_too_many_inputs_for_a_grid_are_refused():
+    with pytest.raises(al.InputError, match="at most 20 inputs"):
+        corridor(al.AxisCurvature([(-1, 1)] * 30), np.zeros((1, 30)), [0])
 
 
 @given(seeds, st.integers(1, 5), st.sampled_from([0, 0.02, 3]))

@@ -108,6 +108,26 @@ def test_a_tilted_band_touches_the_parabola_at_any_scale(size):
     assert band.high.item() / size == pytest.approx(1 / 8 + 0.3**2 / 2)
 
 
+@pytest.mark.parametrize("d", [2, 7])
+@pytest.mark.parametrize("bend", [-3, 3])
+def test_bands_hold_a_paraboloid_that_the_limits_leave_no_doubt_about(d, bend):
+    rng = np.random.default_rng(d)
+    f, X = ridges(rng, d, bend, bend), rng.random((30, d))
+    boxes, points = random_boxes(rng, 20, d)
+    band = corridor(al.Curvature(low=bend, high=bend), X, f(X)).band(boxes)
+    assert_holds(band, boxes, points, f(points)[..., None], f(points)[..., None])
+
+
+@pytest.mark.parametrize("columns", [1, 2])
+def test_weights_pay_for_the_equalities_that_they_miss(columns):
+    sites = corridor(al.Curvature(0), [[0], [1]], [[0, 0], [1, 1]]).sites
+    index = np.tile([[[0], [1]]], columns)
+    weights = torch.tensor(0.5 + 1e-11 * (index - 0.5))
+    u, wanted = weights.new_tensor([[0.5]]), weights.new_tensor([1, 0])
+    low, high = sites.total(u, index, weights, wanted).ends()
+    assert (low <= 0.5).all() and (high >= 0.5).all() and (high - low < 1e-9).all()
+
+
 def test_the_bound_on_a_grid_is_attained():
     X = grid(*[np.linspace(0, 1, 5)] * 2)
     found = corridor(al.Curvature(3), X, np.zeros(25))
@@ -216,6 +236,14 @@ def test_far_samples_refute_what_noise_hides_nearby():
     X = np.linspace(0, 1, 2000)[:, None]
     with pytest.raises(al.AssumptionError):
         corridor(al.Curvature(1), X, X[:, 0] ** 2, noise=0.01).check()
+
+
+@pytest.mark.parametrize("length", [0, 1])
+def test_samples_barely_off_a_point_or_a_line_refute_nothing(length):
+    rng = np.random.default_rng(0)
+    X = 0.25 + length * rng.random((20, 1)) / 2 + 1e-12 * rng.random((20, 3))
+    for assumption in (al.Curvature(0), al.Curvature(low=0)):
+        corridor(assumption, X, 1e3 * (X[:, 0] - X[:, 1])).check()
 
 
 def test_repeats():

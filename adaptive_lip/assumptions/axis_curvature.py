@@ -11,12 +11,15 @@ from torch import Tensor
 from ..arrays import ROUNDING, Array, Index, Plain
 from ..band import Band, Boxes
 from ..compute import Compute
+from ..errors import InputError
 from ..samples import Samples
 from .arguments import limit_arrays, read_limits, show_limits
 from .axis_curvature_design import lay_out
 from .axis_curvature_grid import Grid, Lines, Planes
 from .base import Assumption, Corridor, Design, Goal
 from .curvature_corners import ceiling, corner_bits, mean_slope, times
+
+_MOST_INPUTS = 20  # one cell of a grid then has a million corners
 
 
 class AxisCurvature(Assumption):
@@ -31,6 +34,11 @@ class AxisCurvature(Assumption):
         self.limits, self.estimated = read_limits(limits, "AxisCurvature"), estimated
 
     def corridor(self, samples: Samples, compute: Compute) -> "AxisCorridor":
+        if (d := samples.domain.d) > _MOST_INPUTS:
+            raise InputError(
+                f"AxisCurvature takes at most {_MOST_INPUTS} inputs that vary, as a grid in {d} "
+                f"needs at least {2**d:,} runs. Use Curvature, which needs no grid."
+            )
         limits = np.array(limit_arrays(self.limits, samples, "AxisCurvature"))
         return AxisCorridor(self, samples, compute, limits * samples.domain.span**2)
 

@@ -187,9 +187,11 @@ class Sites:
         """
         steps = self.u - self.u[0]
         triangle, order = qr(steps.T, mode="r", pivoting=True)
-        far = order[: (abs(triangle.diagonal()) > _FLAT).sum()]
+        # A simplex too thin to bound f from still shows a slope, which `check` must allow for.
+        heights = abs(triangle.diagonal())
+        far = order[: (heights > ROUNDING).sum()]
         bend = self.limits.largest * (self.sides @ self.sides)
         rises = abs(self.y[far] - self.y[0]) + 2 * self.noise + bend
         slopes = 2 * abs(np.linalg.pinv(steps[far])) @ rises  # twice, for the inverse's own error
         value = abs(self.y).max(0) + self.noise + slopes.sum(0) + bend
-        return np.vstack([value, slopes]), len(far) == len(self.sides)
+        return np.vstack([value, slopes]), bool((heights > _FLAT).sum() == len(self.sides))
