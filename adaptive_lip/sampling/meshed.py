@@ -12,11 +12,11 @@ from ..samples import Samples
 from .certifying import BareModel, Certifying, Excuse, GuardedModel
 from .forecast import Forecast
 from .picking import untried
-from .strategy import Request, Standing
+from .strategy import Request, Standing, Strategy
 
 _DENSE = 0.3  # of the way to the nearest node: runs this near leave the error to the mesh
 _FAR_OVER = 2.0  # times the target: an error on a run's own field that no other run will mend
-_CELLS = 20  # for each sample, in a rough search for holes
+_CELLS = 400  # for each run, in a rough search for holes
 _TIGHTER = (1.0, 0.7, 0.5, 0.25, 0.1)  # shares of the tolerance that a grid of runs is tried for
 
 
@@ -29,11 +29,15 @@ class OnMesh(Certifying):
             return standing
         return replace(standing, trouble=self._too_coarse(samples))
 
+    def glance(self, samples: Samples) -> float | None:
+        return Strategy.glance(self, samples)
+
     def holes(self, excused: Excuse | None = None) -> tuple[Array, Array]:
         """A hole is a tube along the mesh, so a rough search serves until it finds none."""
         search, budget = self.refinement, self.refinement.max_cells
         if self._holes is None or excused:
-            search.max_cells = min(budget, len(search.leaves) + _CELLS * len(self.corridor.samples))
+            runs = len(self.study.runs(self.corridor.samples))
+            search.max_cells = min(budget, len(search.leaves) + _CELLS * runs)
             errors = super().holes(excused)[1]
             search.max_cells = budget
             if search.spent and not (errors > 1).any():
