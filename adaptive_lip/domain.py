@@ -21,6 +21,8 @@ class Log:
         low, high = numbers((self.low, self.high), "The ends of a Log axis")
         if not 0 < low <= high < np.inf:
             raise InputError(f"A Log axis needs 0 < low <= high < inf; got {self}.")
+        if np.log10(high) - np.log10(low) > 300:
+            raise InputError(f"A Log axis may span at most 300 decades; got {self}.")
 
 
 class Domain:

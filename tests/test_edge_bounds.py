@@ -1,12 +1,15 @@
 """Corners in which a bound, or what is said beside it, could be too small."""
 
+from fractions import Fraction
+
 import numpy as np
 import pytest
 
 import adaptive_lip as al
+from adaptive_lip.geometry.table import Table, largest_each
 from adaptive_lip.sampling.certifying import BareModel
 
-from .reference import lipschitz_corridor, worst_case
+from .reference import lipschitz_corridor, slopes_corridor, worst_case
 
 LINE, SQUARE = [(0, 1)], [(0, 1)] * 2
 
@@ -124,3 +127,89 @@ def test_a_refutation_by_rounding_points_to_noise():
     with pytest.raises(al.AssumptionError, match=r"only \S+e-10 out.*noise="):
         al.Interpolant().fit(X, y, domain=box, assume=assume)
     assert al.Interpolant().fit(X, y, domain=box, assume=assume, noise=1e-9).finding_.bounds < 1e-8
+
+
+@pytest.mark.parametrize("method", ["refine", "grid", "voronoi"])
+def test_a_large_offset_in_y_is_not_rounded_away(method):
+    X, y, assume = np.linspace(0, 1, 8), np.full(8, 2.0**40), al.Lipschitz(1e-5)
+    loop = al.Loop(None, LINE, assume, target=1, surrogate="interpolant")
+    loop.tell(X[:, None], y)
+    low, high = loop.result().interval([[0.5]])
+    assert Fraction(high[0]) - 2**40 >= 1e-5 / 14 <= 2**40 - Fraction(low[0])
+    assert al.certify(constant(2.0**40), X, y, LINE, assume, method=method).bound >= 1e-5 / 14
+
+
+@pytest.mark.parametrize("max_cells", [1, 30, None])
+def test_a_field_with_a_steep_common_trend(max_cells):
+    rng, limits = np.random.default_rng(3), np.array([(9.0, 11), (-21, -20)])
+    X = rng.random((12, 2))
+    y = (X @ [10, -20.5])[:, None] + rng.normal(size=20)
+    model = al.Wrapped(lambda X: np.zeros((len(X), 20)), 0)
+    found = al.certify(model, X, y, SQUARE, al.Slopes(limits), max_cells=max_cells)
+    points = np.clip(rng.uniform(-0.2, 1.2, (500, 2)), 0, 1)
+    errors = np.array([np.abs(slopes_corridor(X, column, limits)(points)).max(0) for column in y.T])
+    assert (errors.max(1) <= found.bounds).all()
+    assert (errors.max(0) <= largest_holding(found.cells, points)).all()
+
+
+@pytest.mark.parametrize("shape", [(37,), (9, 20), (4, 1, 7), (5, 6, 8)])
+def test_a_table_gives_the_largest_of_the_cells_that_a_box_enters(shape):
+    rng = np.random.default_rng(len(shape))
+    edges, values = [np.r_[0, np.sort(rng.random(n - 1)), 1] for n in shape], rng.random(shape)
+    low, high = np.sort(rng.random((2, 200, len(shape))), axis=0)
+    for box, found in enumerate(largest_each(Table.of(edges, values), low, high)):
+        entered = [(e[1:] > low[box, j]) & (e[:-1] < high[box, j]) for j, e in enumerate(edges)]
+        assert found == values[np.ix_(*entered)].max()
+
+
+@pytest.mark.parametrize("method", ["refine", "grid", "voronoi"])
+def test_a_steep_region_between_a_sample_and_a_calm_one_counts(method):
+    assume = al.Lipschitz(al.Regions([([(0.4, 0.5)], 10)], elsewhere=0.01))
+    assert al.certify(constant(0), [0.0], [0.0], LINE, assume, method=method).bound >= 1.009
+    loop = al.Loop(None, LINE, assume, target=1, surrogate="interpolant")
+    loop.tell([[0.0]], [0.0])
+    assert loop.result().interval([[1.0]])[1] >= 1.009
+    assert loop.result().surrogate.lipschitz_ == np.inf
+
+
+def test_a_guards_own_bound_is_not_reused_for_other_noise():
+    X, y, assume = np.linspace(0, 1, 11), np.zeros(11), al.Lipschitz(1)
+    model = al.Interpolant().fit(X, y, assume=assume)
+    assert al.certify(model, X, y, LINE, assume, noise=0.5).bound >= 0.55
+
+
+def test_cells_that_were_merged_to_save_memory_still_hold():
+    X, y = np.indices((20, 20)).reshape(2, -1).T / 19, np.zeros(400)
+    found = al.certify(constant(0), X, y, SQUARE, al.Lipschitz(1), memory=1e6)
+    assert (found.cells.high - found.cells.low == 1).all(1).any()
+    peaks = X[(X < 1).all(1)] + 0.5 / 19
+    assert (largest_holding(found.cells, peaks) >= 0.5**0.5 / 19).all()
+
+
+def test_a_guards_band_follows_the_corridor_away_from_its_model():
+    X, assume = np.linspace(0, 1, 11), al.Lipschitz(1)
+    model = al.Guarded(constant(0)).fit(X, np.full(11, 5.0), assume=assume)
+    assert al.certify(model, X, 0 * X, LINE, assume).cells.bounds.min() >= 4.9
+
+
+def test_a_raw_unit_models_constant_on_a_log_axis_under_a_published_bound():
+    model, box = al.Wrapped(lambda X: X[:, 0] - 9, 1), [al.Log(9, 10)]
+    assert al.certify(model, [9.0], [0.0], box, al.Lipschitz(0), method="voronoi").bound >= 1
+
+
+def test_more_inputs_than_an_array_has_axes():
+    X, box = np.full((1, 70), 0.5), [(0, 1)] * 70
+    found = al.certify(constant(0), X, [0.0], box, al.Lipschitz(1), max_cells=10)
+    assert 70**0.5 / 2 <= found.bound < 70**0.5
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: al.Regions([(LINE, np.nan)], elsewhere=1), "is NaN"),
+        (lambda: al.Log(1e-200, 1e200), "300 decades"),
+    ],
+)
+def test_numbers_that_would_be_lost_are_refused(make, message):
+    with pytest.raises(al.InputError, match=message):
+        make()

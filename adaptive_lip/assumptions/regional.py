@@ -25,7 +25,8 @@ class Regions:
         regions: pairs (box, constant). A box is written like a domain, in physical units; by
             name, it may leave out the inputs that it does not limit. Where boxes overlap, the
             least constant holds.
-        elsewhere: the constant outside every box. Needed unless the boxes cover the domain.
+        elsewhere: the constant outside every box, up to and on their faces. Needed unless the
+            boxes cover the domain.
     """
 
     def __init__(self, regions: Iterable[tuple[Any, float]], *, elsewhere: float | None = None):
@@ -37,6 +38,8 @@ class Regions:
                 "Regions takes pairs (box, constant), as in [({'T': (300, 320)}, 2.0)], "
                 "and a number for elsewhere."
             ) from None
+        if any(np.isnan(constant) for _, constant in self.regions):
+            raise InputError("A region's constant is NaN. Where none is known, give inf.")
 
     def raster(self, domain: Domain) -> "Raster":
         boxes = [_unit_box(box, domain) for box, _ in self.regions]

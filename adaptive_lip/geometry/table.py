@@ -39,7 +39,7 @@ class Table(NamedTuple):
     @classmethod
     def constant(cls, d: int) -> Self:
         """The table that is 1 everywhere."""
-        return cls.of([np.array([0.0, 1.0])] * d, np.ones((1,) * d))
+        return cls(np.tile([0.0, 1.0], (d, 1)), np.ones(d, np.intp), np.ones((1, 1)))
 
 
 @njit(cache=True, nogil=True)

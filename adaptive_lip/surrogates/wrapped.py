@@ -103,7 +103,7 @@ class _Foreign(Frozen):
         u = np.stack([points, points + _STEP * (2 * steps - 1)], 1).reshape(-1, self.domain.d)
         X = self.domain.from_unit(u)
         values = self.wrapped.predict(X).reshape(len(X), -1)
-        blur = np.abs(np.spacing(X.astype(np.float32)))[1:]
+        blur = np.abs(X[1:]) * float(np.finfo(np.float32).eps)
         run = np.linalg.norm(np.abs(np.diff(X, axis=0)) + 2 * blur, axis=1, keepdims=True)
         with np.errstate(invalid="ignore"):  # values that are not finite refute nothing here
             slopes = (np.abs(np.diff(values, axis=0)) - _SINGLE * np.abs(values).max(0)) / run
