@@ -383,6 +383,23 @@ def test_a_loop_certifies_sine_and_stores_it(assume, most, tmp_path):
     assert al.load(store).predict(X[::50]) == pytest.approx(result.predict(X[::50]))
 
 
+@pytest.mark.parametrize("share", [0.5, 1 - 1e-15])
+def test_a_restored_guard_is_certified_even_where_the_search_ends_above_its_epsilon(share):
+    rng, domain, assume = np.random.default_rng(0), [(0, 1)] * 2, al.Curvature(2)
+    f, X = ridges(rng, 2, -2, 2), rng.random((15, 2))
+    state = al.Guarded(al.Polynomial(degree=0)).fit(X, f(X), domain=domain, assume=assume).state()
+    model = al.Guarded.restore(state | {"epsilon": share * state["epsilon"]})
+    bound, fresh = (
+        al.certify(model, X, f(X), domain, assume).bound,
+        grid(*[np.linspace(0, 1, 30)] * 2),
+    )
+    low, high = (side.numpy()[:, 0] for side in model.function_.interval(torch.tensor(fresh)))
+    value = model.predict(fresh)
+    assert (low <= f(fresh)).all() and (f(fresh) <= high).all()
+    assert np.abs(value - f(fresh)).max() <= bound <= 1.02 * state["epsilon"][0]
+    assert np.maximum(high - value, value - low).max() <= bound + 1e-14  # L and U have room for it
+
+
 @pytest.mark.parametrize("seed", range(6))
 def test_guarded_and_bare_models_on_scattered_samples(seed):
     rng, d = np.random.default_rng(seed), 1 + seed % 3

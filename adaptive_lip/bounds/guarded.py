@@ -44,8 +44,8 @@ def guarded(value: Tensor | None, low: Tensor, high: Tensor, epsilon: Tensor) ->
 class Guard(Frozen):
     """clip(g, U − ε, L + ε) wherever U − L ≤ 2ε, and the corridor's centre elsewhere or with no g.
 
-    Its error at a point is at most max(ε, (U − L)/2). Unless the corridor is exact, ε (m,) must be
-    a bound on (U − L)/2 that a refinement of this very corridor proved.
+    Its error at a point is at most max(ε, (U − L)/2). Unless the corridor is exact, it is slow
+    where (U − L)/2 is over ε (m,), which should be a bound that a refinement of it proved.
     """
 
     epsilon: Tensor
@@ -62,7 +62,7 @@ class Guard(Frozen):
         return guarded(self.inner(u) if self.inner else None, low, high, self.epsilon)
 
     def interval(self, u: Tensor) -> tuple[Tensor, Tensor]:
-        """L and U, at most 2ε apart inside the domain.
+        """L and U, at most 2ε apart wherever a refinement can prove that they are.
 
         A corridor that is not exact may be wider at a point than on the box that certified it.
         That box is found again by splitting the domain as the refinement did.
@@ -90,8 +90,8 @@ class Guard(Frozen):
     def finding(self, found: Finding) -> Finding:
         """What a refinement of the half-width proves of this function, on each cell too."""
         epsilon, exact = host(self.epsilon), self.corridor.exact
-        # Unless the corridor is exact, its bound holds only of the boxes that `interval` finds.
-        bounds = np.where(exact | (found.bounds <= epsilon), np.fmax(found.bounds, epsilon), np.inf)
+        # Wherever it is wider than 2ε, `interval` goes on through every box that a refinement has.
+        bounds = np.maximum(found.bounds, epsilon)
         least = (0.0 if self.inner is None else epsilon.max()) if exact else bounds.max()
         cells = np.maximum(found.cell_bounds, least)
         return replace(found, bounds=bounds, cell_bounds=cells, half_widths=found.cell_bounds)
