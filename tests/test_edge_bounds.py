@@ -1,11 +1,15 @@
 """Corners in which a bound, or what is said beside it, could be too small."""
 
+from dataclasses import replace
 from fractions import Fraction
 
 import numpy as np
 import pytest
+import torch
 
 import adaptive_lip as al
+from adaptive_lip.band import Boxes
+from adaptive_lip.bounds.refine import Leaves
 from adaptive_lip.geometry.table import Table, largest_each
 from adaptive_lip.sampling.certifying import BareModel
 
@@ -213,3 +217,11 @@ def test_more_inputs_than_an_array_has_axes():
 def test_numbers_that_would_be_lost_are_refused(make, message):
     with pytest.raises(al.InputError, match=message):
         make()
+
+
+def test_merged_cells_carry_their_worst_score_into_the_next_round():
+    ends = torch.linspace(0, 1, 5, dtype=torch.float64)[:, None]
+    scores = ends.new_tensor([2, 4, 1, 3])
+    leaves = replace(Leaves.unknown(Boxes(ends[:-1], ends[1:])), score=scores, top=10 * scores)
+    merged = leaves.condensed(2)
+    assert (merged.score.tolist(), merged.top.tolist()) == ([2, 4, 3], [20, 40, 30])
