@@ -49,7 +49,7 @@ class Compute:
     def tensor(self, array: Any) -> Tensor:
         """A float64 tensor on the device, sharing memory with `array` where it can."""
         if not isinstance(array, Tensor):
-            array = np.require(array, np.float64, "CW")
+            array = np.require(array, np.float64, ["C", "W"])
         return torch.as_tensor(array, dtype=torch.float64, device=self.device)
 
     def chunks(self, rows: int, footprint: int) -> Iterator[slice]:

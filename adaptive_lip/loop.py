@@ -226,12 +226,13 @@ class Loop:
         return self._ledger.calls > calls and self._ledger.outstanding <= pending / 2
 
     def _reckon_cost(self, samples: Samples) -> None:
+        """Refuse a study that is too dear, as soon as there is a forecast; renew it for show."""
         if self._expected and not self._display.shown:
             return
         forecast = replace(self._strategy.forecast(samples), done=self._ledger.calls)
-        if self.max_calls == np.inf:
+        if self.max_calls == np.inf and not self._expected:
             check_affordable(forecast)
-        self._expected = forecast.calls or 1
+        self._expected = forecast.calls or 0
 
     def _told(self) -> None:
         ledger, journal = self._ledger, self._journal

@@ -63,8 +63,8 @@ class Samples:
     def plus(self, u: Array, y: Array) -> Self:
         """With more samples, given as unit points (k, d) and flat outputs (k, m)."""
         X, rows = self.domain.from_unit(u), self.rows.max(initial=-1) + 1 + np.arange(len(u))
-        joined = map(np.concatenate, [(self.X, X), (self.u, u), (self.y, y), (self.rows, rows)])
-        return replace(self, **dict(zip(("X", "u", "y", "rows"), joined, strict=True)))
+        X, u, y = np.vstack([self.X, X]), np.vstack([self.u, u]), np.vstack([self.y, y])
+        return replace(self, X=X, u=u, y=y, rows=np.concatenate([self.rows, rows]))
 
     def describe(self, i: int, output: int = 0) -> str:
         """One sample in words, for an error message."""

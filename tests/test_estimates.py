@@ -217,11 +217,11 @@ def test_monotonic_slopes_narrow_the_interval_and_can_be_refuted():
         return np.tanh(4 * X.sum(1) - 3)
 
     rising = al.Slopes([(0, np.inf)] * 2)
-    result = run(f, rising)
+    result = run(f, rising, method="estimate")
     assert_allclose(*result.interval(result.X), atol=1e-9)
     assert_holds(result, f)
     with pytest.raises(al.AssumptionError):
-        run(wave, rising)
+        run(wave, rising, method="estimate")
 
 
 @pytest.mark.parametrize("surrogate", ["gp", "polynomial", "interpolant", al.Guarded("polynomial")])

@@ -60,7 +60,7 @@ def read_pair(pair: Any, what: str) -> list[Array]:
     try:
         low, high = pair
         low, high = numbers(low, what), numbers(high, what)
-        ordered = ((low <= high) & (low < np.inf) & (high > -np.inf)).all()
+        ordered = bool(((low <= high) & (low < np.inf) & (high > -np.inf)).all())
     except (TypeError, ValueError):
         ordered = False
     if not ordered:

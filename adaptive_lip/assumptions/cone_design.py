@@ -18,6 +18,7 @@ _MARGIN = 1.002  # a lattice is this much finer than it must be, so that its bou
 _TIE = 1e-7
 _FEW = 24  # calls under which no layout gains on a lattice
 _OUTPUTS = 4  # beyond so many, some output is flat nearly everywhere and the values do not help
+_GAINS = {1: 3, 2: 6, np.inf: 2}  # by norm, the inputs up to which a layout tends to beat a lattice
 _PROBES = 2e6  # the most that a layout may use
 _TRUST = 0.98  # the forecast is flattened by this factor, which errs on the safe side
 _WORTH = 0.95  # of a lattice's calls: a layout needs some mending, so it must save this much
@@ -64,7 +65,8 @@ class _Designer:
         calls, per_axis = self.lattice.size, self.lattice.per_axis
         outputs = len(self.tolerance) if self.informative else 1
         movable = calls > _FEW and probes_for(calls * self.saving, self.d, outputs) <= _PROBES
-        if movable and (self.regional or self.informative):
+        gains = self.informative and (self.d <= _GAINS[self.slants.norm] or not self.goal.guarded)
+        if movable and (self.regional or gains):
             expected = calls * self.saving
             points = self.spread if self.goal.forecast is None else self.laid_out
             return Design(

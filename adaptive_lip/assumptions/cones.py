@@ -51,9 +51,7 @@ class Cones(Corridor):
         self.assumption, self.low, self.high = assumption, low, high
         self.norm, self.factor, self.raster = norm, factor, raster
         finite = np.isfinite([low, high])
-        # One-sided limits close too, but with several inputs only after far too many runs.
-        limited = finite.all() if samples.domain.d > 1 else finite.any(0).all()
-        self.closes = bool(limited) and not (raster and np.isinf(raster.values).any())
+        self.closes = bool(finite.any(0).all()) and not (raster and np.isinf(raster.values).any())
         ends = np.where(finite, [low, high], 0)
         self.trend = ends.sum(0) / np.maximum(finite.sum(0), 1)
         self.up, self.down = high - self.trend, self.trend - low

@@ -36,7 +36,8 @@ class ConeTree:
     """Cones on points (n, d), n ≥ 1, with heights (n, C). `aspect` (d,) shapes the nodes."""
 
     def __init__(self, points: Array, heights: Array, gauge: Gauge, aspect: Array) -> None:
-        self._order, *self._nodes, least = _build(points, heights, aspect)
+        self._order, spans, first, last, least = _build(points, heights, aspect)
+        self._nodes = spans, first, last
         self._points, self._columns, self._blocks = points[self._order], heights.shape[1], []
         size = self._columns // len(gauge.up)
         if size <= _BLOCK:

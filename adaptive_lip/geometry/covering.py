@@ -138,7 +138,7 @@ class _Layout:
         return errors, near
 
     def _spawn(self, gradient: Array, count: int) -> None:
-        """Keep the best probe of each gap, and start new ones at the edges of the samples' reach."""
+        """Keep the best probe of each gap, and start new ones where the samples' reach ends."""
         terrain, rng, (n, m, d) = self.terrain, self.rng, gradient.shape
         if len(self.probes):
             order = np.argsort(-self.errors)

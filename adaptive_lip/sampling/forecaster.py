@@ -43,11 +43,12 @@ def guess(corridor: Corridor, tolerance: Array) -> Guess:
     def local(given: Samples) -> Shepard:
         return Shepard(given.u, given.y, corridor.aspect)
 
+    training = Training(seen, None, _AIM * tolerance + samples.noise, compute=compute)
+    function = GaussianProcess(max_inducing=_INDUCING).train(training).function_
+
     def smooth(u: Array) -> Array:
         return compute.map(function, u, function.forward_footprint)
 
-    training = Training(seen, None, _AIM * tolerance + samples.noise, compute=compute)
-    function = GaussianProcess(max_inducing=_INDUCING).train(training).function_
     best, d = Guess(smooth, miss(smooth), len(corridor.samples)), samples.domain.d
     if best.miss > _AIM and d * (d + 3) < len(seen) and samples.y.size * d**2 < _LOCAL_TERMS:
         rival = miss(local(seen))

@@ -29,7 +29,7 @@ def evenly_ordered(points: Array, aspect: Array, rng: np.random.Generator) -> Ar
 def worst_first(
     holes: Array, errors: Array, known: Array, pending: Array, aspect: Array, wanted: int
 ) -> Index:
-    """Holes in order of error, each as far from the others and from pending points as from `known`."""
+    """Holes in order of error, each as far from the rest and from `pending` as from `known`."""
     places = holes * aspect
     reach = KDTree(known * aspect).query(places)[0]
     free = np.ones(len(holes), dtype=bool)
@@ -37,7 +37,8 @@ def worst_first(
         free = KDTree(pending * aspect).query(places)[0] > reach
     if not free.any():
         return np.flatnonzero(free)
-    tree, chosen, floor = KDTree(places), [], _WORST * errors[free].max()
+    tree, floor = KDTree(places), _WORST * errors[free].max()
+    chosen: list[int] = []
     for i in np.lexsort((-reach, -errors)):
         if errors[i] < floor and len(chosen) >= wanted:
             break

@@ -1,0 +1,148 @@
+"""The toolkit's own time, beside that of its peers in the same run.
+
+python -m benchmarks.speed [overhead] [choosing] [predict] [command] [--quick]
+"""
+
+import subprocess
+import sys
+import tempfile
+import time
+import warnings
+from pathlib import Path
+
+import numpy as np
+from sklearn.gaussian_process import GaussianProcessRegressor
+from sklearn.gaussian_process.kernels import RBF, ConstantKernel
+
+import adaptive_lip as al
+from tests.reference import Waves
+
+from .problems import PROBLEMS, sine, water
+from .sections import main
+
+SINE, WATER = PROBLEMS["sine"], PROBLEMS["water"]
+
+
+def timed(function, *arguments, **options):
+    began = time.perf_counter()
+    value = function(*arguments, **options)
+    return time.perf_counter() - began, value
+
+
+def run(*arguments, **options):
+    return al.Loop(*arguments, progress=False, rng=0, **options).run()
+
+
+def variance_loop(calls):
+    """Sample where a GP is least sure among 2,000 points; learn its kernel every 25 calls."""
+    rng, kernel = np.random.default_rng(0), ConstantKernel() * RBF([1.0, 1.0])
+    candidates = rng.uniform(-np.pi, np.pi, (2000, 2))
+    X = list(candidates[:10])
+    y = [sine(x) for x in X]
+    while len(X) < calls:
+        optimizer = "fmin_l_bfgs_b" if len(X) % 25 == 10 else None
+        with warnings.catch_warnings(action="ignore"):
+            model = GaussianProcessRegressor(kernel, alpha=1e-8, optimizer=optimizer).fit(X, y)
+            kernel, spread = model.kernel_, model.predict(candidates, return_std=True)[1]
+        X.append(candidates[spread.argmax()])
+        y.append(sine(X[-1]))
+
+
+def overhead(quick):
+    peer = timed(variance_loop, 300)[0] / 300
+    print(f"scikit-learn GP variance loop of 300 calls: {1e3 * peer:.2f} ms a call")
+    run(sine, SINE.domain, al.Lipschitz(1), target=0.5, surrogate="gp")  # load the kernels
+    rows = [("sine", al.Lipschitz(1), 0.05), ("water", al.Slopes(WATER.slopes), 0.1)]
+    for name, assume, target in [*rows, ("sine", al.Lipschitz(1), 0.2)]:
+        problem = PROBLEMS[name]
+        seconds, result = timed(
+            run, problem.simulator, problem.domain, assume, target=target, surrogate="gp"
+        )
+        each = seconds / result.calls
+        print(
+            f"{name} to {target} with 'gp', {result.calls:,} calls: {1e3 * each:.2f} ms a call, "
+            f"{each / peer:.2f} of the peer's (at most 0.5)"
+        )
+
+
+def learner(f, d, points):
+    import adaptive
+
+    peer = adaptive.LearnerND(f, [(0, 1)] * d)
+    while peer.npoints < points:
+        (x,), _ = peer.ask(1)
+        peer.tell(x, f(np.array(x)))
+
+
+def choosing(quick):
+    """A whole run with no model to train, over its calls. The target is set for about n calls."""
+    n = 1000 if quick else 5000
+    for d, most in (2, 1), (3, 0.5), (4, 0.5):
+        f, box = Waves(d, np.random.default_rng(d)), [(0, 1)] * d
+        assume, target = al.Lipschitz(f.lipschitz()), f.lipschitz() * d**0.5 / 2 / n ** (1 / d)
+        rough = run(f, box, assume, target=target, surrogate="interpolant")
+        target *= (rough.calls / n) ** (1 / d)
+        seconds, result = timed(run, f, box, assume, target=target, surrogate="interpolant")
+        ours, peer = seconds / result.calls, timed(learner, f, d, n)[0] / n
+        print(
+            f"{d}-D, {result.calls:,} calls: {1e3 * ours:.3f} ms a point, LearnerND "
+            f"{1e3 * peer:.3f}; ratio {ours / peer:.2f} (at most {most})",
+            flush=True,
+        )
+
+
+def predict(quick):
+    result = run(water, WATER.domain, al.Slopes(WATER.slopes), target=0.1)
+    X = result.domain.from_unit(np.random.default_rng(0).random((100_000, 2)))
+    peer = timed(lambda: [water(x) for x in X[:20_000]])[0] / 20_000
+    for rows in 1000, 100_000:
+        ours = min(timed(result.predict, X[:rows])[0] for _ in range(3)) / rows
+        print(
+            f"{rows:,} points: {1e6 * ours:.2f} µs each, CoolProp {1e6 * peer:.1f}; "
+            f"{peer / ours:.1f} times faster (at least 3)"
+        )
+
+
+def command(quick):
+    """Each command as a whole process, on a small and a large study."""
+    program = str(Path(sys.executable).with_name("adaptive-lip"))
+
+    def show(*arguments, folder):
+        seconds, _ = timed(
+            subprocess.run, [program, *arguments], cwd=folder, capture_output=True, check=True
+        )
+        print(f"  {' '.join(arguments)}: {seconds:.1f} s", flush=True)
+
+    for target in (0.2, 0.05 if quick else 0.012):
+        with tempfile.TemporaryDirectory() as folder:
+            Path(folder, "model.py").write_text(MODEL)
+            Path(folder, "study.toml").write_text(STUDY.format(target=target))
+            print(f"target {target}")
+            for words in "--help", "forecast study.toml", "run study.toml", "status runs.db":
+                show(*words.split(), folder=folder)
+            result = al.load(Path(folder, "runs.db"))
+            rows = np.column_stack([result.X, result.y])
+            np.savetxt(Path(folder, "runs.csv"), rows, delimiter=",", header="a,b,y", comments="")
+            print(f"  ({result.calls:,} runs)")
+            for words in (
+                "predict runs.db runs.csv -o out.csv",
+                "certify runs.csv --output y --lipschitz 1",
+                f"replay runs.csv --output y --lipschitz 1 --target {2 * target}",
+                "verify runs.db",
+                "report runs.db --to report.html",
+                "export runs.db --to model.onnx",
+            ):
+                show(*words.split(), folder=folder)
+
+
+MODEL = "from math import sin\n\n\ndef f(x):\n    return sin(x[0]) * sin(x[1])\n"
+STUDY = """
+simulator = "model.py:f"
+target = {target}
+store = "runs.db"
+domain = {{ a = [-3, 3], b = [-3, 3] }}
+assume = {{ lipschitz = 1 }}
+"""
+
+if __name__ == "__main__":
+    main(__doc__, overhead, choosing, predict, command)
