@@ -13,7 +13,7 @@ import adaptive_lip as al
 from adaptive_lip.bounds.certificate import rounded_up
 from adaptive_lip.campaign.ledger import Ledger
 from adaptive_lip.cli import app
-from adaptive_lip.report.facts import split
+from adaptive_lip.report import facts
 from adaptive_lip.report.slices import Slice
 
 SQUARE = {"a": (0, 1), "b": (0, 1)}
@@ -103,7 +103,7 @@ def test_pixels_take_the_bounds_of_their_cells():
 
 def test_the_page_states_the_certificate_and_loads_nothing():
     result = run(surrogate=al.Polynomial(degree=2), noise=0.01)
-    page, parts = page_of(result), split(result, 0)
+    page, parts = page_of(result), facts.split(result, 0)
     strain = f"{result.corridor.strain():.1%}"
     for words in ("Certified", "Target met", "Lipschitz(1)", strain, f"{parts.misfit:.4g}"):
         assert words in page.text
@@ -111,6 +111,13 @@ def test_the_page_states_the_certificate_and_loads_nothing():
     assert parts.residual == abs(result.predict(result.X) - result.y).max()
     assert sum(parts[:3]) == pytest.approx(result.certificate.bound)
     assert [link[:15] for link in page.links] == ["data:image/png;"] * 2
+
+
+def test_figures_from_some_of_the_runs_are_marked(monkeypatch):
+    monkeypatch.setattr(facts, "_STRAINED", 500)
+    monkeypatch.setattr(facts, "_PREDICTED", 500)
+    text = page_of(run(target=0.012, surrogate="interpolant")).text
+    assert "or more, from some of the runs" in text and "off by at most" not in text
 
 
 def test_an_estimate_is_never_called_certified():

@@ -6,13 +6,18 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from ..arrays import Shape
-from ..assumptions.combined import Intersection
+from ..assumptions.base import Assumption
+from ..assumptions.lipschitz import Lipschitz
+from ..assumptions.slopes import Slopes
 from ..bounds.guarded import Held
 from ..errors import InputError
 from ..surrogates.choice import Model
 
 if TYPE_CHECKING:
     from ..result import Result
+
+_PREDICTED = 100_000  # runs at which a guard, whose residual is no part of its bound, is evaluated
+_STRAINED = 20_000  # values among which the steepest pair is sought
 
 
 def model_of(result: "Result") -> Model | None:
@@ -40,13 +45,13 @@ class Split(NamedTuple):
 
     Attributes:
         misfit: the part that no run can remove. A guard keeps it at 0.
-        residual: the surrogate's largest distance from a run.
+        residual: the surrogate's largest distance from a run; None for a guard on very many.
     """
 
     sampling: float
     misfit: float
     noise: float
-    residual: float
+    residual: float | None
 
 
 def split(result: "Result", output: int) -> Split | None:
@@ -55,18 +60,31 @@ def split(result: "Result", output: int) -> Split | None:
     bound = float(result.certificate.bounds.ravel()[output])
     if model is None or np.isinf(bound):
         return None
+    noise = min(float(samples.noise[output]), bound)
+    if isinstance(model, Held) and len(samples) > _PREDICTED:
+        return Split(bound - noise, 0.0, noise, None)
     fitted = result.predict(samples.X).reshape(samples.y.shape)
     residual = float(np.abs(fitted - samples.y)[:, output].max())
-    noise = min(float(samples.noise[output]), bound)
     misfit = 0.0 if isinstance(model, Held) else min(max(residual - noise, 0), bound - noise)
     return Split(bound - noise - misfit, misfit, noise, residual)
 
 
-def strains(result: "Result") -> list[float | None]:
-    """For each assumption, how near the runs come to refuting it: 0 is far, and 1 at its limit."""
-    corridor = result.corridor
-    parts = corridor.parts if isinstance(corridor, Intersection) else [corridor]
-    return [
-        part.strain() if len(result.samples) > 1 else None
-        for part, _ in zip(parts, result.certificate.assumptions, strict=False)
-    ]
+class Strain(NamedTuple):
+    """How near the runs come to refuting an assumption: 0 is far, and 1 at its limit.
+
+    Attributes:
+        partial: whether it was measured on only some of the runs, and so may be higher.
+    """
+
+    share: float | None
+    partial: bool = False
+
+
+def strain(result: "Result", assumption: Assumption) -> Strain:
+    samples, compute = result.samples, result.study.compute
+    most = max(_STRAINED // samples.y.shape[1], 500)
+    if partial := len(samples) > most and isinstance(assumption, Lipschitz | Slopes):
+        samples = samples.take(np.random.default_rng(0).choice(len(samples), most, replace=False))
+    if len(samples) < 2:
+        return Strain(None)
+    return Strain(assumption.corridor(samples, compute).strain(), partial)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, fx
 
 from ..arrays import Array, Shape
 from ..assumptions.cones import Cones
@@ -63,22 +63,22 @@ class Portable(torch.nn.Module):
         copied = _EveryPatch(**function.arrays()) if isinstance(function, Blend) else function
         self.function = copied and deepcopy(copied).cpu()
         corridors = list(corridors)
-        self.cones = torch.nn.ModuleList(_Cones(c) for c in corridors if isinstance(c, Cones))
+        searches = [_Cones(c) for c in corridors if isinstance(c, Cones)]
+        self.cones = torch.nn.ModuleList(searches)
         slabs = [(c.low, c.high) for c in corridors if isinstance(c, Slab)]
         lows, highs = zip(*slabs, strict=True) if slabs else ([[-np.inf]], [[np.inf]])
         low, log = domain.low[domain.free], domain.log[domain.free]
         _keep(self, free=np.flatnonzero(domain.free), low=low, span=domain.span, logarithmic=log)
         _keep(self, base=np.where(log, low, np.inf), limits=[np.max(lows, 0), np.min(highs, 0)])
         _keep(self, epsilon=[] if epsilon is None else epsilon)
-        needs = [part.forward_footprint for part in (self.function, *self.cones) if part]
-        self.rows = max(1, int(_CHUNK / sum(needs, 64)))  # type: ignore[arg-type]
+        # torch chunks the search for itself; a traced graph is given `rows` at a time instead.
+        self.batch = _rows(getattr(function, "forward_footprint", 0) + 32 * int(np.prod(shape)))
+        self.rows: int = min([self.batch, *(cones.rows for cones in searches)])
 
     def forward(self, X: Tensor) -> Tensor:
         if X.ndim != 2 or X.shape[1] != len(self.domain.names):
             raise InputError(f"X must have shape (n, {len(self.domain.names)}); got {X.shape}.")
-        # A tracer would take the number of chunks for a constant.
-        whole = torch.jit.is_tracing() or torch.compiler.is_compiling()
-        chunks = [X] if whole else X.split(self.rows)
+        chunks = [X] if _traced(X) else X.split(self.batch)
         return torch.cat([self.flat(chunk.double()) for chunk in chunks]).reshape(-1, *self.shape)
 
     def flat(self, X: Tensor) -> Tensor:
@@ -123,7 +123,7 @@ class _Cones(torch.nn.Module):
         rates = np.array([np.vstack([up, down]).T, np.vstack([down, up]).T])[..., None]
         rates = rates[:, :, :1] if (rates == rates[:, :, :1]).all() else rates
         self.norm, self.outputs, self.bounded = cones.norm, m, cones.bounded
-        self.forward_footprint = 8 * m * n
+        self.rows = _rows(8 * m * n)
         _keep(self, sites=samples.u.T, places=samples.X[:, samples.domain.free].T)
         _keep(self, heights=np.hstack([cones.level, -cones.level]).T, starts=n * np.arange(2 * m))
         _keep(self, factor=np.tile(cones.factor, 2)[:, None], trend=cones.trend.T)
@@ -131,13 +131,22 @@ class _Cones(torch.nn.Module):
         _keep(self, walls=np.where(np.isinf(rates), np.inf, 0))
 
     def forward(self, u: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
-        # The search keeps no gradient, whose memory would grow with rows times samples.
-        index = self._tops(u.detach(), x.detach(), self.sites, self.places, self.heights).argmin(2)
+        index = self._lowest(u.detach(), x.detach())
         sites, places = ([row.take(index)[:, :, None] for row in rows] for rows in self._points)
         heights = self.heights.take(index + self.starts)[:, :, None]
         top, trend = self._tops(u, x, sites, places, heights)[:, :, 0], u @ self.trend
         upper, lower = top[:, : self.outputs], top[:, self.outputs :]
         return trend - lower - self.slack, trend + upper + self.slack
+
+    def _lowest(self, u: Tensor, x: Tensor) -> Tensor:
+        """Shape (b, 2m): the samples with the lowest cones. No gradient is kept of the others."""
+        every = self.sites, self.places, self.heights
+        if _traced(u):
+            return self._tops(u, x, *every).argmin(2)
+        index = u.new_empty(len(u), len(self.heights), dtype=torch.long)
+        for into, *points in zip(*(rows.split(self.rows) for rows in (index, u, x)), strict=True):
+            into.copy_(self._tops(points[0], points[1], *every).argmin(2))
+        return index
 
     @property
     def _points(self) -> tuple[Tensor, Any]:
@@ -173,6 +182,15 @@ class _EveryPatch(Blend):
         shares, patches = self.shares(u), range(len(self.offsets))
         parts = (shares[:, p, None] * self._value(p, self._placed(p, u)[2]) for p in patches)
         return reduce(torch.add, parts).clamp(*self.limits)
+
+
+def _rows(footprint: int) -> int:
+    return max(1, int(_CHUNK / footprint))
+
+
+def _traced(values: Any) -> bool:
+    """Whether a tracer is at work, which would take a number of chunks for a constant."""
+    return isinstance(values, fx.Proxy) or torch.jit.is_tracing() or torch.compiler.is_compiling()
 
 
 def _keep(module: torch.nn.Module, **arrays: Any) -> None:

@@ -15,7 +15,7 @@ from ..arrays import Plain, brief
 from ..bounds.certificate import rounded_up
 from ..bounds.guarded import Held
 from ..errors import InputError
-from .facts import model_of, output_label, split, strains
+from .facts import model_of, output_label, split, strain
 from .files import destination
 from .plots import Picture, Plots
 
@@ -64,7 +64,7 @@ def _statement(result: "Result", names: Sequence[str] = ("y",)) -> Plain:
         "bounded": np.isfinite(certificate.bound),
         "model": model,
         "guarded": isinstance(model, Held),
-        "assumptions": list(zip(certificate.assumptions, strains(result), strict=True)),
+        "assumptions": [(item, *strain(result, item)) for item in certificate.assumptions],
         "subject": f"’s {names[0]}" if len(names) == 1 and names[0] != "y" else "",
     }
 
