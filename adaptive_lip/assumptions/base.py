@@ -60,6 +60,7 @@ class Corridor(ABC):
     # Guarded predictions are faster if so.
     exact: bool = False
     nested: bool = False  # whether more samples never widen what `at` computes
+    jumps: bool = False  # whether it can be far wider right beside a sample than at it
     closes: bool = True  # whether enough samples make it as narrow as one likes
     yields: bool = False  # whether it is a guess, that gives way where another contradicts it
 

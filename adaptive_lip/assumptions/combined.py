@@ -55,6 +55,7 @@ class Intersection(Corridor):
         self.parts = [assumption.corridor(samples, compute) for assumption in assumptions]
         self.exact = all(part.exact for part in self.parts)
         self.nested = all(part.nested for part in self.parts)
+        self.jumps = any(part.jumps for part in self.parts)
         self.closes = any(part.closes for part in self.parts)
         # The metric is that of a slope bound if there is one, and else of any part that has one.
         self._lead = min(

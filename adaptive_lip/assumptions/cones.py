@@ -17,6 +17,7 @@ from ..geometry.table import Table
 from ..samples import Samples
 from .base import Assumption, Corridor, Design, Goal
 from .cone_design import Slants, cone_design
+from .monotone_design import monotone_design
 from .regional import Raster
 
 _NEIGHBORS = 16  # candidates from a search that knows nothing of the values
@@ -73,6 +74,7 @@ class Cones(Corridor):
         self._up = tensor(np.vstack([up, down]).T)[:, None, :, None]
         self._down = tensor(np.vstack([down, up]).T)[:, None, :, None]
         self.bounded = bool(finite.all())
+        self.jumps = not self.bounded
 
     @abstractmethod
     def remedy(self, output: int, step: Array, rise: float, stretch: float) -> tuple[str, float]:
@@ -174,8 +176,10 @@ class Cones(Corridor):
         return self._steepest_pair(0.0)[0] if np.isfinite(self.up + self.down).all() else None
 
     def design(self, goal: Goal) -> Design | None:
-        if not (self.bounded and self.closes):
+        if not self.closes:
             return None
+        if not self.bounded:
+            return monotone_design(self, goal, 1.0 * np.isinf(self.up) - np.isinf(self.down))
         return cone_design(
             self.samples,
             goal,

@@ -111,7 +111,7 @@ class Refinement:
         self.attained, self.worst = torch.zeros_like(self._floor), tensor(np.full(d, 0.5))
         likeliest = self.leaves[self.leaves.score.topk(min(_PROBES, len(self.leaves))).indices]
         spread = tensor(qmc.Sobol(d, scramble=False).random(64))
-        scouts = torch.cat([spread, _probes(likeliest.boxes)])
+        scouts = torch.cat([spread, self._probes(likeliest.boxes, likeliest.score)])
         with torch.no_grad():
             for part in self.compute.chunks(len(scouts), error.footprint):
                 self._probe(scouts[part])
@@ -136,7 +136,7 @@ class Refinement:
         self._excused, self._deepest = excused, 1.0
         self._run(None)
         holes = self.leaves[self.leaves.score > 1]
-        return host(_probes(holes.boxes)), host(holes.seen)
+        return host(self._probes(holes.boxes, holes.score)), host(holes.seen)
 
     def finding(self, bounds: Array | None = None, notes: tuple[str, ...] = ()) -> Finding:
         leaves = self.leaves
@@ -220,9 +220,9 @@ class Refinement:
             chosen = excess.topk(quota).indices
         seen = torch.zeros_like(score)
         if len(chosen):
-            seen[chosen] = (self._probe(_probes(boxes[chosen])) / self.unit).amax(1)
+            seen[chosen] = (self._probe(self._probes(boxes[chosen], score[chosen])) / self.unit).amax(1)
         threshold = self._threshold(rtol)
-        settled = (bounds <= threshold).all(1) | (boxes.half.amax(1) <= SMALLEST)
+        settled = (bounds <= threshold).all(1) | _slivers(boxes) & (boxes.half.amax(1) < self._tiny)
         if rtol is None:
             settled |= self._is_hole(boxes, score, seen)
         evenly = (2 * own > torch.maximum(bounds - threshold, RTOL * threshold)).any(1)
@@ -237,14 +237,24 @@ class Refinement:
         """
         excused = torch.zeros_like(score, dtype=torch.bool)
         if self._excused:
-            excused = excused.new_tensor(self._excused(host(_probes(boxes))))
+            excused = excused.new_tensor(self._excused(host(boxes.centre)))
         self._deepest = max(self._deepest, float(seen.where(~excused, 0).max()))
         shallow = min(1 + _SHALLOW * (self._deepest - 1), 1e300)
         waits = (score <= shallow) & (seen <= 1) | excused & (score <= 1 + _SHALLOW)
+        waits |= _slivers(boxes) & (self._deepest > 1)
         tied = (
             (seen > 1 - _TOO_CLOSE) & (score <= 1 + _TOO_CLOSE) & (boxes.half.amax(1) < self._tiny)
         )
         return waits | tied | (seen > 1) & (score <= _HOLE * seen)
+
+    def _probes(self, boxes: Boxes, score: Tensor) -> Tensor:
+        """The centres, moved onto the domain's faces where boxes touch them: maxima favour those.
+
+        Where the corridor can jump, a face with samples on it says nothing of the inside.
+        """
+        first, last = boxes.low == 0, boxes.high == 1
+        stay = (first == last) | (score.isfinite() & self.error.corridor.jumps)[:, None]
+        return torch.where(stay, boxes.centre, last.to(boxes.low.dtype))
 
     def _probe(self, points: Tensor) -> Tensor:
         values = self.error.at(points)
@@ -259,7 +269,6 @@ class Refinement:
         return Leaves.join([replace(parents, low=half.low, high=half.high) for half in halves])
 
 
-def _probes(boxes: Boxes) -> Tensor:
-    """The centres, moved onto the domain's faces where boxes touch them: maxima favour those."""
-    first, last = boxes.low == 0, boxes.high == 1
-    return torch.where(first == last, boxes.centre, last.to(boxes.low.dtype))
+def _slivers(boxes: Boxes) -> Tensor:
+    """Boxes too thin to have a point inside, so that no probe tells what a jump does there."""
+    return boxes.half.amin(1) <= SMALLEST

@@ -59,6 +59,9 @@ class Certifying(Strategy):
 
     def propose(self, samples: Samples, request: Request) -> Array:
         corridor = self.corridor if len(samples) else self.study.corridor(samples)
+        endless = len(samples) and corridor.jumps and not len(request.failed)  # if f jumps too
+        if endless and self._stalled(self.standing.bound, len(samples)):
+            return samples.u[:0]
         points = None if request.mending else self.lay_out(corridor, request)
         if points is not None:
             return points
@@ -112,9 +115,11 @@ class Certifying(Strategy):
         self.refinement = Refinement(error, target, self.leaves, self.study.method.max_cells)
         self._holes = None
         if (self.refinement.attained > self.refinement.unit).any():
-            return Standing(self.glimpse(error))  # a design may follow, which needs no holes
-        met = not len(self.holes()[0])
-        return Standing(float(self.refinement.leaves.top.max()), met)
+            self.standing = Standing(self.glimpse(error))  # a design may follow, and needs no holes
+        else:
+            met = not len(self.holes()[0])
+            self.standing = Standing(float(self.refinement.leaves.top.max()), met)
+        return self.standing
 
     def holes(self, excused: Excuse | None = None) -> tuple[Array, Array]:
         if self._holes is None or excused:
@@ -152,7 +157,7 @@ class Certifying(Strategy):
         """Whether many rounds, which multiplied the samples, left the worst error as it was."""
         best, then, rounds = self._best
         self._best = (worst, n, 0) if worst < 0.99 * best or not then else (best, then, rounds + 1)
-        return rounds >= 20 and n > 4 * then + 100 * self.study.domain.d
+        return rounds >= 5 and n > 8 * then + 100 * self.study.domain.d
 
 
 class GuardedModel(Certifying):

@@ -62,7 +62,7 @@ def forecast_design(corridor: Corridor, goal: Goal) -> Forecast:
     """The forecast that follows from the corridor's own designs."""
     design, samples = corridor.design(goal), corridor.samples
     if design is None or not np.isfinite(design.calls):
-        return _extrapolated(corridor, goal)
+        return Forecast(None)
     target = goal.tolerance + samples.noise
     # A corridor's width is in proportion to its constants, so halving them doubles the tolerance.
     changes = {
@@ -79,18 +79,3 @@ def forecast_design(corridor: Corridor, goal: Goal) -> Forecast:
         per_input=dict(zip(samples.domain.free_names, design.per_axis.tolist(), strict=True)),
         alternatives={change: ceil(other.calls) for change, other in designs.items() if other},
     )
-
-
-def _extrapolated(corridor: Corridor, goal: Goal) -> Forecast:
-    """With no design, from the samples so far: the corridor narrows as their spacing does."""
-    n, d = corridor.samples.u.shape
-    excess = np.median(excess_widths(corridor, goal)) if n >= 16 * d else np.inf
-    calls = n * max(float(excess), 1.0) ** d * (1 if goal.guarded else 2**d)
-    return Forecast(ceil(calls) if np.isfinite(calls) else None)
-
-
-def excess_widths(corridor: Corridor, goal: Goal) -> Array:
-    """The corridor's half-width over what the goal allows, at some evenly spread points."""
-    u = sobol(256, corridor.samples.domain.d, np.random.default_rng(0))
-    widths = corridor.compute.map(lambda u: -torch.sub(*corridor.at(u)), u, corridor.footprint)
-    return (widths / 2 / (goal.tolerance + corridor.samples.noise)).max(1)

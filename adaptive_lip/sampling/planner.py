@@ -3,14 +3,14 @@
 from dataclasses import replace
 
 import numpy as np
+import torch
 
 from ..arrays import Array
 from ..assumptions.base import Corridor, Design, Goal
 from ..samples import Samples
 from ..study import Study
-from .forecast import excess_widths
 from .forecaster import Guess, guess
-from .picking import clear_of, doomed, evenly_ordered, untried, worst_first
+from .picking import clear_of, doomed, evenly_ordered, sobol, untried, worst_first
 from .strategy import Request
 
 _DESIGNS = 2  # laid out for one goal, at most; what they leave is mended
@@ -70,7 +70,8 @@ class Planner:
         if self.guess and self.guess.miss > _GOOD_FORECAST and part > known / 3:
             return points[: max(part, request.wanted)]
         self.designs += 1
-        return points if len(points) else None
+        # What an ordered design lacks may all be pending, and then scattered runs would be wasted.
+        return points if len(points) or (design.ordered and len(request.pending)) else None
 
     def mend(
         self, runs: Array, aspect: Array, holes: Array, errors: Array, request: Request
@@ -88,7 +89,9 @@ class Planner:
             return True
         if not self.designs and (self.guess or len(samples) < design.calls / 4):
             return False
-        return bool((excess_widths(corridor, goal) > 1).mean() < _MENDABLE)
+        u = sobol(256, samples.domain.d, np.random.default_rng(0))
+        widths = corridor.compute.map(lambda u: -torch.sub(*corridor.at(u)), u, corridor.footprint)
+        return bool((widths / 2 > goal.tolerance + samples.noise).any(1).mean() < _MENDABLE)
 
     def _fresh(self, design: Design, corridor: Corridor, request: Request) -> Array:
         """The design's points that are still worth running, in a good order."""
