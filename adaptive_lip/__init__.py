@@ -4,18 +4,19 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from .assumptions.axis_curvature import AxisCurvature as AxisCurvature
-    from .assumptions.curvature import Curvature as Curvature
     from .assumptions.estimate import estimate_lipschitz as estimate_lipschitz
-    from .assumptions.lipschitz import Lipschitz as Lipschitz
+    from .assumptions.first_order.lipschitz import Lipschitz as Lipschitz
+    from .assumptions.first_order.slopes import Slopes as Slopes
     from .assumptions.range import Range as Range
     from .assumptions.regional import Regions as Regions
-    from .assumptions.slopes import Slopes as Slopes
+    from .assumptions.second_order.axis_curvature import AxisCurvature as AxisCurvature
+    from .assumptions.second_order.curvature import Curvature as Curvature
+    from .bounds.audit import Audit as Audit
     from .bounds.certificate import Certificate as Certificate
-    from .bounds.certify import certify as certify
     from .bounds.guarded import Guarded as Guarded
     from .bounds.guarded import Interpolant as Interpolant
     from .campaign.command import Command as Command
+    from .certification import certify as certify
     from .domain import Domain as Domain
     from .domain import Log as Log
     from .errors import AdaptiveLipError as AdaptiveLipError
@@ -24,7 +25,6 @@ if TYPE_CHECKING:
     from .errors import StoreError as StoreError
     from .geometry.voronoi import cell_radii as cell_radii
     from .hybrid import Hybrid as Hybrid
-    from .learning.audit import Audit as Audit
     from .learning.learnt import Learnt as Learnt
     from .learning.patchwork import Patchwork as Patchwork
     from .loop import Loop as Loop
@@ -45,11 +45,11 @@ if TYPE_CHECKING:
 _HOMES = {
     "AdaptiveLipError": "errors",
     "AssumptionError": "errors",
-    "Audit": "learning.audit",
-    "AxisCurvature": "assumptions.axis_curvature",
+    "Audit": "bounds.audit",
+    "AxisCurvature": "assumptions.second_order.axis_curvature",
     "Certificate": "bounds.certificate",
     "Command": "campaign.command",
-    "Curvature": "assumptions.curvature",
+    "Curvature": "assumptions.second_order.curvature",
     "Domain": "domain",
     "Forecast": "sampling.forecast",
     "GaussianProcess": "surrogates.gp",
@@ -58,7 +58,7 @@ _HOMES = {
     "InputError": "errors",
     "Interpolant": "bounds.guarded",
     "Learnt": "learning.learnt",
-    "Lipschitz": "assumptions.lipschitz",
+    "Lipschitz": "assumptions.first_order.lipschitz",
     "Log": "domain",
     "Loop": "loop",
     "Orthogonal": "surrogates.orthogonal",
@@ -69,12 +69,12 @@ _HOMES = {
     "Replay": "pool",
     "Result": "result",
     "Sandwich": "surrogates.sandwich",
-    "Slopes": "assumptions.slopes",
+    "Slopes": "assumptions.first_order.slopes",
     "Stop": "result",
     "StoreError": "errors",
     "Wrapped": "surrogates.wrapped",
     "cell_radii": "geometry.voronoi",
-    "certify": "bounds.certify",
+    "certify": "certification",
     "estimate_lipschitz": "assumptions.estimate",
     "load": "stored",
     "replay": "pool",

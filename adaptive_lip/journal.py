@@ -6,9 +6,9 @@ from . import stored
 from .arrays import Array, same
 from .campaign.ledger import Ledger
 from .errors import InputError
+from .geometry.picking import doomed
 from .result import Round
 from .samples import Samples
-from .sampling.picking import doomed
 from .sampling.strategy import Standing, Strategy
 from .surrogates.choice import restore_model
 from .surrogates.wrapped import OWN

@@ -11,12 +11,12 @@ import numpy as np
 
 from . import stored
 from .arrays import Array, Seed, count
-from .bounds.certify import Method
 from .bounds.refine import RTOL
 from .campaign.command import Command
 from .campaign.driver import drive
 from .campaign.evaluation import Evaluator
 from .campaign.ledger import Ledger
+from .certification import Method
 from .compute import MEMORY, Compute
 from .errors import InputError, check_options
 from .journal import Journal

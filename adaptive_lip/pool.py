@@ -9,24 +9,24 @@ import numpy as np
 from .arrays import Array, Index, Seed, numbers
 from .assumptions.base import Design, Goal
 from .bounds.certificate import Certificate
-from .bounds.certify import Method, certify_samples, frozen_for
 from .bounds.error import HalfWidth, ModelError
 from .bounds.guarded import Held
 from .bounds.refine import RTOL, Refinement
+from .certification import Method, certify_samples
 from .compute import MEMORY, Compute
 from .errors import AssumptionError, InputError, check_options
+from .geometry.picking import sobol
 from .learning.auditing import audit_rows, audited
 from .learning.patchwork import Patchwork
-from .learning.strategy import Estimating
 from .result import Result, Round, Stop
 from .samples import Samples
 from .sampling.choice import strategy_for
 from .sampling.choosing import coarsest_grid, rounds
-from .sampling.picking import sobol
+from .sampling.estimating import Estimating
 from .sampling.strategy import Request, Standing, Strategy
 from .study import Study
 from .surrogates.base import Training
-from .surrogates.choice import Model
+from .surrogates.choice import Model, frozen_for
 
 _STEP = 2.0  # between the sizes at which a curve is taken
 _CLOSE = 1.02  # the rows that an order needs are found to within this factor

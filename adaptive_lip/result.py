@@ -12,12 +12,12 @@ import numpy as np
 from .arrays import Array, Seed, brief
 from .assumptions.base import Corridor
 from .assumptions.combined import corridor_of
+from .bounds.audit import CONFIDENCE, COVERAGE, Audit, runs_needed, share
 from .bounds.certificate import Cells, Certificate, rounded_up
-from .bounds.certify import Method, certify, certify_samples
 from .bounds.guarded import Held
 from .campaign.ledger import Failure
+from .certification import Method, certify, certify_samples
 from .errors import AssumptionError, InputError, check_options
-from .learning.audit import CONFIDENCE, COVERAGE, Audit, runs_needed, share
 from .learning.auditing import audit_rows, fresh_runs
 from .learning.learnt import Learnt
 from .samples import Samples

@@ -14,13 +14,13 @@ from .assumptions.combined import (
     restore_assumptions,
     store_assumptions,
 )
-from .bounds.certify import Method
+from .bounds.audit import share
 from .bounds.guarded import Guarded, Held, unguarded
 from .bounds.mesh import Product, read_mesh
+from .certification import Method
 from .compute import Compute
 from .domain import Domain
 from .errors import InputError, ShapeError
-from .learning.audit import share
 from .registry import registered
 from .samples import Samples
 from .surrogates.base import Surrogate

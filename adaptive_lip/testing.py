@@ -24,7 +24,7 @@ from sklearn.exceptions import NotFittedError
 from torch import Tensor
 
 from .arrays import Array
-from .assumptions.lipschitz import Lipschitz
+from .assumptions.first_order.lipschitz import Lipschitz
 from .band import Boxes
 from .compute import Compute
 from .domain import Domain, Log

@@ -13,9 +13,9 @@ from sklearn.gaussian_process.kernels import Matern
 
 import adaptive_lip as al
 from adaptive_lip.band import Boxes
+from adaptive_lip.bounds.audit import runs_needed
 from adaptive_lip.learning import placing
 from adaptive_lip.learning.atlas import Atlas
-from adaptive_lip.learning.audit import runs_needed
 from adaptive_lip.learning.flaws import Zoom
 from adaptive_lip.learning.kernel import ORDERS, Kernel, _Likelihood, matern, tune
 from adaptive_lip.learning.patch import Outlook, Patch, Runs

@@ -257,3 +257,13 @@ def test_the_forecast_names_the_costly_input():
     assert forecast.alternatives["with twice the target"] == pytest.approx(
         forecast.calls / 4, rel=0.1
     )
+
+
+@pytest.mark.parametrize("d", [1, 2])
+def test_a_jump_ends_a_monotone_run(d):
+    result = run(
+        lambda x: x.sum() + (x.sum() > 0.77), [(0, 1)] * d, al.Slopes([(0, np.inf)] * d), 0.2
+    )
+    assert result.stop == "surrogate"
+    assert result.calls < 3000
+    assert result.certificate.bound >= 0.5

@@ -16,7 +16,7 @@ from ..geometry.neighbors import Neighbors, neighbors
 from ..samples import Samples
 from ..surrogates.likelihood import most_likely
 from .arguments import scaled_sides
-from .lipschitz import Lipschitz
+from .first_order.lipschitz import Lipschitz
 from .regional import Raster
 
 METHODS = ("neighbors", "gp")

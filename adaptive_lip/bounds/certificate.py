@@ -9,8 +9,8 @@ from ..arrays import Array, Plain, brief
 from ..assumptions.base import Assumption
 from ..assumptions.combined import restore_assumptions, store_assumptions
 from ..domain import Domain
-from ..learning.audit import Audit
 from ..samples import Samples
+from .audit import Audit
 
 _STORED_CELLS = 500_000
 

@@ -105,7 +105,6 @@ class Refinement:
         self.target = None if target is None else tensor(target)
         self.leaves = leaves or Leaves.unknown(Boxes.cube(d, self.compute.device))
         self.spent = False
-        self._tiny = 0.01 / max(len(samples), 1) ** (1 / d)  # beside the samples' spacing
         # Below this, a bound is rounding, and no splitting brings it nearer to what is attained.
         self._floor = tensor(64 * ROUNDING * np.abs(samples.y).max(0, initial=0) + 1e-300)
         self.attained, self.worst = torch.zeros_like(self._floor), tensor(np.full(d, 0.5))
@@ -220,9 +219,11 @@ class Refinement:
             chosen = excess.topk(quota).indices
         seen = torch.zeros_like(score)
         if len(chosen):
-            seen[chosen] = (self._probe(self._probes(boxes[chosen], score[chosen])) / self.unit).amax(1)
+            seen[chosen] = (
+                self._probe(self._probes(boxes[chosen], score[chosen])) / self.unit
+            ).amax(1)
         threshold = self._threshold(rtol)
-        settled = (bounds <= threshold).all(1) | _slivers(boxes) & (boxes.half.amax(1) < self._tiny)
+        settled = (bounds <= threshold).all(1) | _slivers(boxes) & self._is_tiny(boxes)
         if rtol is None:
             settled |= self._is_hole(boxes, score, seen)
         evenly = (2 * own > torch.maximum(bounds - threshold, RTOL * threshold)).any(1)
@@ -237,15 +238,18 @@ class Refinement:
         """
         excused = torch.zeros_like(score, dtype=torch.bool)
         if self._excused:
-            excused = excused.new_tensor(self._excused(host(boxes.centre)))
+            excused = excused.new_tensor(self._excused(host(self._probes(boxes, score))))
         self._deepest = max(self._deepest, float(seen.where(~excused, 0).max()))
         shallow = min(1 + _SHALLOW * (self._deepest - 1), 1e300)
         waits = (score <= shallow) & (seen <= 1) | excused & (score <= 1 + _SHALLOW)
         waits |= _slivers(boxes) & (self._deepest > 1)
-        tied = (
-            (seen > 1 - _TOO_CLOSE) & (score <= 1 + _TOO_CLOSE) & (boxes.half.amax(1) < self._tiny)
-        )
+        tied = (seen > 1 - _TOO_CLOSE) & (score <= 1 + _TOO_CLOSE) & self._is_tiny(boxes)
         return waits | tied | (seen > 1) & (score <= _HOLE * seen)
+
+    def _is_tiny(self, boxes: Boxes) -> Tensor:
+        """Beside the spacing of the samples."""
+        n, d = self.error.corridor.samples.u.shape
+        return boxes.half.amax(1) < 0.01 / max(n, 1) ** (1 / d)
 
     def _probes(self, boxes: Boxes, score: Tensor) -> Tensor:
         """The centres, moved onto the domain's faces where boxes touch them: maxima favour those.

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Array
+from ..bounds.audit import Audit
 from ..bounds.certificate import Certificate
 from ..campaign.command import Command
 from ..campaign.driver import drive
@@ -15,9 +16,8 @@ from ..campaign.evaluation import Evaluator
 from ..campaign.ledger import Ledger
 from ..domain import Domain
 from ..errors import AssumptionError, InputError
+from ..geometry.picking import untried
 from ..samples import Samples
-from ..sampling.picking import untried
-from .audit import Audit
 
 
 def fresh_runs(

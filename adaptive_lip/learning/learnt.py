@@ -9,10 +9,10 @@ from torch import Tensor
 
 from ..arrays import ROUNDING, Array, Plain, brief
 from ..assumptions.arguments import show_limits
-from ..assumptions.axis_curvature import AxisCurvature
 from ..assumptions.base import Assumption, Corridor
-from ..assumptions.lipschitz import Lipschitz
-from ..assumptions.slopes import Slopes
+from ..assumptions.first_order.lipschitz import Lipschitz
+from ..assumptions.first_order.slopes import Slopes
+from ..assumptions.second_order.axis_curvature import AxisCurvature
 from ..band import Band, Boxes
 from ..compute import Compute, host
 from ..domain import Domain

@@ -11,14 +11,14 @@ from scipy.stats import qmc
 from ..arrays import ROUNDING, Array
 from ..assumptions.base import Corridor
 from ..assumptions.combined import Intersection
-from ..assumptions.cones import Cones
+from ..assumptions.first_order.cones import Cones
 from ..assumptions.range import Slab
 from ..band import Boxes
 from ..bounds.certificate import Certificate, rounded_up
-from ..bounds.certify import certify_samples
 from ..bounds.error import ModelError
 from ..bounds.guarded import Held
 from ..bounds.refine import Refinement
+from ..certification import certify_samples
 from ..compute import host
 from ..errors import AdaptiveLipError, InputError
 from ..learning.estimate import METHOD as ESTIMATE

@@ -7,8 +7,8 @@ import numpy as np
 
 from ..arrays import Shape
 from ..assumptions.base import Assumption
-from ..assumptions.lipschitz import Lipschitz
-from ..assumptions.slopes import Slopes
+from ..assumptions.first_order.lipschitz import Lipschitz
+from ..assumptions.first_order.slopes import Slopes
 from ..bounds.guarded import Held
 from ..errors import InputError
 from ..surrogates.choice import Model

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, fx
 
 from ..arrays import Array, Shape
-from ..assumptions.cones import Cones
+from ..assumptions.first_order.cones import Cones
 from ..assumptions.range import Slab
 from ..bounds.guarded import guarded
 from ..domain import Domain

@@ -14,7 +14,6 @@ from ..assumptions.base import Corridor
 from ..assumptions.combined import corridor_of, store_assumptions
 from ..band import Boxes
 from ..bounds.certificate import Certificate, rounded_up
-from ..bounds.certify import frozen_for
 from ..bounds.error import Error, HalfWidth, ModelError
 from ..bounds.guarded import Held
 from ..bounds.refine import Refinement
@@ -26,7 +25,7 @@ from ..learning.learnt import Learnt
 from ..samples import Samples
 from ..stored import saved_model
 from ..study import Study
-from ..surrogates.choice import Model
+from ..surrogates.choice import Model, frozen_for
 from ..surrogates.wrapped import OWN
 
 _DIGITS = 1e-9  # another machine's rounding may move a bound by this share

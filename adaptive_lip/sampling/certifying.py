@@ -10,16 +10,15 @@ from numpy.random import default_rng
 from ..arrays import Array, Mask, brief
 from ..assumptions.base import Corridor, Goal
 from ..bounds.certificate import Certificate
-from ..bounds.certify import frozen_for
 from ..bounds.error import Error, HalfWidth, ModelError
 from ..bounds.guarded import Guarded, Held
 from ..bounds.refine import Leaves, Refinement
+from ..geometry.picking import beside_failures, doomed, sobol
 from ..samples import Samples
 from ..study import Study
 from ..surrogates.base import Surrogate, Training
-from ..surrogates.choice import Model
+from ..surrogates.choice import Model, frozen_for
 from .forecast import Forecast, forecast_design
-from .picking import beside_failures, doomed, sobol
 from .planner import Planner
 from .strategy import Request, Standing, Strategy
 
@@ -60,7 +59,7 @@ class Certifying(Strategy):
     def propose(self, samples: Samples, request: Request) -> Array:
         corridor = self.corridor if len(samples) else self.study.corridor(samples)
         endless = len(samples) and corridor.jumps and not len(request.failed)  # if f jumps too
-        if endless and self._stalled(self.standing.bound, len(samples)):
+        if endless and self._stalled(self.standing.bound / self.study.target.max(), len(samples)):
             return samples.u[:0]
         points = None if request.mending else self.lay_out(corridor, request)
         if points is not None:
@@ -156,7 +155,7 @@ class Certifying(Strategy):
     def _stalled(self, worst: float, n: int) -> bool:
         """Whether many rounds, which multiplied the samples, left the worst error as it was."""
         best, then, rounds = self._best
-        self._best = (worst, n, 0) if worst < 0.99 * best or not then else (best, then, rounds + 1)
+        self._best = (worst, n, 0) if worst < 0.95 * best or not then else (best, then, rounds + 1)
         return rounds >= 5 and n > 8 * then + 100 * self.study.domain.d
 
 

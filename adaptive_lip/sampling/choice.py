@@ -4,9 +4,9 @@ import numpy as np
 
 from ..bounds.guarded import Held
 from ..errors import InputError
-from ..learning.strategy import Estimating
 from ..study import Study
 from .certifying import BareModel, GuardedModel
+from .estimating import Estimating
 from .meshed import BareOnMesh, GuardedOnMesh
 from .published import Covering, WorstCells
 from .strategy import Strategy

@@ -7,9 +7,9 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from ..arrays import Array, Index
-from ..assumptions.axis_curvature_design import coarse_to_fine
-from ..assumptions.axis_curvature_grid import Planes
 from ..assumptions.base import Design
+from ..assumptions.second_order.axis_design import coarse_to_fine
+from ..assumptions.second_order.axis_grid import Planes
 from ..samples import Samples
 from .strategy import Request, Standing, Strategy
 

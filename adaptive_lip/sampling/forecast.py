@@ -4,12 +4,9 @@ from dataclasses import dataclass, field, replace
 from math import ceil
 
 import numpy as np
-import torch
 
-from ..arrays import Array
 from ..assumptions.base import Corridor, Goal
 from ..errors import InputError
-from .picking import sobol
 
 MOST_CALLS = 1_000_000  # a forecast above this is refused, unless max_calls is given
 
@@ -54,7 +51,8 @@ def check_affordable(forecast: Forecast) -> None:
     if (forecast.remaining or 0) > MOST_CALLS:
         raise InputError(
             f"This target would take over {MOST_CALLS:,} calls. {forecast}\nState a stronger "
-            "assumption (a curvature bound often saves most) or a looser target, or set max_calls."
+            "assumption (a curvature bound often saves most) or a looser target, set max_calls, "
+            "or settle for method='estimate'."
         )
 
 

@@ -8,10 +8,10 @@ from scipy.spatial import KDTree
 
 from ..arrays import Array
 from ..assumptions.base import Corridor
+from ..geometry.picking import untried
 from ..samples import Samples
 from .certifying import BareModel, Certifying, Excuse, GuardedModel
 from .forecast import Forecast
-from .picking import untried
 from .strategy import Request, Standing, Strategy
 
 _DENSE = 0.3  # of the way to the nearest node: runs this near leave the error to the mesh

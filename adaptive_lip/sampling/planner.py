@@ -7,10 +7,10 @@ import torch
 
 from ..arrays import Array
 from ..assumptions.base import Corridor, Design, Goal
+from ..geometry.picking import clear_of, doomed, evenly_ordered, sobol, untried, worst_first
 from ..samples import Samples
 from ..study import Study
 from .forecaster import Guess, guess
-from .picking import clear_of, doomed, evenly_ordered, sobol, untried, worst_first
 from .strategy import Request
 
 _DESIGNS = 2  # laid out for one goal, at most; what they leave is mended

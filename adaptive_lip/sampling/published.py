@@ -9,21 +9,20 @@ import numpy as np
 from ..arrays import Array, brief
 from ..assumptions.base import Corridor
 from ..bounds.certificate import Certificate, Finding
-from ..bounds.certify import frozen_for
 from ..bounds.constants import Constants, simulator_constant, witnessed
 from ..bounds.grid import cells_for, grid_bound, grid_holes
 from ..bounds.guarded import Held
 from ..bounds.voronoi import voronoi_bound, voronoi_holes
 from ..errors import InputError
 from ..geometry.lattices import Lattice, covering_lattice
+from ..geometry.picking import doomed, evenly_ordered, sobol, untried
 from ..geometry.voronoi import check_size
 from ..samples import Samples
 from ..study import Study
-from ..surrogates.choice import Model, new_model
+from ..surrogates.choice import Model, frozen_for, new_model
 from ..surrogates.wrapped import Wrapped
 from .certifying import HOPELESS, REFIT, TRIAL, BareModel, Excuse
 from .forecast import Forecast, check_affordable
-from .picking import doomed, evenly_ordered, sobol, untried
 from .strategy import Request, Standing, Strategy
 
 _PILOT = 0.1  # of a lattice's calls, at most, are run to settle the model and its constant

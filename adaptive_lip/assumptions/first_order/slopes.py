@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array, Plain
-from ..compute import Compute
-from ..samples import Samples
-from .arguments import limit_arrays, read_limits, show_limits
-from .base import Assumption
+from ...arrays import Array, Plain
+from ...compute import Compute
+from ...samples import Samples
+from ..arguments import limit_arrays, read_limits, show_limits
+from ..base import Assumption
 from .cones import Cones
 
 

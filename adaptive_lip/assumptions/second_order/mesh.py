@@ -10,8 +10,8 @@ from collections.abc import Callable
 import numpy as np
 from scipy.spatial import Delaunay
 
-from ..arrays import Array, Index
-from .curvature_corners import corner_bits
+from ...arrays import Array, Index
+from .corners import corner_bits
 
 # 1/R² on unit boxes (..., d), where R is the covering radius that the goal allows.
 Density = Callable[[Array, Array], Array]

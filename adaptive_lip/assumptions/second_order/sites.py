@@ -9,13 +9,13 @@ from scipy.linalg import qr
 from scipy.spatial import KDTree
 from torch import Tensor
 
-from ..arrays import ROUNDING, Array, Index
-from ..compute import Compute, host
-from ..geometry.threads import in_threads
-from ..samples import Samples
-from .curvature_corners import times
-from .curvature_limits import Limits
-from .curvature_programs import weigh
+from ...arrays import ROUNDING, Array, Index
+from ...compute import Compute, host
+from ...geometry.threads import in_threads
+from ...samples import Samples
+from .corners import times
+from .limits import Limits
+from .programs import weigh
 
 OWN_WEIGHTS = 8  # outputs, at most, that get a program each; a larger field shares its weights
 _FLAT = 1e-10  # samples this near a plane, in unit coordinates, do not span the domain

@@ -14,10 +14,10 @@ import numpy as np
 from scipy.spatial import KDTree
 from scipy.stats import qmc
 
-from ..arrays import Array, Index, Mask
-from .axis_curvature_grid import SAME_PLANE
-from .base import Design, Goal
-from .curvature_design import MARGIN
+from ...arrays import Array, Index, Mask
+from ..base import Design, Goal
+from .axis_grid import SAME_PLANE
+from .design import MARGIN
 
 if TYPE_CHECKING:
     from .axis_curvature import AxisCorridor

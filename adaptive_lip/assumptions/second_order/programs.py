@@ -9,7 +9,7 @@ first d + 1 columns are the identity at a prohibitive cost, so a solution always
 import numpy as np
 from numba import njit
 
-from ..arrays import Array, Index
+from ...arrays import Array, Index
 
 _PROHIBITIVE = 1e7  # relative to the largest true cost
 # Equal costs are common on grids. Breaking ties the same way everywhere keeps one triangulation.

@@ -5,26 +5,26 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array, Index, count, non_negative, numbers
-from ..assumptions.base import Assumption, Corridor
-from ..assumptions.combined import corridor_of, read_assumptions
-from ..compute import MEMORY, Compute
-from ..domain import Domain
-from ..errors import AssumptionError, InputError, nearest_name
-from ..learning.auditing import audited
-from ..learning.estimate import estimated_certificate, open_ended
-from ..samples import Samples
-from ..surrogates.choice import Model, not_a_model
-from ..surrogates.frozen import Frozen
-from .certificate import Certificate, Finding
-from .constants import Constants, simulator_constant, witnessed
-from .error import ModelError
-from .grid import check_cells, grid_bound
-from .guarded import Held
-from .mesh import Product
-from .refine import RTOL, Refinement
-from .screening import ALL_PAIRS, nearest, suspects
-from .voronoi import as_product, voronoi_bound
+from .arrays import Array, Index, count, non_negative, numbers
+from .assumptions.base import Assumption, Corridor
+from .assumptions.combined import corridor_of, read_assumptions
+from .bounds.certificate import Certificate, Finding
+from .bounds.constants import Constants, simulator_constant, witnessed
+from .bounds.error import ModelError
+from .bounds.grid import check_cells, grid_bound
+from .bounds.guarded import Held
+from .bounds.mesh import Product
+from .bounds.refine import RTOL, Refinement
+from .bounds.screening import ALL_PAIRS, nearest, suspects
+from .bounds.voronoi import as_product, voronoi_bound
+from .compute import MEMORY, Compute
+from .domain import Domain
+from .errors import AssumptionError, InputError, nearest_name
+from .learning.auditing import audited
+from .learning.estimate import estimated_certificate, open_ended
+from .samples import Samples
+from .surrogates.choice import Model, frozen_for, not_a_model
+from .surrogates.frozen import Frozen
 
 METHODS = ("refine", "grid", "voronoi", "mesh", "estimate")
 
@@ -211,12 +211,3 @@ def _published(
         f"{len(corridor.samples):,} nearest to the worst point. method='refine' tests every pair."
     )
     return witnessed(replace(found, notes=(*found.notes, note)), function, corridor)
-
-
-def frozen_for(model: Model, samples: Samples, compute: Compute) -> Frozen:
-    """The model on the samples' domain, once it is known to have as many outputs as they do."""
-    function = model.on(samples.domain, compute)
-    outputs = compute.map(function, samples.u[:1], 1).shape[1]
-    if outputs != samples.y.shape[1]:
-        raise InputError(f"The model has {outputs} outputs, but y has {samples.y.shape[1]}.")
-    return function

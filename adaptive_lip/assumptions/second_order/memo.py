@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numba import njit
 
-from ..arrays import Array, Index
-from .curvature_corners import corner_bits
+from ...arrays import Array, Index
+from .corners import corner_bits
 
 _LOCK = Lock()  # a model may predict from several threads
 

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..arrays import ROUNDING, Index
+from ...arrays import ROUNDING, Index
 
 
 @cache

@@ -5,16 +5,16 @@ from typing import Any, Self
 
 import numpy as np
 
-from .. import arrays
-from ..arrays import Array, Plain, brief, non_negative, numbers
-from ..compute import Compute
-from ..domain import Domain
-from ..errors import InputError
-from ..samples import Samples
-from .arguments import read_scale, scaled_sides, show_scale
-from .base import Assumption
+from ... import arrays
+from ...arrays import Array, Plain, brief, non_negative, numbers
+from ...compute import Compute
+from ...domain import Domain
+from ...errors import InputError
+from ...samples import Samples
+from ..arguments import read_scale, scaled_sides, show_scale
+from ..base import Assumption
+from ..regional import Raster, is_regional
 from .cones import Cones
-from .regional import Raster, is_regional
 
 
 class Lipschitz(Assumption):

@@ -12,15 +12,15 @@ import numpy as np
 from scipy.spatial import KDTree
 from scipy.stats import qmc
 
-from ..arrays import Array, Mask
-from ..compute import host
-from .base import Design, Goal
-from .curvature_lattice import Lattice, thinnest
-from .curvature_mesh import Density, relaxed
-from .regional import Raster
+from ...arrays import Array, Mask
+from ...compute import host
+from ..base import Design, Goal
+from ..regional import Raster
+from .lattice import Lattice, thinnest
+from .mesh import Density, relaxed
 
 if TYPE_CHECKING:
-    from .curvature_corridor import CurvatureCorridor
+    from .corridor import CurvatureCorridor
 
 MARGIN = 0.998  # of the tolerance that a design spends; the rest lets the proof end early
 _FORECAST_CELLS = 4096

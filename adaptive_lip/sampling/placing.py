@@ -7,8 +7,8 @@ from scipy.spatial.distance import cdist
 from scipy.stats import qmc
 
 from ..arrays import Array, Index, Mask
-from ..sampling.picking import doomed
-from .atlas import fewest_runs
+from ..geometry.picking import doomed
+from ..learning.atlas import fewest_runs
 
 _CORNERED = 6  # with more inputs than this, the corners are too many to run them all
 _ROUNDED = 0.02  # of the domain: how far a told run may be from the point that was asked for

@@ -7,12 +7,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy.stats import qmc
 
-from ..arrays import Array, steady
-from ..geometry.covering import Terrain, cover, probes_for
-from ..geometry.lattices import Lattice, covering_lattice
-from ..geometry.table import Table
-from ..samples import Samples
-from .base import Design, Goal
+from ...arrays import Array, steady
+from ...geometry.covering import Terrain, cover, probes_for
+from ...geometry.lattices import Lattice, covering_lattice
+from ...geometry.table import Table
+from ...samples import Samples
+from ..base import Design, Goal
 
 _MARGIN = 1.002  # a lattice is this much finer than it must be, so that its bound is quick to prove
 _TIE = 1e-7

@@ -5,13 +5,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..bounds.certify import frozen_for
+from ..geometry.picking import sobol
+from ..learning.estimate import Estimate
 from ..samples import Samples
-from ..sampling.picking import sobol
 from ..study import Study
 from ..surrogates.base import Surrogate, Training
-from ..surrogates.choice import Model
-from .estimate import Estimate
+from ..surrogates.choice import Model, frozen_for
 
 SHARE = 0.3  # of the target less the noise: what the model may add to the interpolant's error
 _LESSONS = 3

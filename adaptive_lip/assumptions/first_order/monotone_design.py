@@ -3,9 +3,9 @@
 import numpy as np
 from scipy.spatial import KDTree
 
-from ..arrays import Array
-from ..band import Boxes
-from .base import Corridor, Design, Goal
+from ...arrays import Array
+from ...band import Boxes
+from ..base import Corridor, Design, Goal
 
 _SAME = 1e-12  # unit distance under which a run stands at a point
 _HALVINGS = 36  # of each side, at most
@@ -50,4 +50,6 @@ def monotone_design(corridor: Corridor, goal: Goal, lean: Array) -> Design | Non
     points = np.random.default_rng(0).permutation(np.unique(np.vstack(wanted), axis=0))
     # Before its box is halved, a new box is only as narrow as its parent: about twice too wide.
     calls = len(samples) + max(calls / 2, len(points))
-    return Design(calls, np.full(d, calls ** (1 / d)), lambda: points, True) if len(points) else None
+    return (
+        Design(calls, np.full(d, calls ** (1 / d)), lambda: points, True) if len(points) else None
+    )

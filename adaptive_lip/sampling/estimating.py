@@ -10,23 +10,22 @@ from scipy.spatial import KDTree
 
 from ..arrays import Array, Plain, brief
 from ..assumptions.combined import corridor_of
+from ..bounds.audit import COVERAGE, Audit, runs_needed
 from ..bounds.certificate import Cells, Certificate
-from ..bounds.certify import frozen_for
 from ..bounds.guarded import Held
+from ..geometry.picking import untried
+from ..learning.atlas import Atlas, fewest_runs
+from ..learning.estimate import METHOD, SLACK, Estimate, too_few
+from ..learning.flaws import Zoom
+from ..learning.patchwork import Blend, Patchwork, stated_limits
 from ..samples import Samples
-from ..sampling.forecast import Forecast
-from ..sampling.picking import untried
-from ..sampling.strategy import Request, Standing, Strategy
 from ..study import Study
-from ..surrogates.choice import Model
+from ..surrogates.choice import Model, frozen_for
 from ..surrogates.wrapped import Wrapped
 from . import placing
-from .atlas import Atlas, fewest_runs
-from .audit import COVERAGE, Audit, runs_needed
-from .estimate import METHOD, SLACK, Estimate, too_few
-from .flaws import Zoom
+from .forecast import Forecast
 from .imitation import SHARE, imitate, trained
-from .patchwork import Blend, Patchwork, stated_limits
+from .strategy import Request, Standing, Strategy
 
 _GROWTH = 0.15  # of the runs so far: the size of a round
 _LEVEL = 0.8  # a round takes the places whose bar is above this share of the aim

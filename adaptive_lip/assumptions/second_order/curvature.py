@@ -5,16 +5,16 @@ from typing import Any, Self
 
 import numpy as np
 
-from ..arrays import Array, Plain, brief, non_negative, numbers, per_output
-from ..compute import Compute
-from ..domain import Domain
-from ..errors import InputError
-from ..samples import Samples
-from .arguments import read_pair, read_scale, scaled_sides, show_scale
-from .base import Assumption
-from .curvature_corridor import CurvatureCorridor
-from .curvature_limits import Ceiling, Limits
-from .regional import Raster, is_regional
+from ...arrays import Array, Plain, brief, non_negative, numbers, per_output
+from ...compute import Compute
+from ...domain import Domain
+from ...errors import InputError
+from ...samples import Samples
+from ..arguments import read_pair, read_scale, scaled_sides, show_scale
+from ..base import Assumption
+from ..regional import Raster, is_regional
+from .corridor import CurvatureCorridor
+from .limits import Ceiling, Limits
 
 
 class Curvature(Assumption):

@@ -5,8 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
-from ..arrays import Array
-from .regional import Raster
+from ...arrays import Array
+from ..regional import Raster
 
 Ceiling = Array | Raster  # shape (m,), or one regional constant for all the outputs
 

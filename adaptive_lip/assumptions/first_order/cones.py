@@ -8,17 +8,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..arrays import FIELD, ROUNDING, Array, steady
-from ..band import Band, Boxes
-from ..compute import Compute, host
-from ..geometry.cone_tree import ConeTree, Gauge
-from ..geometry.neighbors import Neighbors, neighbors
-from ..geometry.table import Table
-from ..samples import Samples
-from .base import Assumption, Corridor, Design, Goal
-from .cone_design import Slants, cone_design
+from ...arrays import FIELD, ROUNDING, Array, steady
+from ...band import Band, Boxes
+from ...compute import Compute, host
+from ...geometry.cone_tree import ConeTree, Gauge
+from ...geometry.neighbors import Neighbors, neighbors
+from ...geometry.table import Table
+from ...samples import Samples
+from ..base import Assumption, Corridor, Design, Goal
+from ..regional import Raster
+from .design import Slants, cone_design
 from .monotone_design import monotone_design
-from .regional import Raster
 
 _NEIGHBORS = 16  # candidates from a search that knows nothing of the values
 _SLIGHT = 1e-4  # of a rise: an excess that the simulator's own rounding could explain

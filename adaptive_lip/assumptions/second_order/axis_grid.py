@@ -8,8 +8,8 @@ from typing import Self
 import numpy as np
 from numba import njit
 
-from ..arrays import ROUNDING, Array, Index
-from ..samples import Samples
+from ...arrays import ROUNDING, Array, Index
+from ...samples import Samples
 
 # Coordinates this close are one plane: a round trip through physical units moves them less.
 SAME_PLANE = 2.0**-48

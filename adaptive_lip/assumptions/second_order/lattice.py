@@ -15,8 +15,8 @@ from itertools import product
 
 import numpy as np
 
-from ..arrays import Array
-from .curvature_corners import corner_bits
+from ...arrays import Array
+from .corners import corner_bits
 
 _CENTRED_INPUTS = 7  # with more, the faces are too many to count, and a plain grid is used
 _TRIALS = 400  # step sizes tried in each round of the search

@@ -8,16 +8,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..arrays import ROUNDING, Array, Index, Plain
-from ..band import Band, Boxes
-from ..compute import Compute
-from ..errors import InputError
-from ..samples import Samples
-from .arguments import limit_arrays, read_limits, show_limits
-from .axis_curvature_design import lay_out
-from .axis_curvature_grid import Grid, Lines, Planes
-from .base import Assumption, Corridor, Design, Goal
-from .curvature_corners import ceiling, corner_bits, mean_slope, times
+from ...arrays import ROUNDING, Array, Index, Plain
+from ...band import Band, Boxes
+from ...compute import Compute
+from ...errors import InputError
+from ...samples import Samples
+from ..arguments import limit_arrays, read_limits, show_limits
+from ..base import Assumption, Corridor, Design, Goal
+from .axis_design import lay_out
+from .axis_grid import Grid, Lines, Planes
+from .corners import ceiling, corner_bits, mean_slope, times
 
 _MOST_INPUTS = 20  # one cell of a grid then has a million corners
 

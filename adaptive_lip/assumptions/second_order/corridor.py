@@ -8,17 +8,17 @@ import torch
 from scipy.spatial import KDTree
 from torch import Tensor
 
-from ..arrays import ROUNDING, Array, Index
-from ..band import Band, Boxes
-from ..compute import Compute, host
-from ..samples import Samples
-from .base import Assumption, Corridor, Design, Goal
-from .curvature_corners import ceiling, mean_slope, times
-from .curvature_design import lay_out
-from .curvature_limits import Limits
-from .curvature_memo import CornerMemo
-from .curvature_programs import accuse
-from .curvature_sites import OWN_WEIGHTS, Sites
+from ...arrays import ROUNDING, Array, Index
+from ...band import Band, Boxes
+from ...compute import Compute, host
+from ...samples import Samples
+from ..base import Assumption, Corridor, Design, Goal
+from .corners import ceiling, mean_slope, times
+from .design import lay_out
+from .limits import Limits
+from .memo import CornerMemo
+from .programs import accuse
+from .sites import OWN_WEIGHTS, Sites
 
 _CORNER_INPUTS = 6  # with more, a box has too many corners, and bands come from its centre
 _THINNING = 4  # far samples are compared in subsets, each this many times smaller than the last

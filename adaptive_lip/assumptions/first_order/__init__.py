@@ -1,0 +1,1 @@
+"""Limits on slopes: cones around the samples."""
