@@ -3,12 +3,12 @@
 python -m benchmarks.campaigns [kills] [dask] [busy] [store] [--quick]
 """
 
-import argparse
 import multiprocessing
 import os
 import signal
 import tempfile
 import time
+from functools import wraps
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +17,7 @@ import adaptive_lip as al
 from adaptive_lip.campaign.ledger import Ledger
 
 from .problems import PROBLEMS
+from .sections import main
 
 SINE = PROBLEMS["sine"]
 
@@ -154,13 +155,14 @@ def store(folder, quick):
     show(f"tell at {runs:,} runs", f"{1e3 * tells[runs]:.2f} ms", "the same")
 
 
-SECTIONS = {section.__name__: section for section in (kills, dask, busy, store)}
+def in_scratch(section):
+    @wraps(section)
+    def run(quick):
+        with tempfile.TemporaryDirectory() as folder:
+            section(Path(folder), quick)
+
+    return run
+
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("sections", nargs="*", default=list(SECTIONS))
-    parser.add_argument("--quick", action="store_true", help="at a tenth of the size")
-    arguments = parser.parse_args()
-    for name in arguments.sections:
-        with tempfile.TemporaryDirectory() as scratch:
-            SECTIONS[name](Path(scratch), arguments.quick)
+    main(__doc__, *map(in_scratch, (kills, dask, busy, store)))

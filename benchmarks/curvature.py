@@ -3,7 +3,6 @@
 python -m benchmarks.curvature [named] [random] [--quick]
 """
 
-import argparse
 import time
 from functools import reduce
 
@@ -12,6 +11,7 @@ import numpy as np
 import adaptive_lip as al
 
 from .problems import PROBLEMS
+from .sections import main
 
 
 def best_grid(costs):
@@ -71,12 +71,5 @@ def random(quick):
             )
 
 
-SECTIONS = {section.__name__: section for section in (named, random)}
-
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("sections", nargs="*", default=list(SECTIONS))
-    parser.add_argument("--quick", action="store_true", help="one problem in each dimension")
-    arguments = parser.parse_args()
-    for name in arguments.sections:
-        SECTIONS[name](arguments.quick)
+    main(__doc__, named, random)

@@ -6,7 +6,6 @@ Every problem is mapped to the unit cube. The true error is the largest on a den
 faces and corners, raised by a local search from the worst of its points.
 """
 
-import argparse
 import time
 import warnings
 from collections.abc import Callable
@@ -24,6 +23,7 @@ from sklearn.gaussian_process.kernels import ConstantKernel, Matern
 import adaptive_lip as al
 
 from .problems import PROBLEMS
+from .sections import main
 from .unseen import UNSEEN
 
 CALLS = {"water": 150, "co2": 1000, "flame": 600, "circuit": 600, "plate": 4000}
@@ -241,22 +241,5 @@ def describe(case, calls, claim, predict):
     return f"{calls}, {claimed}, true {case.error(predict) / case.spread:.2%}"
 
 
-SECTIONS = {section.__name__: section for section in (simulators, unseen, stored, peers)}
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("sections", nargs="*", help=f"any of {', '.join(SECTIONS)}; default all")
-    parser.add_argument("--quick", action="store_true", help="one seed, and short peers")
-    arguments = parser.parse_args()
-    if unknown := set(arguments.sections) - set(SECTIONS):
-        parser.error(f"unknown sections: {', '.join(sorted(unknown))}")
-    for name in arguments.sections or SECTIONS:
-        print(name, flush=True)
-        start = time.process_time()
-        SECTIONS[name](arguments.quick)
-        print(f"  ({time.process_time() - start:.0f} s of CPU)")
-
-
 if __name__ == "__main__":
-    main()
+    main(__doc__, simulators, unseen, stored, peers)

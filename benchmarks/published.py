@@ -5,7 +5,6 @@ python -m benchmarks.published [radii voronoi grid scaling refusals field large 
 On a machine with a GPU, the section `large` measures the 14^6 grid on it.
 """
 
-import argparse
 import multiprocessing
 import resource
 import time
@@ -23,6 +22,7 @@ from examples.talk import heat as talk
 
 from . import references
 from .problems import heat as solve_heat
+from .sections import main
 
 
 def timed(function, *args, repeats=1, **options):
@@ -185,17 +185,7 @@ def heat(quick):
     show("refine over grid", f"{bounds['refine'] / bounds['grid']:.2f}", "0.7")
 
 
-SECTIONS = {f.__name__: f for f in (radii, voronoi, grid, scaling, refusals, field, large, heat)}
-
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("sections", nargs="*", metavar="section", help=", ".join(SECTIONS))
-    parser.add_argument("--quick", action="store_true", help="at a reduced size")
-    args = parser.parse_args()
-    if unknown := set(args.sections) - set(SECTIONS):
-        parser.error(f"unknown sections: {', '.join(unknown)}")
     for options in {"method": "voronoi"}, {"method": "grid", "cells": 50}, {}:  # compile first
         certify(X := points(999, 3), wave(X), **options)
-    for name in args.sections or SECTIONS:
-        print(name)
-        SECTIONS[name](args.quick)
+    main(__doc__, radii, voronoi, grid, scaling, refusals, field, large, heat)

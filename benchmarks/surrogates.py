@@ -3,7 +3,6 @@
 python -m benchmarks.surrogates [models peer large heat] [--quick]
 """
 
-import argparse
 import multiprocessing
 import time
 import warnings
@@ -21,6 +20,7 @@ from adaptive_lip.samples import Samples
 from adaptive_lip.surrogates.base import Training
 
 from .problems import PROBLEMS, heat
+from .sections import main
 
 
 def timed(function, *args, **options):
@@ -129,16 +129,6 @@ def heat_network(quick):
     show(f"Sandwich on {len(X):,} rows", figures, "the talk's error, 0.1716")
 
 
-SECTIONS = {"models": models, "peer": peer, "large": large, "heat": heat_network}
-
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("sections", nargs="*", metavar="|".join(SECTIONS))
-    parser.add_argument("--quick", action="store_true", help="at a reduced size")
-    arguments = parser.parse_args()
-    if unknown := set(arguments.sections) - set(SECTIONS):
-        parser.error(f"unknown sections: {', '.join(sorted(unknown))}")
     al.GaussianProcess().fit([0, 1, 2], [0, 1, 0])  # imports gpytorch, which no figure should hold
-    for name in arguments.sections or SECTIONS:
-        print(SECTIONS[name].__doc__)
-        SECTIONS[name](arguments.quick)
+    main(__doc__, models, peer, large, heat_network)

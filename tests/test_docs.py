@@ -2,7 +2,9 @@
 
 import re
 import runpy
+import sys
 from pathlib import Path
+from types import ModuleType
 
 import pytest
 
@@ -19,7 +21,9 @@ def code(page):
 @pytest.mark.parametrize("page", [page for page in PAGES if code(page)], ids=lambda page: page.name)
 def test_the_code_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    namespace = {"__name__": "__main__"}
+    module = ModuleType("page")  # so that what a page defines can be pickled
+    monkeypatch.setitem(sys.modules, "page", module)
+    namespace = vars(module)
     for block in code(page):
         exec(compile(block, page.name, "exec"), namespace)
     assert namespace["al"] is al

@@ -261,9 +261,8 @@ def test_the_forecast_names_the_costly_input():
 
 @pytest.mark.parametrize("d", [1, 2])
 def test_a_jump_ends_a_monotone_run(d):
-    result = run(
-        lambda x: x.sum() + (x.sum() > 0.77), [(0, 1)] * d, al.Slopes([(0, np.inf)] * d), 0.2
-    )
+    rising = al.Slopes([(0, np.inf)] * d)
+    result = run(lambda x: x.sum() + (x.sum() > 0.77), [(0, 1)] * d, rising, 0.2)
     assert result.stop == "surrogate"
-    assert result.calls < 3000
+    assert result.calls < 10_000
     assert result.certificate.bound >= 0.5

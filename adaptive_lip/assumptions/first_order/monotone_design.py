@@ -50,6 +50,5 @@ def monotone_design(corridor: Corridor, goal: Goal, lean: Array) -> Design | Non
     points = np.random.default_rng(0).permutation(np.unique(np.vstack(wanted), axis=0))
     # Before its box is halved, a new box is only as narrow as its parent: about twice too wide.
     calls = len(samples) + max(calls / 2, len(points))
-    return (
-        Design(calls, np.full(d, calls ** (1 / d)), lambda: points, True) if len(points) else None
-    )
+    per_axis = np.full(d, calls ** (1 / d))
+    return Design(calls, per_axis, lambda: points, ordered=True) if len(points) else None
