@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
+from itertools import count
 from typing import Any, Self
 
 import numpy as np
@@ -179,11 +180,12 @@ class Refinement:
             return leaves.score <= (self._threshold(rtol) / self.unit).min()
 
         fresh = set_aside(self.leaves, under(self.leaves))
-        waiting = fresh[:0]
+        waiting, levels = fresh[:0], count()
         while len(fresh):
-            parts = [waiting]
+            # Holes are looked for once each time that all the sides have been halved.
+            parts, thorough = [waiting], rtol is None and next(levels) % fresh.low.shape[1] == 0
             for part in self.compute.chunks(len(fresh), self.error.footprint):
-                leaves, settled, worst = self._assess(fresh[part], rtol)
+                leaves, settled, worst = self._assess(fresh[part], rtol, thorough)
                 done.append(leaves[settled])
                 parts.append(leaves[~settled])
                 bounds = torch.maximum(bounds, worst)
@@ -206,8 +208,13 @@ class Refinement:
         self.leaves = Leaves.join(done)
         return bounds
 
-    def _assess(self, leaves: Leaves, rtol: float | None) -> tuple[Leaves, Tensor, Tensor]:
-        """Bound some boxes. Also returns which are settled, and the largest bounds among those."""
+    def _assess(
+        self, leaves: Leaves, rtol: float | None, thorough: bool
+    ) -> tuple[Leaves, Tensor, Tensor]:
+        """Bound some boxes. Also returns which are settled, and the largest bounds among those.
+
+        The worst are probed too; if `thorough`, all that are not settled.
+        """
         boxes = leaves.boxes
         bounds, own = self.error.over(boxes)
         bounds = torch.minimum(bounds, leaves.score[:, None] * self.unit).clamp(min=0)
@@ -215,7 +222,7 @@ class Refinement:
         excess = (bounds / self._threshold(rtol)).nan_to_num(0, np.inf).amax(1)
         chosen = (excess > 1).nonzero()[:, 0]
         quota = max(_PROBES // len(self.unit), len(chosen) // 8, 1)
-        if rtol is not None and len(chosen) > quota:
+        if not thorough and len(chosen) > quota:
             chosen = excess.topk(quota).indices
         seen = torch.zeros_like(score)
         if len(chosen):

@@ -4,7 +4,7 @@ This is a nearest-neighbour search in which every sample carries a height. The l
 stand far from the query, so no fixed number of near neighbours is sure to hold it.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import njit
@@ -13,7 +13,6 @@ from ..arrays import Array, Index
 from .table import Table, largest
 from .threads import in_threads
 
-_LEAF = 8
 _BLOCK = 128  # columns searched together: they stay in the cache, and prune for themselves
 
 
@@ -36,19 +35,27 @@ class ConeTree:
     """Cones on points (n, d), n ≥ 1, with heights (n, C). `aspect` (d,) shapes the nodes."""
 
     def __init__(self, points: Array, heights: Array, gauge: Gauge, aspect: Array) -> None:
-        self._order, spans, first, last, least = _build(points, heights, aspect)
+        # A leaf is scanned far faster than nodes are walked, the more so the more inputs there are.
+        leaf = 16 if heights.shape[1] > 8 else 32 if points.shape[1] < 3 else 128
+        self._order, spans, first, last, least = _build(points, heights, aspect, leaf)
         self._nodes = spans, first, last
-        self._points, self._columns, self._blocks = points[self._order], heights.shape[1], []
+        self._points, self._columns, self._blocks = (
+            points[self._order].T.copy(),
+            heights.shape[1],
+            [],
+        )
         size = self._columns // len(gauge.up)
         if size <= _BLOCK:
-            self._blocks.append((slice(None), least, heights[self._order], gauge))
+            self._blocks.append((slice(None), least, heights[self._order].T.copy(), gauge))
         for g in range(len(gauge.up) if size > _BLOCK else 0):
             for start in range(g * size, (g + 1) * size, _BLOCK):
                 at = slice(start, min(start + _BLOCK, (g + 1) * size))
                 own = Gauge(
                     gauge.up[g : g + 1], gauge.down[g : g + 1], gauge.factor[at], *gauge[3:]
                 )
-                self._blocks.append((at, least[:, at].copy(), heights[self._order, at], own))
+                self._blocks.append(
+                    (at, least[:, at].copy(), heights[self._order, at].T.copy(), own)
+                )
 
     def lowest(self, low: Array, high: Array, k: int = 1) -> Index:
         """Shape (b, C, k): the samples whose cones have the least maxima on each box, lowest first.
@@ -71,11 +78,11 @@ class ConeTree:
 
 @njit(cache=True)
 def _build(
-    points: Array, heights: Array, aspect: Array
+    points: Array, heights: Array, aspect: Array, leaf: int
 ) -> tuple[Index, Index, Array, Array, Array]:
     """A complete binary tree, in which node i has the children 2i + 1 and 2i + 2."""
     (n, d), leaves = points.shape, 1
-    while leaves * _LEAF < n:
+    while leaves * leaf < n:
         leaves *= 2
     nodes, order = 2 * leaves - 1, np.arange(n)
     spans = np.empty((nodes, 2), np.intp)
@@ -105,21 +112,41 @@ def _build(
 
 
 @njit(cache=True, nogil=True, inline="always")
+def _added(total: float, up: float, ahead: float, down: float, behind: float, norm: float) -> float:
+    """‖t‖, or in the 2-norm its square, with one more axis."""
+    term = max(up * ahead if ahead > 0 else 0.0, down * behind if behind > 0 else 0.0)
+    return total + term * term if norm == 2 else total + term if norm == 1 else max(total, term)
+
+
+@njit(cache=True, nogil=True, inline="always")
 def _reach(
     up: Array, down: Array, norm: float, g: int,
-    low: Array, high: Array, q: int, first: Array, last: Array, i: int,
+    low: Array, high: Array, q: int, first: Array, last: Array, node: int,
 ) -> float:  # fmt: skip
-    """‖t‖ from a point to the farthest corner of box q; at its least over first[i] … last[i]."""
+    """‖t‖ to the farthest corner of box q, at its least over the points of a node."""
     total = 0.0
     for j in range(low.shape[1]):
-        ahead, behind = high[q, j] - last[i, j], first[i, j] - low[q, j]
-        term = up[g, j] * ahead if ahead > 0 else 0.0
-        term = max(term, down[g, j] * behind if behind > 0 else 0.0)
-        if norm == 2:
-            total += term * term
-        else:
-            total = total + term if norm == 1 else max(total, term)
+        ahead, behind = high[q, j] - last[node, j], first[node, j] - low[q, j]
+        total = _added(total, up[g, j], ahead, down[g, j], behind, norm)
     return np.sqrt(total) if norm == 2 else total
+
+
+@njit(cache=True, nogil=True, inline="always")
+def _reaches(
+    up: Array, down: Array, norm: float, g: int,
+    low: Array, high: Array, q: int, points: Array, start: Any, count: Any, out: Array,
+) -> None:  # fmt: skip
+    """The same from each point of a leaf, in loops that the processor runs many abreast."""
+    for s in range(count):
+        out[s] = 0.0
+    for j in range(len(points)):
+        rise, fall, bottom, top = up[g, j], down[g, j], low[q, j], high[q, j]
+        for s in range(count):
+            x = points[j, start + s]
+            out[s] = _added(out[s], rise, top - x, fall, x - bottom, norm)
+    if norm == 2:
+        for s in range(count):
+            out[s] = np.sqrt(out[s])
 
 
 @njit(cache=True, nogil=True)
@@ -128,11 +155,12 @@ def _search(
     gauge: Gauge, low: Array, high: Array, found: Index,
 ) -> None:  # fmt: skip
     up, down, factor, norm, table = gauge
-    d, columns, inner = points.shape[1], heights.shape[1], len(spans) // 2
+    d, columns, inner = len(points), len(heights), len(spans) // 2
     size, regional = columns // len(up), table.windows.shape[1] > 1
     kept, stack, reaches = found.shape[2], np.empty(128, np.intp), np.empty(128)
     ranked, best = np.empty((columns, kept)), np.empty(columns)  # best is the last one ranked
     hull, work = np.empty((2, d)), np.empty((3, d), np.intp)
+    steps = np.empty(spans[0, 1] // (inner + 1) + 1)
     for q in range(len(low)):
         # Every step to the box spans the box itself, so its constant is a floor for them all.
         floor = largest(table, low[q], high[q], work) if regional else table.windows[0, 0]
@@ -161,20 +189,23 @@ def _search(
                     stack[top + 1], reaches[top + 1] = near, to_near
                     top += 2
                     continue
-                for i in range(spans[node, 0], spans[node, 1]):
-                    step = _reach(up, down, norm, g, low, high, q, points, points, i)
-                    reach, useful = floor * step, 0
-                    for c in range(begin, end):
-                        useful += heights[i, c] + factor[c] * reach < best[c]
+                start, count = np.uintp(spans[node, 0]), np.uintp(spans[node, 1] - spans[node, 0])
+                _reaches(up, down, norm, g, low, high, q, points, start, count, steps)
+                for c in range(begin, end):
+                    rate, limit, useful = factor[c] * floor, best[c], 0
+                    for s in range(count):
+                        useful += heights[c, start + s] + rate * steps[s] < limit
                     if not useful:
                         continue
-                    if regional and step > 0:
-                        for j in range(d):
-                            hull[0, j] = min(low[q, j], points[i, j])
-                            hull[1, j] = max(high[q, j], points[i, j])
-                        reach = largest(table, hull[0], hull[1], work) * step
-                    for c in range(begin, end):
-                        value = heights[i, c] + factor[c] * reach
+                    for s in range(count):
+                        i = start + s
+                        value = heights[c, i] + rate * steps[s]
+                        if regional and value < best[c] and steps[s] > 0:
+                            for j in range(d):
+                                hull[0, j] = min(low[q, j], points[j, i])
+                                hull[1, j] = max(high[q, j], points[j, i])
+                            steepest = largest(table, hull[0], hull[1], work)
+                            value = heights[c, i] + factor[c] * steepest * steps[s]
                         if value < best[c]:
                             place = kept - 1
                             while place and value < ranked[c, place - 1]:
