@@ -40,27 +40,19 @@ class Planner:
 
     def lay_out(self, corridor: Corridor, goal: Goal, request: Request) -> Array | None:
         """The next part of a design, or None if it is time to mend."""
-        samples, d = corridor.samples, corridor.samples.domain.d
-        known = len(samples) + len(request.pending)
-        goal = replace(goal, rng=self.rng, failed=request.failed)
-        design = corridor.design(goal)
-        if design is None or (
-            not design.ordered and self._done_with(design, corridor, goal, len(request.pending))
-        ):
+        samples, pending = corridor.samples, len(request.pending)
+        known, goal = len(samples) + pending, replace(goal, rng=self.rng, failed=request.failed)
+        design, affordable = corridor.design(goal), known + request.budget
+        if design is None or self._done_with(design, corridor, goal, pending):
             return None
-        affordable = known + request.budget
         if design.wants_values:
-            pilot = max(_least_pilot(samples), min(_PILOT * min(design.calls, affordable), 100 * d))
             informed = self.informed(corridor, goal)
-            if self.guess and self.guess.miss > 1:
-                pilot = max(
-                    pilot, min(_GROWTH * known, _LONGEST_PILOT * min(design.calls, affordable))
-                )
-            if informed.forecast is None or known < 0.9 * int(pilot):
+            pilot = self._pilot(samples, known, min(design.calls, affordable))
+            if informed.forecast is None or known < 0.9 * pilot:
                 points = self._fresh(_within(design, corridor, goal, affordable), corridor, request)
-                return points[: max(int(pilot) - known, request.wanted)] if len(points) else None
+                return points[: max(pilot - known, request.wanted)] if len(points) else None
             goal = informed
-            if len(request.pending):  # plan as if they had returned as forecast
+            if pending:  # plan as if they had returned as forecast
                 expected = samples.plus(request.pending, informed.forecast(request.pending))
                 corridor = self.study.corridor(expected)
             design = corridor.design(goal) or design
@@ -71,7 +63,7 @@ class Planner:
             return points[: max(part, request.wanted)]
         self.designs += 1
         # What an ordered design lacks may all be pending, and then scattered runs would be wasted.
-        return points if len(points) or (design.ordered and len(request.pending)) else None
+        return points if len(points) or (design.ordered and pending) else None
 
     def mend(
         self, runs: Array, aspect: Array, holes: Array, errors: Array, request: Request
@@ -82,9 +74,18 @@ class Planner:
         points = points[untried(points, np.vstack([runs, request.failed]))]
         return points[: request.batch_size]
 
+    def _pilot(self, samples: Samples, known: int, calls: float) -> int:
+        """How many of a design's calls to make before laying it out by their values."""
+        pilot = max(_least_pilot(samples), min(_PILOT * calls, 100 * samples.domain.d))
+        if self.guess and self.guess.miss > 1:
+            pilot = max(pilot, min(_GROWTH * known, _LONGEST_PILOT * calls))
+        return int(pilot)
+
     def _done_with(self, design: Design, corridor: Corridor, goal: Goal, pending: int) -> bool:
         """Whether so little is left that mending beats another design."""
         samples = corridor.samples
+        if design.ordered:
+            return False
         if self.designs >= _DESIGNS or (self.designs and pending):
             return True
         if not self.designs and (self.guess or len(samples) < design.calls / 4):
