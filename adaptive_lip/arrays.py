@@ -50,6 +50,16 @@ def count(value: Any, name: str, least: int = 1) -> int:
     return int(value)
 
 
+def generator(rng: Seed) -> np.random.Generator:
+    """From a user's `rng`."""
+    try:
+        return np.random.default_rng(rng)
+    except (TypeError, ValueError):
+        raise InputError(
+            f"rng must be a whole number of at least 0, a NumPy Generator or None; got {rng!r:.80}."
+        ) from None
+
+
 def per_output(value: Any, shape: Shape, name: str) -> Array:
     """One value, or one for each output, as shape (m,)."""
     array = numbers(value, name)

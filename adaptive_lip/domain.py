@@ -89,8 +89,15 @@ class Domain:
 
     def ordered(self, X: Any) -> Any:
         """X with any named columns put in the order of the inputs, and nothing else checked."""
+        if self._is_named_point(X):
+            X = X.to_dict()
         if isinstance(X, Mapping):
-            return np.column_stack(np.broadcast_arrays(*self._pick(X, "X")))
+            columns = [numbers(column, "X") for column in self._pick(X, "X")]
+            try:
+                return np.column_stack(np.broadcast_arrays(*columns))
+            except ValueError:
+                shapes = dict(zip(self.names, map(np.shape, columns), strict=True))
+                raise InputError(f"X's columns must be of one length; got {shapes}.") from None
         if hasattr(X, "columns") and not self._positional(X.columns):
             return np.column_stack(self._pick({name: X[name] for name in X.columns}, "X"))
         return X
@@ -159,6 +166,14 @@ class Domain:
             near = np.log1p(np.maximum(step[:, log] / low[log], -0.5))
             step[:, log] = np.where(ratio < 0.5, np.log(ratio), near) / np.log(10)
         return step
+
+    def _is_named_point(self, X: Any) -> bool:
+        """Whether X is a row of a DataFrame. With one input, a Series may also be its column."""
+        if not (hasattr(X, "iloc") and X.ndim == 1):
+            return False
+        if len(self.names) == 1:
+            return name_key(self.names[0]) in map(name_key, X.index)
+        return not self._positional(X.index)
 
     def _positional(self, columns: Iterable[Any]) -> bool:
         """Whether columns go by position, because they or the inputs have no names to match."""

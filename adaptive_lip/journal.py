@@ -100,10 +100,18 @@ class Journal:
     def _adopt_study(self) -> None:
         ledger, study, earlier = self.ledger, self.study.state(), self.ledger.get("study") or {}
         meshes = [state["mesh"]["nodes"] for state in (earlier, study) if "mesh" in state]
-        if len(ledger.X) and len(meshes) == 2 and not same(*meshes):
+        fits = [tuple(map(len, mesh)) == ledger.y.shape[1 : len(mesh) + 1] for mesh in meshes]
+        # Runs that do not fit the stored mesh were not made on it: that mesh was a mistake.
+        if len(ledger.X) and len(meshes) == 2 and fits[0] and not same(*meshes):
             raise InputError(
                 "The stored runs were made on another mesh, whose nodes differ from these. Give "
                 "the same mesh, or name a new store."
+            )
+        if len(ledger.X) and self.study.mesh and not fits[-1]:
+            raise InputError(
+                f"The stored runs have shape {ledger.shape}, but this mesh has "
+                f"{tuple(map(len, self.study.mesh))} nodes. Give the mesh that they were made on "
+                "or, if the simulator was at fault, name a new store."
             )
         if ledger.shape is not None:
             self.study.targets(self.study.samples(ledger.X[:1], ledger.y[:1]))

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from . import stored
-from .arrays import Array, Seed, count
+from .arrays import Array, Seed, count, generator
 from .bounds.refine import RTOL
 from .campaign.command import Command
 from .campaign.driver import drive
@@ -111,7 +111,7 @@ class Loop:
         elif workers is not None or timeout is not None or vectorized:
             raise InputError("workers, timeout and vectorized need a simulator to run.")
         self._display = Display(progress, self.study.target)
-        self._strategy = strategy_for(self.study, np.random.default_rng(rng))
+        self._strategy = strategy_for(self.study, generator(rng))
         self._ledger = Ledger(self.study.inputs, store)
         self._journal = Journal(self._strategy, self._ledger)
         self._result: Result | None = None
@@ -159,7 +159,7 @@ class Loop:
         """Record runs, in any order, asked for or not. An output that is NaN counts as failed."""
         ledger = self._ledger
         calls, waiting = ledger.calls, ledger.queued + ledger.outstanding
-        ledger.record(X, y)
+        ledger.record(X, y, field=tuple(map(len, self.study.mesh)))
         unplanned = ledger.calls - calls - (waiting - ledger.queued - ledger.outstanding)
         if ledger.queued and unplanned > ledger.queued / 10:
             ledger.plan(ledger.planned[:0])  # so many runs from elsewhere call for a new plan

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .arrays import Array, Index, Seed, numbers
+from .arrays import Array, Index, Seed, generator, numbers
 from .assumptions.base import Design, Goal
 from .bounds.certificate import Certificate
 from .bounds.error import HalfWidth, ModelError
@@ -67,12 +67,12 @@ def replay(
     study = Study.of(domain, assume, target, noise, surrogate, way, compute)
     X, y = numbers(study.domain.ordered(X), "X"), numbers(y, "y")
     pool, left_out = _usable(X, y, study)
-    targets, generator = study.targets(pool), np.random.default_rng(rng)
+    targets, rng = study.targets(pool), generator(rng)
     if held_out is not None:  # bad rows are refused before the work
         audit_rows(lambda X: np.zeros((len(X), len(targets))), held_out, pool, targets)
     try:
         study.corridor(pool).check()
-        run = _Run(study, pool, generator)
+        run = _Run(study, pool, rng)
     except AssumptionError as error:
         error.X, error.y = X, y
         raise

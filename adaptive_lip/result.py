@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from .arrays import Array, Seed, brief
+from .arrays import Array, Seed, brief, generator
 from .assumptions.base import Corridor
 from .assumptions.combined import corridor_of
 from .bounds.audit import CONFIDENCE, COVERAGE, Audit, runs_needed, share
@@ -191,7 +191,7 @@ class Result:
                 "held_out=(X, y), whose X has the mesh's coordinates too."
             )
         if simulator is not None:
-            count, rng = runs_needed(coverage, confidence), np.random.default_rng(rng)
+            count, rng = runs_needed(coverage, confidence), generator(rng)
             runs = fresh_runs(simulator, self.domain, count, rng, **running)
             held_out, failures = (runs.X, runs.y), len(runs.failures)
         return audit_rows(model.predict, held_out, self.samples, target, failures=failures, **terms)

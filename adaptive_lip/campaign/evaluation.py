@@ -1,5 +1,6 @@
 """Where the simulator runs: in this process, in local workers, on an executor or on Dask."""
 
+import inspect
 import time
 from concurrent.futures import BrokenExecutor, CancelledError, ThreadPoolExecutor
 from threading import Lock
@@ -34,8 +35,7 @@ class Evaluator:
         retries: int = 2,
         vectorized: bool = False,
     ) -> None:
-        if not callable(simulator):
-            raise InputError(f"simulator must be a function of x; got {simulator!r:.80}.")
+        _check_simulator(simulator)
         if timeout is not None:
             seconds = numbers(timeout, "timeout")
             if seconds.ndim or not 0 < seconds < 1e9:
@@ -154,6 +154,21 @@ class _Portable:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return cloudpickle.loads, (self.pickled,)
+
+
+def _check_simulator(simulator: Any) -> None:
+    if not callable(simulator):
+        raise InputError(f"simulator must be a function of x; got {simulator!r:.80}.")
+    if inspect.isfunction(simulator):
+        signature = inspect.signature(simulator, follow_wrapped=False)
+        try:
+            signature.bind(None)
+        except TypeError:
+            name = simulator.__name__ if simulator.__name__.isidentifier() else "f"
+            raise InputError(
+                f"simulator must take one argument, an array of all the inputs; got {name}"
+                f"{signature}. Wrap it in a function of x that returns {name}(*x)."
+            ) from None
 
 
 def _slots(workers: Any) -> int:

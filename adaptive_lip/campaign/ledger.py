@@ -136,11 +136,11 @@ class Ledger:
             self._retried += len(self.failures)
             self.failures, self._failed = [], set()
 
-    def record(self, X: Any, y: Any) -> None:
+    def record(self, X: Any, y: Any, *, field: Shape = ()) -> None:
         """Adds runs made elsewhere, in any order. An output that is not finite is a failure.
 
         Each clears the pending or planned point that it is, or is a rounding of. A run that the
-        ledger already has is skipped.
+        ledger already has is skipped. An output's shape must start with `field`.
         """
         alone = np.ndim(X) == 1 or isinstance(X, Mapping)
         X, y = self.domain.rows(X), numbers(y, "y")
@@ -152,6 +152,8 @@ class Ledger:
             if not len(X):
                 return
             xs, ys, good = keys_of(X), keys_of(y), _finite(y)
+            if good.any() and y.shape[1 : len(field) + 1] != field:
+                raise InputError(f"On this mesh a run has shape {field}; got {y.shape[1:]}.")
             if good.any() and (problem := self._adopt(y.shape[1:])):
                 raise InputError(problem)
             news = [

@@ -184,7 +184,9 @@ class StudyFile(Section):
             where = [str(path or ""), ".".join(map(str, error["loc"]))]
             raise InputError(": ".join([*filter(None, where), problem])) from None
         except (OSError, ValueError) as error:
-            raise InputError(f"The study {path} cannot be read as TOML: {error}") from None
+            mistaken = path and path.suffix.lower() != ".toml"
+            hint = ". Name the .toml file here, not a store or a table." if mistaken else ""
+            raise InputError(f"The study {path} cannot be read as TOML: {error}{hint}") from None
         study._path = Path(path or "study.toml").resolve()
         return study
 
