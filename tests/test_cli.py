@@ -290,3 +290,17 @@ def test_replay_finds_the_rows_that_suffice_or_the_points_to_run_next():
 def test_a_mistake_in_a_command_is_one_message(line, message):
     assert message in error(line)
     assert message in data(line, 2)["error"]
+
+
+def test_names_for_outputs_that_are_not_there_are_pointed_out_and_can_be_corrected():
+    Path("study.toml").write_text(STUDY.replace('"height"', '["height", "width"]'))
+    assert "outputs has 2 names" in CliRunner().invoke(app, ["run", "study.toml"]).stderr
+    Path("study.toml").write_text(STUDY)
+    done = CliRunner().invoke(app, ["run", "study.toml"])
+    assert done.exit_code == 0 and "outputs has" not in done.stderr
+
+
+def test_a_function_of_several_arguments_is_refused_before_a_store_is_made():
+    Path("model.py").write_text("def hill(a, b):\n    return a * b\n")
+    done = CliRunner().invoke(app, ["run", "study.toml"])
+    assert done.exit_code == 2 and "hill(*x)" in done.stderr and not Path("study.db").exists()

@@ -143,7 +143,7 @@ class Certificate:
     def __repr__(self) -> str:
         lines = [
             f"{self.kind.capitalize()} error ≤ {rounded_up(self.bound)} ({self.method})",
-            f"  assuming  {self.premise}",
+            f"  assuming  {self.premise or 'nothing'}",
             f"  worst at  {self.domain.describe(self.worst)}",
         ]
         if self.bounds.size > 1:

@@ -35,7 +35,7 @@ class Evaluator:
         retries: int = 2,
         vectorized: bool = False,
     ) -> None:
-        _check_simulator(simulator)
+        check_simulator(simulator)
         if timeout is not None:
             seconds = numbers(timeout, "timeout")
             if seconds.ndim or not 0 < seconds < 1e9:
@@ -156,7 +156,7 @@ class _Portable:
         return cloudpickle.loads, (self.pickled,)
 
 
-def _check_simulator(simulator: Any) -> None:
+def check_simulator(simulator: Any) -> None:
     if not callable(simulator):
         raise InputError(f"simulator must be a function of x; got {simulator!r:.80}.")
     if inspect.isfunction(simulator):

@@ -11,7 +11,7 @@ from typer import Argument, Option
 
 import adaptive_lip as al
 
-from ..arrays import Array, Plain
+from ..arrays import Array, Plain, Shape
 from ..campaign.ledger import Ledger
 from ..campaign.store import Store
 from ..errors import InputError
@@ -58,7 +58,13 @@ def run(
             loop.retry()
         result = loop.run()
     data: Plain = result_data(result) | {"store": str(file.store_path)}
-    return Reply(f"{result}\nThe runs are in {file.store_path}", data, data["met"])
+    shape, aside = result.y.shape[1:], ""
+    if len(result.y) and not _names_fit(file.outputs, shape):
+        aside = (
+            f"outputs has {len(file.outputs)} names, but the simulator's output has shape {shape}, "
+            "so they are not used. Give one name, or one for each output."
+        )
+    return Reply(f"{result}\nThe runs are in {file.store_path}", data, data["met"], aside)
 
 
 @command
@@ -240,9 +246,13 @@ def output_names(store: Path) -> list[str]:
     """A name for each output, or else one for them all."""
     ledger = Ledger.read(store)
     names = (ledger.get("outputs") or {"names": ["y"]})["names"]
-    if len(names) > 1 and ledger.shape != (len(names),):
+    if not _names_fit(names, ledger.shape):
         names = ["y"]
     return ["output"] if names[0] in ledger.domain.names else names
+
+
+def _names_fit(names: list[str], shape: Shape | None) -> bool:
+    return len(names) == 1 or shape == (len(names),)
 
 
 def _read(study: Path, store: Path | None, **changes: Any) -> StudyFile:
@@ -255,7 +265,8 @@ def _stored_loop(file: StudyFile, **options: Any) -> "al.Loop":
     ledger = Ledger(loop.domain, file.store_path)
     known = (ledger.get("outputs") or {"names": []})["names"]
     if known != file.outputs:
-        if ledger.shape is not None and set(known) & set(file.outputs):
+        in_use = ledger.shape is not None and _names_fit(known, ledger.shape)
+        if in_use and set(known) & set(file.outputs):
             raise InputError(
                 f"The runs in {file.store_path} have the outputs {known}, not {file.outputs}."
             )

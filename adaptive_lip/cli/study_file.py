@@ -24,6 +24,7 @@ from pydantic import (
 
 import adaptive_lip as al
 
+from ..campaign.evaluation import check_simulator
 from ..errors import InputError, nearest_name
 
 BOUNDING = ("method", "cells", "rtol", "max_cells", "noise", "device", "neighbors")  # of `certify`
@@ -241,7 +242,7 @@ class StudyFile(Section):
             simulator = al.Command(**self.command.given(), base=self._path.parent)
         elif self.simulator is not None:
             simulator = Function(self.simulator, self._path.parent)
-            _load(simulator)
+            check_simulator(_load(simulator))
         else:
             raise InputError(
                 f'{self._path} needs `simulator = "model.py:function"` or a `command` to run. '
