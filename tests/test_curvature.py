@@ -257,7 +257,6 @@ def test_repeats():
 
 
 def test_the_kink_in_plate_refutes_a_modest_constant():
-    pytest.importorskip("skfem")
     domain = [(20, 60), (20, 60), (1000, 3000), (0.3, 0.7)]
     X = grid([20, 60], [20, 60], [1000, 3000], np.linspace(0.3, 0.7, 9))
     assumption = al.Curvature(100, scale=[40, 40, 2000, 0.4])
