@@ -21,8 +21,8 @@ def code(page):
 @pytest.mark.parametrize("page", [page for page in PAGES if code(page)], ids=lambda page: page.name)
 def test_the_code_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    module = ModuleType("page")  # so that what a page defines can be pickled
-    monkeypatch.setitem(sys.modules, "page", module)
+    module = ModuleType("__main__")  # so that what a page defines can be pickled
+    monkeypatch.setitem(sys.modules, "__main__", module)
     namespace = vars(module)
     for block in code(page):
         exec(compile(block, page.name, "exec"), namespace)
