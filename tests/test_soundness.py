@@ -177,3 +177,14 @@ def test_cells_that_do_not_fit_in_memory_still_count():
     roomy, cramped = al.certify(*given, rtol=1e-3), al.certify(*given, rtol=1e-3, memory=3e6)
     assert len(cramped.cells) < len(roomy.cells)
     assert roomy.attained <= cramped.bound <= 1.001 * roomy.bound
+
+
+@pytest.mark.parametrize("d", [2, 4])
+@pytest.mark.parametrize("kind", ["euclidean", "taxicab", "max", "slopes", "monotone", "regional"])
+def test_a_deep_tree_finds_the_lowest_cone(kind, d):
+    rng = np.random.default_rng(d)
+    X, y, assume, _, reference = problem(kind, d, rng, n=1500)
+    corridor = assume.corridor(Samples.of(X, y, al.Domain([(0, 1)] * d)), Compute())
+    points = rng.random((300, d))
+    computed = torch.cat(corridor.at(torch.tensor(points)), 1).numpy()
+    np.testing.assert_allclose(computed, np.column_stack(reference(points)), atol=1e-10)

@@ -110,7 +110,7 @@ class Cones(Corridor):
         near = shape._lowest(boxes, min(_NEIGHBORS, len(self.samples)))
         reach, heights = shape._far_corner(boxes, near)[:, 0], self._by_sample[near[:, 0]]
         top = torch.addcmul(heights, reach[..., None], self._factor.T).amin(0)
-        if self.norm != 2 and len(near) > 1:
+        if len(near) > 1:
             value, lean = shape._planes(boxes, near[:2])
             ridge = value[2, 0] + (lean[:, 2, 0].abs() * boxes.half.T).sum(0)
             top = torch.minimum(top, heights[:2].mean(0) + ridge[:, None] * self._factor.T)
@@ -224,9 +224,7 @@ class Cones(Corridor):
     @property
     def footprint(self) -> int:
         searched = 1 if self.compute.neighbors == "tree" else _NEIGHBORS
-        return super().footprint * max(
-            searched, 1 if self.norm == 2 or len(self.factor) > FIELD else 4
-        )
+        return super().footprint * max(searched, 1 if len(self.factor) > FIELD else 3)
 
     def lipschitz(self, lengths: Array) -> Array:
         rates = np.maximum(abs(self.low), abs(self.high)) / lengths
@@ -262,12 +260,12 @@ class Cones(Corridor):
             value = heights + (
                 ends.sum(0) if self.norm == 1 else (ends - swing).amax(0) + swing.sum(0)
             )
-            # The ridge between two such cones can be a plateau, on which their mean is exact.
-            values, leans = [value, value.mean(0, keepdim=True)], [lean, lean.mean(1, keepdim=True)]
-            if self.norm == np.inf:
-                values.append(heights[:1] + far[:, :1].amax(0))
-                leans.append(torch.zeros_like(leans[1]))
-            value, lean = torch.cat(values), torch.cat(leans, 1)
+        # Maxima lie on the ridge between two cones, where their mean is far closer than either.
+        values, leans = [value, value.mean(0, keepdim=True)], [lean, lean.mean(1, keepdim=True)]
+        if self.norm == np.inf:
+            values.append(heights[:1] + far[:, :1].amax(0))
+            leans.append(torch.zeros_like(leans[1]))
+        value, lean = torch.cat(values), torch.cat(leans, 1)
         return value.nan_to_num_(np.inf, np.inf), lean.nan_to_num_(0, 0, 0)
 
     def _far_corner(self, boxes: Boxes, index: Tensor) -> Tensor:
@@ -310,19 +308,18 @@ class Cones(Corridor):
         return torch.as_tensor(np.ascontiguousarray(found.T), device=self.compute.device)
 
     def _candidates(self, boxes: Boxes) -> Tensor:
-        """Good samples for each column and box, shape (k, 2m, b). Any are sound."""
-        k = 1 if self.norm == 2 else 2
+        """Two good samples for each column and box, shape (2, 2m, b). Any are sound."""
         if self.compute.neighbors == "tree" or len(self.samples) < _NEIGHBORS:
-            return self._lowest(boxes, k)
+            return self._lowest(boxes, 2)
         aspect = self.compute.tensor(self.aspect)
         near = self._neighbors.nearest(boxes.centre * aspect, _NEIGHBORS).T
         index = near[:, None].expand(-1, len(self._factor), -1)
-        tops, order = self._far_corner(boxes, index).topk(k, dim=0, largest=False)
+        tops, order = self._far_corner(boxes, index).topk(2, dim=0, largest=False)
         index = index.gather(0, order)
         # A box this small is near a maximum, where only the very lowest cone will settle it.
         gap = ((boxes.centre - self._points.T[near[0]]) * aspect).norm(dim=1)
         small = (16 * (boxes.half * aspect).norm(dim=1) < gap) | tops[0].isinf().any(0)
-        index[..., small] = self._lowest(boxes[small], k)
+        index[..., small] = self._lowest(boxes[small], 2)
         return index
 
     @cached_property
