@@ -204,3 +204,11 @@ def test_a_field_of_the_wrong_shape_costs_one_run():
     with pytest.raises(al.InputError, match="With this mesh") as caught:
         al.Loop(lambda x: field(x).T, CUBE, ONE, target=0.1, mesh=NODES).run()
     assert len(caught.value.X) == 1
+
+
+@pytest.mark.parametrize("method", ["grid", "voronoi"])
+def test_signs_beside_a_lipschitz_constant(method):
+    assume = [al.Lipschitz(1), al.Slopes([(0, np.inf)] * 2)]
+    loop = al.Loop(lambda x: x.sum() / 2, [(0, 1)] * 2, assume, target=0.2, method=method, rng=0)
+    result = loop.run()
+    assert (result.stop, result.certificate.method) == ("target", method)

@@ -58,7 +58,9 @@ class Certifying(Strategy):
 
     def propose(self, samples: Samples, request: Request) -> Array:
         corridor = self.corridor if len(samples) else self.study.corridor(samples)
-        endless = len(samples) and corridor.jumps and not len(request.failed)  # if f jumps too
+        # With no finite slope bound f itself may jump, and then no design ever ends.
+        may_jump = corridor.jumps and np.isinf(corridor.lipschitz(corridor.lengths)).any()
+        endless = may_jump and len(samples) and not len(request.failed)
         if endless and self._stalled(self.standing.bound / self.study.target.max(), len(samples)):
             return samples.u[:0]
         points = None if request.mending else self.lay_out(corridor, request)
