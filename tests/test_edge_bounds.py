@@ -10,7 +10,7 @@ import torch
 import adaptive_lip as al
 from adaptive_lip.band import Boxes
 from adaptive_lip.bounds.refine import Leaves
-from adaptive_lip.geometry.table import Table, largest_each
+from adaptive_lip.geometry.table import Table
 from adaptive_lip.sampling.certifying import BareModel
 
 from .reference import lipschitz_corridor, slopes_corridor, worst_case
@@ -161,7 +161,7 @@ def test_a_table_gives_the_largest_of_the_cells_that_a_box_enters(shape):
     rng = np.random.default_rng(len(shape))
     edges, values = [np.r_[0, np.sort(rng.random(n - 1)), 1] for n in shape], rng.random(shape)
     low, high = np.sort(rng.random((2, 200, len(shape))), axis=0)
-    for box, found in enumerate(largest_each(Table.of(edges, values), low, high)):
+    for box, found in enumerate(Table.of(edges, values).over(low, high)):
         entered = [(e[1:] > low[box, j]) & (e[:-1] < high[box, j]) for j, e in enumerate(edges)]
         assert found == values[np.ix_(*entered)].max()
 

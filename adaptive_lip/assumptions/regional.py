@@ -11,7 +11,7 @@ from ..arrays import Array, Plain, numbers
 from ..compute import host
 from ..domain import Domain
 from ..errors import InputError
-from ..geometry.table import Table, largest_each
+from ..geometry.table import Table
 
 _CELLS = 2**18  # in the table made from a function
 _MOST_CELLS = 2**22
@@ -104,8 +104,7 @@ class Raster:
         """The largest constant on each unit box (..., d), as arrays or tensors like those given."""
         if isinstance(low, Tensor):
             return low.new_tensor(self.over(host(low), host(high)))
-        corners = [np.ascontiguousarray(end).reshape(-1, self.domain.d) for end in (low, high)]
-        return largest_each(self.table, *corners).reshape(low.shape[:-1])
+        return self.table.over(low, high)
 
     def state(self) -> Plain:
         return {"domain": self.domain.state(), "edges": list(self.edges), "values": self.values}
@@ -116,6 +115,12 @@ class Raster:
 
     def __repr__(self) -> str:
         return f"regional, {self.values.min():.4g} to {self.values.max():.4g}"
+
+
+def unstored(constant: Any) -> Any:
+    """The constant, as a `Raster` again if it is the state of one."""
+    is_state = isinstance(constant, dict) and constant.keys() == {"domain", "edges", "values"}
+    return Raster.restore(constant) if is_state else constant
 
 
 def is_regional(constant: Any) -> bool:

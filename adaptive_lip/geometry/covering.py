@@ -13,7 +13,7 @@ import numpy as np
 from ..arrays import Array, Index
 from .cone_tree import ConeTree, Gauge
 from .relaxation import apart, relax
-from .table import Table, largest_each
+from .table import Table
 
 _ROUGH = 1.4  # the error down to which samples are only added
 _ROUNDS = 14  # in which the limit comes down from there; as many again may follow
@@ -46,10 +46,8 @@ class Terrain:
         first, second = np.broadcast_arrays(first, second)
         if self.table.windows.size == 1:
             return np.full(first.shape[:-1], self.table.windows.item())
-        hull = np.minimum(first, second) / self.sides, np.maximum(first, second) / self.sides
-        return largest_each(
-            self.table, *(end.reshape(-1, len(self.sides)) for end in hull)
-        ).reshape(first.shape[:-1])
+        first, second = first / self.sides, second / self.sides
+        return self.table.over(np.minimum(first, second), np.maximum(first, second))
 
     def slopes(self, points: Array) -> tuple[Array, Array]:
         """The forecast's values (b, m) and gradients (b, m, d)."""
@@ -143,13 +141,10 @@ class _Layout:
         if len(self.probes):
             order = np.argsort(-self.errors)
             # A hash of the cones that meet at a probe names its gap.
-            gap = (self.near[order, :, : d + 1] ** 2 % 1_000_003).sum(2) @ [
-                1,
-                1 << 24,
-            ] + self.column[order] * (not terrain.guarded)
-            kept = np.sort(
-                order[np.sort(np.unique(gap, return_index=True)[1])][: int(_KEPT * count)]
-            )
+            hashes = (self.near[order, :, : d + 1] ** 2 % 1_000_003).sum(2)
+            gap = hashes @ [1, 1 << 24] + self.column[order] * (not terrain.guarded)
+            best = order[np.sort(np.unique(gap, return_index=True)[1])]
+            kept = np.sort(best[: int(_KEPT * count)])
             self.probes, self.column = self.probes[kept], self.column[kept]
         count -= len(self.probes)
         source, column = np.arange(count) * n // count, rng.integers(2 * m, size=count)

@@ -36,6 +36,11 @@ class Table(NamedTuple):
         windows = np.reshape(levels, (len(levels), -1))
         return cls(padded, np.array(values.shape, dtype=np.intp), windows)
 
+    def over(self, low: Array, high: Array) -> Array:
+        """The largest value on each box (..., d)."""
+        corners = (np.ascontiguousarray(end).reshape(-1, low.shape[-1]) for end in (low, high))
+        return _largest_each(self, *corners).reshape(low.shape[:-1])
+
     @classmethod
     def constant(cls, d: int) -> Self:
         """The table that is 1 everywhere."""
@@ -73,7 +78,7 @@ def largest(table: Table, low: Array, high: Array, work: Index) -> float:
 
 
 @njit(cache=True, nogil=True)
-def largest_each(table: Table, low: Array, high: Array) -> Array:
+def _largest_each(table: Table, low: Array, high: Array) -> Array:
     """`largest` for boxes of shape (b, d)."""
     work, out = np.empty((3, low.shape[1]), np.intp), np.empty(len(low))
     for i in range(len(low)):

@@ -1,5 +1,6 @@
 """The strategy under stated assumptions: plan, bound by refinement, and mend what is left."""
 
+from abc import abstractmethod
 from collections.abc import Callable
 from copy import copy, deepcopy
 from dataclasses import replace
@@ -48,9 +49,7 @@ class Certifying(Strategy):
     def __init__(self, study: Study, rng: np.random.Generator) -> None:
         super().__init__(study, rng)
         self.planner = Planner(study, rng)
-        self.trained = (
-            0  # the samples that the model was last fitted to; -1 if it came from a store
-        )
+        self.trained = 0  # the samples that the model was last fitted to; -1 if from a store
         self.misfit: Array | float = 0.0
         self.leaves: Leaves | None = None
         self._holes: tuple[Array, Array] | None = None
@@ -111,8 +110,18 @@ class Certifying(Strategy):
         self.corridor.check()
         return self.corridor
 
-    def bound(self, error: Error) -> Standing:
-        target = self.study.targets(error.corridor.samples)
+    @abstractmethod
+    def error(self, corridor: Corridor) -> Error:
+        """The quantity that this strategy brings under the target."""
+
+    def glance(self, samples: Samples) -> float | None:
+        corridor = self.study.corridor(samples)
+        corridor.check()
+        ready = len(samples) >= _GLANCE and (self.guarded or self.trained)
+        return self.glimpse(self.error(corridor)) if ready else None
+
+    def bound(self, corridor: Corridor) -> Standing:
+        error, target = self.error(corridor), self.study.targets(corridor.samples)
         self.refinement = Refinement(error, target, self.leaves, self.study.method.max_cells)
         self._holes = None
         if (self.refinement.attained > self.refinement.unit).any():
@@ -175,12 +184,10 @@ class GuardedModel(Certifying):
         corridor = self.checked(samples)
         if not corridor.nested:  # the guard must find again the boxes that certified it
             self.leaves = None
-        return self.bound(HalfWidth(corridor))
+        return self.bound(corridor)
 
-    def glance(self, samples: Samples) -> float | None:
-        corridor = self.study.corridor(samples)
-        corridor.check()
-        return self.glimpse(HalfWidth(corridor)) if len(samples) >= _GLANCE else None
+    def error(self, corridor: Corridor) -> Error:
+        return HalfWidth(corridor)
 
     def conclude(self, samples: Samples) -> tuple[Model, Certificate]:
         study = self.study
@@ -215,10 +222,11 @@ class BareModel(Certifying):
     def assess(self, samples: Samples) -> Standing:
         corridor = self.checked(samples)
         trouble = self.fit(samples)
-        standing = self.bound(
-            ModelError(corridor, frozen_for(self.model, samples, self.study.compute))
-        )
+        standing = self.bound(corridor)
         return standing if standing.met else replace(standing, trouble=trouble)
+
+    def error(self, corridor: Corridor) -> Error:
+        return ModelError(corridor, frozen_for(self.model, corridor.samples, self.study.compute))
 
     def propose(self, samples: Samples, request: Request) -> Array:
         """A model that picks its own size may need more samples before it fits any of them."""
@@ -226,15 +234,6 @@ class BareModel(Certifying):
             return super().propose(samples, request)
         count = max(len(self.study.runs(samples)) - len(request.pending), 0)
         return sobol(count, self.study.inputs.d, self.rng)
-
-    def glance(self, samples: Samples) -> float | None:
-        corridor = self.study.corridor(samples)
-        corridor.check()
-        if len(samples) < _GLANCE or not self.trained:
-            return None
-        return self.glimpse(
-            ModelError(corridor, frozen_for(self.model, samples, self.study.compute))
-        )
 
     def conclude(self, samples: Samples) -> tuple[Model, Certificate]:
         found = self.refinement.tighten(self.study.method.rtol)
@@ -256,8 +255,7 @@ class BareModel(Certifying):
             self._settled_for, allowed = self.misfit, HOPELESS * margin
             if (self.misfit > 0.8 * before).all():  # training is getting nowhere
                 break
-        function = frozen_for(self.model, samples, self.study.compute)
-        error = ModelError(self.corridor, function)
+        error = self.error(self.corridor)
         # Noise counts here too: where the corridor is as wide as the noise, g must stay near y.
         floor = self.study.compute.map(error.at, samples.u, error.footprint).max(0)
         fits = (floor <= np.maximum(samples.noise + HOPELESS * margin, 2 * samples.noise)).all()

@@ -10,6 +10,7 @@ from scipy.stats import qmc
 from ...arrays import Array, steady
 from ...geometry.covering import Terrain, cover, probes_for
 from ...geometry.lattices import Lattice, covering_lattice
+from ...geometry.picking import untried
 from ...geometry.table import Table
 from ...samples import Samples
 from ..base import Design, Goal
@@ -47,10 +48,8 @@ class _Designer:
         self.d, self.regional = domain.d, slants.table.windows.size > 1
         self.tolerance = np.maximum(goal.tolerance - 4 * slants.allowance, goal.tolerance * 1e-6)
         self.scouts = qmc.Sobol(self.d, rng=0).random(512)
-        self.steepness = Terrain(np.ones(self.d), 2, slants.table, np.abs, True).steepness
-        self.typical = float(np.mean(self.steepness(self.scouts, self.scouts) ** self.d)) ** (
-            1 / self.d
-        )
+        constants = slants.table.over(self.scouts, self.scouts)
+        self.typical = float(np.mean(constants**self.d)) ** (1 / self.d)
         sides = (slants.rates / self.tolerance[:, None]).max(0) * max(self.typical, 1e-300)
         self.exact_sides = np.clip(sides, 1e-6, 1e12)
         self.sides = steady(self.exact_sides)
@@ -143,7 +142,7 @@ class _Designer:
             min(count.bit_length() + 4, 20)
         )
         u = np.ascontiguousarray(points[:, 1:])
-        density = (self.steepness(u, u) / self.typical) ** self.d
+        density = (self.slants.table.over(u, u) / self.typical) ** self.d
         return u[points[:, 0] < density * count / len(u)]
 
     def laid_out(self) -> Array:
@@ -154,12 +153,7 @@ class _Designer:
             most, otherwise = 4 * self.lattice.size + len(fixed), np.empty((0, self.d))
         else:
             otherwise = self.plain()[1]()
-            in_hand = np.isin(_keys(otherwise), _keys(self.samples.u)).sum()
-            most = len(fixed) + (len(otherwise) - in_hand) * (_WORTH if terrain.guarded else 4)
+            to_run = untried(otherwise, self.samples.u).sum()
+            most = len(fixed) + to_run * (_WORTH if terrain.guarded else 4)
         points = cover(terrain, fixed * self.sides, self.goal.rng, most)
         return otherwise if points is None else points / self.sides
-
-
-def _keys(u: Array) -> Array:
-    """A number for each point, equal for points that differ by rounding."""
-    return np.round(u @ np.sqrt(np.arange(2, 2 + u.shape[1]) + np.pi), 9)

@@ -1,13 +1,12 @@
 """A design for slopes that are limited on one side only: halving boxes, and running their ends."""
 
 import numpy as np
-from scipy.spatial import KDTree
 
 from ...arrays import Array
 from ...band import Boxes
+from ...geometry.picking import untried
 from ..base import Corridor, Design, Goal
 
-_SAME = 1e-12  # unit distance under which a run stands at a point
 _HALVINGS = 36  # of each side, at most
 
 
@@ -23,7 +22,7 @@ def monotone_design(corridor: Corridor, goal: Goal, lean: Array) -> Design | Non
     """
     samples, compute, d = corridor.samples, corridor.compute, corridor.samples.domain.d
     allowed = 2 * samples.noise + goal.tolerance * (2 if goal.guarded else 1)
-    tried = KDTree(samples.u if goal.failed is None else np.vstack([samples.u, goal.failed]))
+    tried = samples.u if goal.failed is None else np.vstack([samples.u, goal.failed])
     corners, half, calls = np.unique(np.vstack([lean, -lean]), axis=0), np.full(d, 0.5), 0.0
     centres, wanted = half[None].copy(), [np.empty((0, d))]
 
@@ -38,7 +37,7 @@ def monotone_design(corridor: Corridor, goal: Goal, lean: Array) -> Design | Non
         excess = (widths / allowed).max(1)
         centres, excess = centres[excess > 1], excess[excess > 1]
         anchors = centres[:, None] + corners * half
-        missing = tried.query(as_run(anchors.reshape(-1, d)))[0].reshape(anchors.shape[:2]) > _SAME
+        missing = untried(as_run(anchors.reshape(-1, d)), tried).reshape(anchors.shape[:2])
         wanted.append(anchors[missing])
         waiting = missing.any(1)
         calls += (excess[waiting] ** d).sum()

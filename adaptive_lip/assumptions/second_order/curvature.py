@@ -12,7 +12,7 @@ from ...errors import InputError
 from ...samples import Samples
 from ..arguments import read_pair, read_scale, scaled_sides, show_scale
 from ..base import Assumption
-from ..regional import Raster, is_regional
+from ..regional import Raster, is_regional, unstored
 from .corridor import CurvatureCorridor
 from .limits import Ceiling, Limits
 
@@ -100,8 +100,7 @@ class Curvature(Assumption):
 
 def _constant(value: Any, name: str) -> Any:
     """None, a regional constant, or an array."""
-    if isinstance(value, dict) and value.keys() == {"domain", "edges", "values"}:
-        return Raster.restore(value)
+    value = unstored(value)
     return value if value is None or is_regional(value) else numbers(value, name)
 
 
