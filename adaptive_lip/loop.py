@@ -249,7 +249,7 @@ class Loop:
         if standing.met:
             stop = Stop.TARGET
         elif halted or standing.trouble:
-            stop = halted or Stop.SURROGATE
+            stop = halted or (Stop.FAILURES if standing.failing else Stop.SURROGATE)
         elif ledger.failures and not len(samples) and not ledger.queued:
             stop = Stop.FAILURES
         elif ledger.calls >= self.max_calls:
@@ -271,7 +271,7 @@ class Loop:
             ledger.X,
             ledger.y,
             stop=stop,
-            remedy=explain(stop, ledger.failures, standing.trouble),
+            remedy=explain(stop, ledger.failures, standing.trouble, standing.remaining),
             calls=ledger.calls,
             failures=ledger.failures,
             history=self._journal.history,

@@ -309,17 +309,25 @@ def _announced(module: "Portable", guard: bool) -> "Portable":
     return module
 
 
-def explain(stop: Stop, failures: Sequence[Failure], trouble: str | None = None) -> str:
-    """What to do about a stop."""
+def explain(
+    stop: Stop,
+    failures: Sequence[Failure],
+    trouble: str | None = None,
+    remaining: str | None = None,
+) -> str:
+    """What to do about a stop, given what the strategy said of its trouble and of what is left."""
     if stop is Stop.FAILURES:
+        cause = trouble or "The simulator fails where runs are still needed."
         return (
-            "The simulator fails where runs are still needed. Mend it, or shrink the domain. "
+            f"{cause} Mend it, or shrink the domain. "
             f"The last failure, at {failures[-1].x}:\n{failures[-1].error}"
         )
+    more = "Raise max_calls and run again, on the same store or after telling the runs."
     return {
         Stop.TARGET: "",
-        Stop.BUDGET: "Raise max_calls and run again, on the same store or after telling the runs.",
-        Stop.INTERRUPTED: "The target is not reached yet. Run or ask again to go on.",
+        Stop.BUDGET: f"{remaining} {more}" if remaining else more,
+        Stop.INTERRUPTED: f"{remaining or 'The target is not reached yet.'} Run or ask again to "
+        "go on.",
         Stop.SURROGATE: trouble
         or "More runs no longer lower the bound. State a stronger assumption, or a looser target.",
     }[stop]

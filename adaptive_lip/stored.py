@@ -21,7 +21,7 @@ from .surrogates.wrapped import OWN, Wrapped
 _WITNESSES = 16  # points at which a user's own model is recorded, to know it again
 
 
-def load(path: str | os.PathLike[str], *, surrogate: Any = None) -> Result:
+def load(path: str | os.PathLike[str], *, surrogate: Any = None, device: Any = "auto") -> Result:
     """The result of a stored campaign. The store is not changed.
 
     If runs came in after the last result was written, the surrogate and the certificate are worked
@@ -29,11 +29,12 @@ def load(path: str | os.PathLike[str], *, surrogate: Any = None) -> Result:
 
     Args:
         surrogate: your own model, if the campaign used one: code is never stored.
+        device: "auto", "cpu" or "cuda".
     """
     ledger = Ledger.read(path)
     if (state := ledger.get("study")) is None:
         raise InputError(f"{path} holds no study yet.")
-    study, saved = Study.restore(state, ledger.domain, surrogate), ledger.get("result")
+    study, saved = Study.restore(state, ledger.domain, surrogate, device), ledger.get("result")
     samples = cache(lambda: study.samples(ledger.X, ledger.y))
     if saved and saved["calls"] == ledger.calls and same(saved["study"], state):
         stop, remedy = Stop(saved["stop"]), saved["remedy"]

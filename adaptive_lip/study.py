@@ -170,7 +170,7 @@ class Study:
         }
 
     @classmethod
-    def restore(cls, state: Plain, inputs: Domain, own: Any = None) -> Self:
+    def restore(cls, state: Plain, inputs: Domain, own: Any = None, device: Any = "auto") -> Self:
         """`own` stands in for a user's model. Without it, the choice falls to the loop."""
         mesh = state.get("mesh")
         return cls(
@@ -180,7 +180,7 @@ class Study:
             state["noise"],
             _cook(state["surrogate"], own),
             Method(**state["method"]),
-            Compute.of(),
+            Compute.of(device),
             state["coverage"],
             tuple(mesh["nodes"]) if mesh else (),
         )

@@ -141,6 +141,7 @@ class Assumption(ABC):
 
     kinds: ClassVar[dict[str, type["Assumption"]]] = {}
     estimated: bool = False  # whether the toolkit inferred it from samples
+    adopted: bool = False  # whether it was so inferred, and the user then vouched for it
 
     def __init_subclass__(cls) -> None:
         Assumption.kinds[cls.__name__] = cls

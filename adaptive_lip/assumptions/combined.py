@@ -39,11 +39,21 @@ def corridor_of(assumptions: Sequence[Assumption], samples: Samples, compute: Co
 
 
 def store_assumptions(assumptions: Sequence[Assumption]) -> list[Plain]:
-    return [{"kind": type(item).__name__, "arguments": item.arguments()} for item in assumptions]
+    """Each one's class and arguments, and a mark on those that were adopted from an estimate."""
+    stored = []
+    for item in assumptions:
+        arguments = {name: value for name, value in item.arguments().items() if name != "adopted"}
+        mark = {"adopted": True} if item.adopted else {}
+        stored.append({"kind": type(item).__name__, "arguments": arguments, **mark})
+    return stored
 
 
 def restore_assumptions(stored: Sequence[Plain]) -> tuple[Assumption, ...]:
-    return tuple(registered(Assumption.kinds, item["kind"])(**item["arguments"]) for item in stored)
+    found = [registered(Assumption.kinds, item["kind"])(**item["arguments"]) for item in stored]
+    for assumption, item in zip(found, stored, strict=True):
+        if item.get("adopted"):
+            assumption.adopted = True
+    return tuple(found)
 
 
 class Intersection(Corridor):

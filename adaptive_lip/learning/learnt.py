@@ -106,7 +106,10 @@ class Learnt(Assumption):
     def adopt(self) -> list[Assumption]:
         """The slopes, and the curvature if there is one, as assumptions that you vouch for."""
         found = (self.slopes, self.axis_curvature)
-        return [type(item)(item.limits) for item in found if item is not None]
+        stated = [type(item)(item.limits) for item in found if item is not None]
+        for item in stated:
+            item.adopted = True
+        return list(stated)
 
     def __repr__(self) -> str:
         count, bends = len(self.errors), self.axis_curvature

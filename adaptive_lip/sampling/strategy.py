@@ -21,11 +21,15 @@ class Standing:
         bound: on the error, the largest over the outputs; it may be loose while over the target.
         met: whether every output is under its target.
         trouble: if more runs cannot help, why not and what can.
+        failing: whether that trouble is a part of the domain where runs only fail.
+        remaining: if little is left to do, what it is and how many runs it takes, as a sentence.
     """
 
     bound: float
     met: bool = False
     trouble: str | None = None
+    failing: bool = False
+    remaining: str | None = None
 
 
 @dataclass(frozen=True, eq=False)
