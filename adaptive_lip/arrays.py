@@ -4,6 +4,7 @@ Shapes use one notation throughout: n samples, b boxes or query points, D inputs
 free to vary, and m outputs (a field is flattened).
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -25,13 +26,33 @@ FIELD = 16  # more outputs than this are treated as a whole, rather than each fo
 
 
 def numbers(value: Any, name: str) -> Array:
-    """`value` as a new float64 array."""
+    """`value` as a new float64 array, with NaN for what is masked or missing."""
     try:
-        if value is None or np.iscomplexobj(value):
+        plain = np.asarray(_unwrapped(value))
+        if value is None or plain.dtype.kind == "c":
             raise TypeError
-        return np.array(value, dtype=np.float64)
+        return np.array(plain, dtype=np.float64)
     except (TypeError, ValueError):
         raise InputError(f"{name} must be real numbers; got {value!r:.80}.") from None
+
+
+def _unwrapped(value: Any) -> Any:
+    """Without masks, pandas' NA and tensors, at any depth: NumPy drops a mask in silence."""
+    if isinstance(value, float | int | str | bytes):
+        return value
+    if isinstance(value, Sequence):
+        return value if set(map(type, value)) <= {float, int} else list(map(_unwrapped, value))
+    if hasattr(value, "requires_grad"):  # a tensor, which may be of a type that NumPy lacks
+        tensor = value.detach().cpu()
+        return (tensor if tensor.is_complex() else tensor.double()).numpy()
+    array = np.asanyarray(value)
+    if isinstance(array, np.ma.MaskedArray):
+        array = np.where(np.ma.getmaskarray(array), np.nan, array.data)
+    if array.dtype != object:
+        return array
+    if (items := array.tolist()) is not value:
+        return _unwrapped(items) if array.size else array
+    return np.nan if value is None or type(value).__name__ == "NAType" else value
 
 
 def non_negative(value: Any, name: str) -> Array:

@@ -205,11 +205,11 @@ def find_column(name: str, columns: Iterable[Any], what: str) -> Any:
 
 def as_rows(X: Any, width: int | None = None) -> Array:
     """Finite points of shape (n, width). A flat list is one point, or n points of one input."""
-    rows = numbers(X, "X")
+    rows = given = numbers(X, "X")
     if rows.ndim < 2:
         rows = rows.reshape(-1, width if width and rows.size in (0, width) else 1)
     if rows.ndim != 2 or width not in (None, rows.shape[1]):
-        raise InputError(f"X must have shape (n, {width or 'd'}); got {np.shape(X)}.")
+        raise InputError(f"X must have shape (n, {width or 'd'}); got {given.shape}.")
     if not np.isfinite(rows).all():
         row, column = np.argwhere(~np.isfinite(rows))[0]
         raise InputError(f"X must be finite; row {row}, column {column} is {rows[row, column]}.")

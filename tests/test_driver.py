@@ -1,4 +1,5 @@
 import os
+import signal
 import subprocess
 import sys
 import threading
@@ -15,6 +16,7 @@ from adaptive_lip import AdaptiveLipError, AssumptionError, Domain, InputError, 
 from adaptive_lip.campaign.driver import HOPELESS, drive
 from adaptive_lip.campaign.evaluation import Evaluator
 from adaptive_lip.campaign.ledger import Ledger
+from adaptive_lip.campaign.signals import catching_signals
 
 LINE = Domain([(0, 1000)])
 
@@ -316,3 +318,11 @@ def test_a_signal_keeps_the_runs_and_leaves_no_process(tmp_path, signal, workers
     calls, ledger = [], Ledger(LINE, tmp_path / "runs.db")
     run(lambda x: calls.append(x[0]) or x[0], ledger)
     assert calls == [5, 6, 7, 8] and sorted(ledger.y) == list(range(9))
+
+
+def test_sigterm_acts_as_ctrl_c_around_and_inside_a_drive():
+    with catching_signals():
+        assert run(lambda x: signal.raise_signal(signal.SIGTERM), planned(2)) == "interrupted"
+        with pytest.raises(KeyboardInterrupt):
+            signal.raise_signal(signal.SIGTERM)
+    assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL

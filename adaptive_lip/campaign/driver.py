@@ -2,11 +2,10 @@
 
 import logging
 import os
-import signal
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import Any
 
@@ -17,6 +16,7 @@ from ..arrays import Array
 from ..errors import StoreError
 from .evaluation import Evaluator
 from .ledger import Ledger
+from .signals import catching_signals
 from .worker import kill_descendants
 
 HOPELESS = 8  # failures without one success, after which the simulator is taken to be broken
@@ -40,7 +40,7 @@ def drive(
     """
     crew = _Crew(evaluator, ledger)
     try:
-        with crew.catching_signals(), ledger.running():
+        with catching_signals(crew.interrupt), ledger.running():
             try:
                 with evaluator:
                     try:
@@ -71,6 +71,7 @@ class _Crew:
         self.error: BaseException | None = None
         self.interrupted = self.leaving = self.dismissed = False
         self.exposed: Callable[..., Any] | None = None  # what a signal may break into just now
+        self.older = psutil.Process().children()  # processes that are not the simulator's
         self.mutex = threading.RLock()
         self.events: SimpleQueue[None] = SimpleQueue()
 
@@ -196,25 +197,11 @@ class _Crew:
         finally:
             self.exposed = None
 
-    @contextmanager
-    def catching_signals(self) -> Iterator[None]:
+    def interrupt(self, *_: object) -> None:
         """Turns Ctrl-C and SIGTERM into an interruption that never splits a commit."""
-
-        def interrupt(*_: object) -> None:
-            self.interrupted = True
-            exposed, self.exposed = self.exposed, None
-            if exposed is self.evaluator:  # the programs of a simulator that runs in this process
-                kill_descendants(os.getpid(), spare=older)
-            if exposed is not None:
-                raise KeyboardInterrupt
-
-        before, older = {}, psutil.Process().children()
-        if threading.current_thread() is threading.main_thread():
-            for number in (signal.SIGINT, signal.SIGTERM):
-                if signal.getsignal(number) in (signal.SIG_DFL, signal.default_int_handler):
-                    before[number] = signal.signal(number, interrupt)
-        try:
-            yield
-        finally:
-            for number, handler in before.items():
-                signal.signal(number, handler)
+        self.interrupted = True
+        exposed, self.exposed = self.exposed, None
+        if exposed is self.evaluator:  # the programs of a simulator that runs in this process
+            kill_descendants(os.getpid(), spare=self.older)
+        if exposed is not None:
+            raise KeyboardInterrupt

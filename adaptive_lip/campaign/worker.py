@@ -12,7 +12,6 @@ from contextlib import suppress
 from typing import Any
 
 import cloudpickle
-import numpy as np
 import psutil
 
 from ..arrays import Array, numbers
@@ -43,8 +42,6 @@ def call(simulator: Simulator, X: Array, vectorized: bool) -> Outcome:
         frames = error.__traceback__ and error.__traceback__.tb_next
         return "".join(traceback.format_exception(type(error), error, frames)).rstrip()
     try:
-        if isinstance(output, np.ma.MaskedArray):
-            output = np.where(output.mask, np.nan, output.data)
         y = numbers(output, "The simulator's output")
     except InputError as error:
         return str(error)
