@@ -190,7 +190,7 @@ def check_state(model: Surrogate) -> None:
     """The state is plain data, from which the very same function comes back."""
     fitted, X, _ = _fitted(model, _MIXED, (2,))
     restored = type(fitted).restore(_plain_copy(fitted.state()))
-    restored.on(_MIXED, Compute(fitted.function_.device))
+    restored.use(Compute(fitted.function_.device))
     assert_array_equal(restored.predict(X), fitted.predict(X))
 
 

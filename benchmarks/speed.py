@@ -1,6 +1,6 @@
 """The toolkit's own time, beside that of its peers in the same run.
 
-python -m benchmarks.speed [overhead] [choosing] [predict] [command] [--quick]
+python -m benchmarks.speed [overhead] [choosing] [predict] [command] [gpu] [--quick]
 """
 
 import subprocess
@@ -8,13 +8,16 @@ import sys
 import tempfile
 import time
 import warnings
+from functools import partial
 from pathlib import Path
 
 import numpy as np
+import torch
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF, ConstantKernel
 
 import adaptive_lip as al
+from adaptive_lip.compute import GPU_WORK, Compute
 from tests.reference import Waves
 
 from .problems import PROBLEMS, sine, water
@@ -135,6 +138,67 @@ def command(quick):
                 show(*words.split(), folder=folder)
 
 
+def gpu_jobs(quick):
+    """Each job's name, and a function of the device. Sizes lie on both sides of auto's choice."""
+    rng, box = np.random.default_rng(0), [(0, 1)] * 3
+    f = Waves(3, rng)
+    X = rng.random((3_000_000, 3))
+    y, assume = f(X[:400_000]), al.Lipschitz(f.lipschitz())
+
+    def fit(model, rows, device):
+        return model.fit(X[:rows], y[:rows], domain=box, device=device)
+
+    def predict(rows, device):
+        return model.use(Compute.of(device)).predict(X[:rows])
+
+    def bound(device, **how):
+        return al.certify(model, X[:3000], y[:3000], box, assume, device=device, **how)
+
+    def loop(device):
+        return run(sine, SINE.domain, al.Lipschitz(1), target=0.1, device=device)
+
+    def sizes(*sizes):
+        return sizes[:1] if quick else sizes
+
+    for rows in sizes(3000, 30_000, 300_000):
+        yield f"GP fit, {rows:,} rows", partial(fit, al.GaussianProcess(), rows)
+    for rows in sizes(3000, 400_000):
+        yield f"polynomial fit, {rows:,} rows", partial(fit, al.Polynomial(), rows)
+    for width in sizes(32, 128, 256):
+        network = al.Sandwich(width=width, steps=400)
+        yield f"Sandwich fit, width {width}, 100 steps", partial(fit, network, 3000)
+    model = fit(al.GaussianProcess(), 3000, "cpu")
+    for rows in sizes(1000, 100_000, 3_000_000):
+        floats = rows * model.function_.forward_footprint
+        yield f"GP predict, {rows:,} rows, {floats:.0e} floats", partial(predict, rows)
+    model.use(Compute())
+    yield "refined bound", bound
+    yield "grid bound, 600^3 cells", partial(bound, method="grid", cells=600)
+    f, box = Waves(6, rng), [(0, 1)] * 6
+    X = rng.random((3000, 6))
+    y, assume = f(X), al.Lipschitz(f.lipschitz())
+    model = fit(al.GaussianProcess(max_inducing=200), 3000, "cpu")
+    for cells in sizes(6, 12, 18):
+        yield f"grid bound, {cells}^6 cells", partial(bound, method="grid", cells=cells)
+    yield "a whole loop, sine to 0.1", loop
+
+
+def gpu(quick):
+    """Times on each device. A first pass at the least sizes loads the kernels and is not shown."""
+    devices = ["cpu"]
+    if torch.cuda.is_available():
+        devices.append("cuda")
+        seconds = timed(Compute.of, "cuda")[0]
+        print(f"{torch.cuda.get_device_name()}, started and checked in {seconds:.2f} s")
+    print(f"{torch.get_num_threads()} CPU threads; auto moves work of over {GPU_WORK:.0e} floats")
+    for _, job in gpu_jobs(quick=True):
+        for device in devices:
+            job(device)
+    for name, job in gpu_jobs(quick):
+        times = ", ".join(f"{device} {timed(job, device)[0]:.3f} s" for device in devices)
+        print(f"{name}: {times}", flush=True)
+
+
 MODEL = "from math import sin\n\n\ndef f(x):\n    return sin(x[0]) * sin(x[1])\n"
 STUDY = """
 simulator = "model.py:f"
@@ -145,4 +209,4 @@ assume = {{ lipschitz = 1 }}
 """
 
 if __name__ == "__main__":
-    main(__doc__, overhead, choosing, predict, command)
+    main(__doc__, overhead, choosing, predict, command, gpu)

@@ -6,6 +6,7 @@ whole blocks that cannot hold it are ruled out without running the model on them
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import product
 
 import numpy as np
@@ -28,6 +29,7 @@ _MOST_CHOSEN = 2e7  # cells, when the caller names no number
 _SLACK = 0.1  # of the target, that a chosen grid adds to the bound
 _LISTED = 2**16  # boxes in a certificate, beyond which cells are listed in blocks
 _SEEDS = 512  # cells of a tile that are scored first, to have something to rule others out by
+_SCORED = 0.1  # about the share of a grid's cells that are not ruled out, to judge the work by
 
 
 def check_cells(cells: int | None, d: int) -> None:
@@ -45,7 +47,7 @@ def grid_bound(
 ) -> Finding:
     """The formula's value with `cells` along each axis. `attained` is left to `witnessed`."""
     check_cells(cells, samples.domain.d)
-    return _Grid(constants, samples).run(cells, target) if len(samples) else constants.unbounded()
+    return _Grid(constants, samples, cells).run(target) if len(samples) else constants.unbounded()
 
 
 def grid_holes(
@@ -61,8 +63,8 @@ def grid_holes(
     if not len(samples):
         found = constants.unbounded()
         return found, found.worst[None], found.cell_bounds
-    grid = _Grid(constants, samples)
-    found = witnessed(grid.run(cells, target, holes=True), function, corridor)
+    grid = _Grid(constants, samples, cells)
+    found = witnessed(grid.run(target, holes=True), function, corridor)
     over = grid.excess > 1
     return found, host(grid.holes[over]), host(grid.excess[over])
 
@@ -77,8 +79,14 @@ def cells_for(total: Array, lengths: Array, target: Array) -> int:
 class _Grid:
     """One pass over a grid. Inside it, values leave out the slack (K_f + K_g)·s of every cell."""
 
-    def __init__(self, constants: Constants, samples: Samples) -> None:
-        self.constants, self.compute = constants, constants.compute
+    def __init__(self, constants: Constants, samples: Samples, cells: int | None) -> None:
+        # Past this many cells, blocks are small beside the gaps between samples, and ruling them
+        # out keeps the work from growing.
+        self.most_swept = max(16 * 4**samples.domain.d * len(samples), _LISTED)
+        size = _SCORED * min((cells or 0) ** samples.domain.d, self.most_swept)
+        function, self.compute = constants.function.placed(constants.compute, size)
+        self.constants = constants = replace(constants, function=function, compute=self.compute)
+        self.cells = cells
         tensor, fitted = self.compute.tensor, constants.predict(samples.u)
         points = samples.u * constants.lengths
         self.search, self.points = neighbors(points, self.compute), tensor(points)
@@ -92,14 +100,13 @@ class _Grid:
         self.target: Tensor | None = None
 
     @torch.no_grad()
-    def run(self, cells: int | None, target: Array | None, holes: bool = False) -> Finding:
-        self.p = self._choose(target) if cells is None else int(cells)
+    def run(self, target: Array | None, holes: bool = False) -> Finding:
+        self.p = self._choose(target) if self.cells is None else int(self.cells)
         self.slack = self.total * self.lengths.norm() / (2 * self.p)
         if holes:
             self.target = self.compute.tensor(target)
             self.holes, self.excess = torch.zeros_like(self.points), self.total.new_zeros(self.n)
-        # Blocks are ruled out only where they are small beside the gaps between samples.
-        if self.p**self.d > max(16 * 4**self.d * self.n, _LISTED):
+        if self.p**self.d > self.most_swept:
             low, high, tops = self._by_blocks()
         else:
             low, high, tops = map(
@@ -146,8 +153,11 @@ class _Grid:
             # A centre that is a sample already has nothing more to give.
             excess = self._excess(own) * (gaps[:, 0] * self.p > 1e-6 * self.lengths.min())
             self.excess.scatter_reduce_(0, near[:, 0], excess.nan_to_num(0, np.inf), "amax")
-            won = excess == self.excess[near[:, 0]]
-            self.holes[near[won, 0]] = u[won]
+            rows = (excess == self.excess[near[:, 0]]).nonzero()[:, 0]
+            # Of cells that tie for a sample take the last, as a GPU would write them in any order.
+            owners = near[rows, 0]
+            last = rows.new_zeros(self.n).scatter_reduce_(0, owners, rows, "amax")
+            self.holes[owners] = u[last[owners]]
         return values, gaps, near
 
     def _excess(self, values: Tensor) -> Tensor:

@@ -21,8 +21,9 @@ from ..compute import Compute, host
 from ..domain import Domain
 from ..errors import InputError
 from ..samples import Samples
-from ..surrogates.base import Surrogate, Training, box_around
+from ..surrogates.base import Surrogate, Training
 from ..surrogates.choice import Model, new_model, restore_model
+from ..surrogates.clamped import stated_range
 from ..surrogates.frozen import Frozen
 from .certificate import Finding
 from .error import HalfWidth
@@ -130,11 +131,17 @@ class Held(Surrogate):
         """A new model to train and put inside the guard."""
 
     def fit(
-        self, X: Any, y: Any, *, domain: Any = None, assume: Any = None, noise: Any = 0.0
+        self,
+        X: Any,
+        y: Any,
+        *,
+        domain: Any = None,
+        assume: Any = None,
+        noise: Any = 0.0,
+        device: Any = "auto",
     ) -> Self:
         """Fit to runs in physical units. With no domain, it is the data's bounding box."""
-        domain = box_around(X) if domain is None else Domain(domain)
-        return self.train(Training(Samples.of(X, y, domain, noise), assume))
+        return self._fit(X, y, domain, assume, device, noise)
 
     def _train(self, training: Training) -> Guard:
         assumptions = read_assumptions(training.assume, training.samples.domain)
@@ -156,18 +163,17 @@ class Held(Surrogate):
         finding: Finding | None = None,
     ) -> Self:
         """Become the guard around a fitted model, given ε and perhaps a refinement of (U − L)/2."""
-        domain, shape = corridor.samples.domain, corridor.samples.shape
-        inner = None if bare is None else bare.on(domain, corridor.compute)
-        guard = Guard(corridor, inner, epsilon)
+        samples, guard = corridor.samples, _guard(corridor, bare, epsilon)
         self.surrogate_, self.assumptions_ = bare, assumptions
+        self.limits_, self._compute = stated_range(assumptions, samples), corridor.compute
         self.finding_ = finding and guard.finding(finding)
-        return self._adopt(guard, domain, shape)
+        return self._adopt(guard, samples.domain, samples.shape)
 
-    def on(self, domain: Domain, compute: Compute) -> Frozen:
-        if hasattr(self, "function_") and (guard := self.function_).device != compute.device:
-            corridor = corridor_of(self.assumptions_, guard.corridor.samples, compute)
-            self.hold(self.surrogate_, self.assumptions_, corridor, host(guard.epsilon))
-        return super().on(domain, compute)
+    def _moved(self, compute: Compute) -> Guard:
+        if (guard := self.function_).device == compute.device:
+            return guard
+        corridor = corridor_of(self.assumptions_, guard.corridor.samples, compute)
+        return _guard(corridor, self.surrogate_, host(guard.epsilon))
 
     def rests_on(self, samples: Samples, assumptions: tuple[Assumption, ...]) -> bool:
         """Whether these are the samples and assumptions that it was fitted with."""
@@ -200,6 +206,8 @@ class Held(Surrogate):
             "X": samples.X,
             "y": samples.outputs,
             "noise": samples.noise.reshape(samples.shape),
+            "limits": self.limits_,
+            "columns": list(self._columns),
         }
 
     @classmethod
@@ -212,7 +220,7 @@ class Held(Surrogate):
         assumptions = restore_assumptions(state["assumptions"])
         corridor = corridor_of(assumptions, samples, Compute())
         held = cls(bare) if bare else cls()
-        return held.hold(bare, assumptions, corridor, state["epsilon"])
+        return held.hold(bare, assumptions, corridor, state["epsilon"])._recall(state)
 
 
 class Guarded(Held):
@@ -235,6 +243,11 @@ class Interpolant(Held):
 
     def bare(self) -> None:
         return None
+
+
+def _guard(corridor: Corridor, bare: Model | None, epsilon: Array) -> Guard:
+    inner = None if bare is None else bare.on(corridor.samples.domain, corridor.compute)
+    return Guard(corridor, inner, epsilon)
 
 
 def unguarded(model: Any) -> Any:

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from scipy.stats import qmc
 
-from ..arrays import ROUNDING, Array
+from ..arrays import ROUNDING, Array, brief
 from ..assumptions.base import Corridor
 from ..assumptions.combined import Intersection
 from ..assumptions.first_order.cones import Cones
@@ -43,7 +43,9 @@ def portable(result: "Result", guard: bool = True) -> Portable:
     parts = _plain_parts(model.function_.corridor) if isinstance(model, Held) and guard else None
     if isinstance(model, Held) and parts:
         epsilon = host(model.function_.epsilon)
-        module = Portable(result.domain, result.samples.shape, function, parts, epsilon)
+        module = Portable(
+            result.domain, result.samples.shape, function, parts, epsilon, model.limits_
+        )
         # However the model inside rounds, the guard holds it. Only the corridor's rounding counts.
         allowance = _corridor_rounding(result, parts)
     else:
@@ -71,6 +73,10 @@ def portable(result: "Result", guard: bool = True) -> Portable:
     module.met = within and (certificate.kind == "certified" or result.met)
     if notes and not within:
         notes.append("That misses the target. With surrogate='gp' the loop certifies a bare model.")
+    elif not module.met:
+        notes.append(_shortfall(module, within))
+    if np.isinf(module.bound):
+        notes.insert(0, "The exported model has no finite error bound over the whole domain.")
     module.notes = tuple(notes)
     return module.eval()
 
@@ -109,6 +115,13 @@ def metadata(module: Portable) -> dict[str, str]:
     data |= {"target": module.target.tolist(), "guarded": module.guarded, "met": module.met}
     words = {"kind": module.kind, "assumptions": module.premise, "notes": " ".join(module.notes)}
     return {"bound": repr(module.bound), **words, **{k: json.dumps(v) for k, v in data.items()}}
+
+
+def _shortfall(module: Portable, within: bool) -> str:
+    bound = f"The {module.kind} bound, {rounded_up(module.bound)},"
+    if within:
+        return f"{bound} has not passed the loop's checks, so the target is not yet met."
+    return f"{bound} misses the target, {brief(module.target)}."
 
 
 def _plain_parts(corridor: Corridor) -> list[Cones | Slab] | None:

@@ -16,7 +16,7 @@ from ..bounds.guarded import guarded
 from ..domain import Domain
 from ..errors import InputError
 from ..learning.patchwork import Blend
-from ..surrogates.frozen import Frozen
+from ..surrogates.frozen import Derived, Frozen
 
 _CHUNK = 1e6  # floats of working memory for the rows that are evaluated together
 
@@ -32,7 +32,7 @@ class Portable(torch.nn.Module):
         domain: the inputs' names and ranges.
         guarded: whether the guard is included.
         met: whether `bounds` are within `target`.
-        notes: what differs from the result that it came from.
+        notes: what differs from the result that it came from, and whether it misses the target.
     """
 
     bound: float
@@ -49,6 +49,7 @@ class Portable(torch.nn.Module):
     base: Tensor
     epsilon: Tensor
     limits: Tensor
+    kept: Tensor
 
     def __init__(
         self,
@@ -57,11 +58,12 @@ class Portable(torch.nn.Module):
         function: Frozen | None,
         corridors: Iterable[Cones | Slab] = (),
         epsilon: Array | None = None,
+        kept: Array | None = None,
     ) -> None:
+        """`kept` (2, m) is the stated range that the outputs are clamped to, if there is one."""
         super().__init__()
         self.domain, self.shape, self.guarded = deepcopy(domain), shape, epsilon is not None
-        copied = _EveryPatch(**function.arrays()) if isinstance(function, Blend) else function
-        self.function = copied and deepcopy(copied).cpu()
+        self.function = function and _traceable(deepcopy(function).cpu())
         corridors = list(corridors)
         searches = [_Cones(c) for c in corridors if isinstance(c, Cones)]
         self.cones = torch.nn.ModuleList(searches)
@@ -70,7 +72,8 @@ class Portable(torch.nn.Module):
         low, log = domain.low[domain.free], domain.log[domain.free]
         _keep(self, free=np.flatnonzero(domain.free), low=low, span=domain.span, logarithmic=log)
         _keep(self, base=np.where(log, low, np.inf), limits=[np.max(lows, 0), np.min(highs, 0)])
-        _keep(self, epsilon=[] if epsilon is None else epsilon)
+        _keep(self, epsilon=[] if epsilon is None else epsilon, kept=[] if kept is None else kept)
+        self.clamps = kept is not None
         # torch chunks the search for itself; a traced graph is given `rows` at a time instead.
         self.batch = _rows(getattr(function, "forward_footprint", 0) + 32 * int(np.prod(shape)))
         self.rows: int = min([self.batch, *(cones.rows for cones in searches)])
@@ -91,13 +94,13 @@ class Portable(torch.nn.Module):
             )
         u = step / self.span
         value: Any = None if self.function is None else self.function(u)
-        if not self.guarded:
-            return value
-        low, high = (torch.zeros_like(u[:, :1]) + limit for limit in self.limits)
-        for cones in self.cones:
-            below, above = cones(u, x)
-            low, high = torch.maximum(low, below), torch.minimum(high, above)
-        return guarded(value, low, high, self.epsilon)
+        if self.guarded:
+            low, high = (torch.zeros_like(u[:, :1]) + limit for limit in self.limits)
+            for cones in self.cones:
+                below, above = cones(u, x)
+                low, high = torch.maximum(low, below), torch.minimum(high, above)
+            value = guarded(value, low, high, self.epsilon)
+        return value.clamp(*self.kept) if self.clamps else value
 
     def extra_repr(self) -> str:
         return f"{self.domain}, {self.kind} error ≤ {self.bound:.9g}"
@@ -182,6 +185,12 @@ class _EveryPatch(Blend):
         shares, patches = self.shares(u), range(len(self.offsets))
         parts = (shares[:, p, None] * self._value(p, self._placed(p, u)[2]) for p in patches)
         return reduce(torch.add, parts).clamp(*self.limits)
+
+
+def _traceable(function: Frozen) -> Frozen:
+    if isinstance(function, Derived):
+        function.inner = _traceable(function.inner)
+    return _EveryPatch(**function.arrays()) if isinstance(function, Blend) else function
 
 
 def _rows(footprint: int) -> int:

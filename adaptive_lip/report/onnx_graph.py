@@ -49,7 +49,7 @@ def serialized(module: Portable, metadata: dict[str, str]) -> bytes:
     stacked = top.node("Reshape", top.node("Concat", "x", filler, axis=0), shape)
     y = top.node("Scan", stacked, body=step, num_scan_inputs=1)
     y = top.node("Slice", top.node("Reshape", y, [-1, *module.shape]), [0], n, [0])
-    top.nodes.append(helper.make_node("Identity", [y], ["y"]))
+    top.nodes.append(helper.make_node("Identity", [y], ["y"], "y"))
 
     model = helper.make_model(
         top.graph(_declared("x", ["n", width]), _declared("y", ["n", *module.shape])),
@@ -77,7 +77,7 @@ class _Graph:
 
     def node(self, operator: str, *operands: Any, **attributes: Any) -> str:
         inputs, name = list(map(self.name, operands)), f"v{next(self.names)}"
-        self.nodes.append(helper.make_node(operator, inputs, [name], **attributes))
+        self.nodes.append(helper.make_node(operator, inputs, [name], name, **attributes))
         return name
 
     def name(self, operand: Any) -> str:

@@ -73,11 +73,14 @@ class _Unconfirmed(Exception):
     """The stored bound does not follow from the rest of the store."""
 
 
-def verify(path: str | os.PathLike[str], *, surrogate: Any = None) -> Verification:
+def verify(
+    path: str | os.PathLike[str], *, surrogate: Any = None, device: Any = "auto"
+) -> Verification:
     """Prove the bound in a store again. No simulator is run, and the store is not changed.
 
     Args:
         surrogate: your own model, if the campaign certified one without a guard.
+        device: "auto", "cpu" or "cuda".
     """
     ledger = Ledger.read(path)
     if (saved := ledger.get("result")) is None:
@@ -96,7 +99,7 @@ def verify(path: str | os.PathLike[str], *, surrogate: Any = None) -> Verificati
     if np.isinf(certificate.bound):
         notes.append("The store claims no finite bound over the whole domain.")
     try:
-        _check(ledger, saved, certificate, surrogate)
+        _check(ledger, saved, certificate, surrogate, device)
         problem = None
     except (_Unconfirmed, AssumptionError) as error:
         problem = str(error)
@@ -104,8 +107,8 @@ def verify(path: str | os.PathLike[str], *, surrogate: Any = None) -> Verificati
     return Verification(*facts, problem, stale, tuple(notes))
 
 
-def _check(ledger: Ledger, saved: Plain, certificate: Certificate, own: Any) -> None:
-    study = Study.restore(saved["study"], ledger.domain, own)
+def _check(ledger: Ledger, saved: Plain, certificate: Certificate, own: Any, device: Any) -> None:
+    study = Study.restore(saved["study"], ledger.domain, own, device)
     every = study.samples(ledger.X, ledger.y)
     _check_terms(study, saved, certificate, every)
     if len(every) > saved["runs"]:

@@ -15,6 +15,8 @@ from ..compute import Compute, host
 from ..domain import Domain, as_rows
 from ..errors import InputError
 from ..samples import Samples
+from .clamped import clamped, stated_range
+from .columns import Names, by_name, check_order, column_names, input_names
 from .frozen import Frozen, Reframed
 
 
@@ -43,6 +45,7 @@ class Surrogate(RegressorMixin, BaseEstimator, ABC):
     Attributes:
         domain_: the box whose unit coordinates `function_` takes.
         function_: the float64 function that `predict` runs, and that is certified.
+        limits_: shape (2, m); the stated `Range` that its values are then clamped to, or None.
         shape_: of one output.
     """
 
@@ -52,6 +55,9 @@ class Surrogate(RegressorMixin, BaseEstimator, ABC):
     domain_: Domain
     function_: Frozen
     shape_: Shape
+    limits_: Array | None = None
+    _compute: Compute = Compute()
+    _columns: Names = ()  # of the table that it was fitted to, if the domain named no inputs
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -61,33 +67,44 @@ class Surrogate(RegressorMixin, BaseEstimator, ABC):
     def _train(self, training: Training) -> Frozen:
         """Fit the samples' `u` to their `y`. If warm, `self.function_` is the last fit."""
 
-    def fit(self, X: Any, y: Any, *, domain: Any = None, assume: Any = None) -> Self:
+    def fit(
+        self, X: Any, y: Any, *, domain: Any = None, assume: Any = None, device: Any = "auto"
+    ) -> Self:
         """Fit to runs in physical units. With no domain, the inputs are scaled from the data."""
-        domain = box_around(X) if domain is None else Domain(domain)
-        return self.train(Training(Samples.of(X, y, domain), assume))
+        return self._fit(X, y, domain, assume, device)
 
     def train(self, training: Training) -> Self:
         """`fit`, with the control that a loop needs."""
-        if not len(training.samples):
+        samples, compute = training.samples, training.compute
+        if not len(samples):
             raise InputError("There is no sample inside the domain to fit.")
-        function = self._train(training).to(training.compute.device)
-        return self._adopt(function, training.samples.domain, training.samples.shape)
+        limits, function = stated_range(training.assume, samples), self._train(training)
+        if function.device != compute.device:  # derive its constants as a stored copy would
+            function = type(function)(**function.arrays()).to(compute.device)
+        self.limits_, self._compute, self._columns = limits, compute, ()
+        return self._adopt(function, samples.domain, samples.shape)
+
+    def use(self, compute: Compute) -> Self:
+        """Predict there from now on."""
+        self.function_, self._compute = self._moved(compute), compute
+        return self
 
     def predict(self, X: Any) -> Array:
         """Shape (n,) + the output's shape."""
         check_is_fitted(self)
-        function, u = self.function_, self.domain_.to_unit(self.domain_.rows(X))
-        values = Compute(function.device).map(function, u, function.forward_footprint)
+        u = self.domain_.to_unit(self.domain_.rows(by_name(X, self._columns)))
+        function, compute = clamped(self.function_, self.limits_).placed(self._compute, len(u))
+        values = compute.map(function, u, function.forward_footprint)
         return values.reshape(len(u), *self.shape_)
 
     def on(self, domain: Domain, compute: Compute) -> Frozen:
-        """The fitted function in the unit coordinates of any domain with the same inputs."""
+        """What `predict` runs, in the unit coordinates of any domain with the same inputs."""
         if not hasattr(self, "function_"):
             raise InputError(f"This {type(self).__name__} is not fitted; call its fit first.")
         self._check_unchanged()
-        same = domain == self.domain_
-        function = self.function_ if same else Reframed(self.function_, self.domain_, domain)
-        return function.to(compute.device)
+        check_order(self._columns or self.domain_.names, domain)
+        function = clamped(self._moved(compute), self.limits_)
+        return function if domain == self.domain_ else Reframed(function, self.domain_, domain)
 
     @property
     def lipschitz_(self) -> Any:
@@ -110,12 +127,31 @@ class Surrogate(RegressorMixin, BaseEstimator, ABC):
             "domain": self.domain_.state(),
             "shape": list(self.shape_),
             "arrays": self.function_.arrays(),
+            "limits": self.limits_,
+            "columns": list(self._columns),
         }
 
     @classmethod
     def restore(cls, state: Plain) -> Self:
         function, domain = cls.frozen(**state["arrays"]), Domain.restore(state["domain"])
-        return cls(**state["params"])._adopt(function, domain, tuple(state["shape"]))
+        return cls(**state["params"])._adopt(function, domain, tuple(state["shape"]))._recall(state)
+
+    def _recall(self, state: Plain) -> Self:
+        """A model that was stored without limits was certified without, and stays so."""
+        self.limits_, self._columns = state.get("limits"), tuple(state.get("columns", ()))
+        return self
+
+    def _fit(self, X: Any, y: Any, domain: Any, assume: Any, device: Any, noise: Any = 0.0) -> Self:
+        domain = box_around(X) if domain is None else Domain(domain)
+        self.train(Training(Samples.of(X, y, domain, noise), assume, compute=Compute.of(device)))
+        columns = column_names(X)
+        if not input_names(domain) and len(columns) == len(domain.names):
+            self._columns = () if set(columns) == set(domain.names) else columns
+        return self
+
+    def _moved(self, compute: Compute) -> Frozen:
+        """`function_` on a device. The model itself stays where it is."""
+        return self.function_.on(compute.device)
 
     def _adopt(self, function: Frozen, domain: Domain, shape: Shape) -> Self:
         self.function_, self.domain_, self.shape_ = function, domain, shape

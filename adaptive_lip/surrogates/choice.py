@@ -1,5 +1,6 @@
 """From a user's `surrogate=`, or a stored one, to a model."""
 
+from copy import copy
 from typing import Any
 
 from sklearn.base import clone
@@ -34,7 +35,7 @@ def new_model(surrogate: Any, *, guarded: bool = False) -> Model:
     if isinstance(surrogate, Surrogate):
         return clone(surrogate)
     if isinstance(surrogate, Wrapped):
-        return surrogate
+        return copy(surrogate)
     if guarded and all(hasattr(surrogate, name) for name in ("fit", "predict", "get_params")):
         return Regressor(surrogate)
     raise not_a_model(surrogate)

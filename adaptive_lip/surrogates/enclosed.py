@@ -20,6 +20,8 @@ _ROUND = 2e5  # the fixed cost of a round, in the same measure
 class Enclosed(Frozen):
     """A function whose `lipschitz` is found by branch and bound over its `gradient`."""
 
+    dense = True
+
     @abstractmethod
     def gradient(self, boxes: Boxes) -> tuple[Tensor, Tensor]:
         """(middle, radius), each (b, m, d): on each box the gradient lies in middle ± radius."""

@@ -3,7 +3,8 @@
 import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any
+from copy import deepcopy
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -11,9 +12,8 @@ from torch import Tensor
 
 from ..arrays import ROUNDING, Plain
 from ..band import Band, Boxes
-from ..compute import host
+from ..compute import Compute, host
 from ..domain import Domain
-from ..errors import InputError
 
 
 class Frozen(torch.nn.Module, ABC):
@@ -25,6 +25,7 @@ class Frozen(torch.nn.Module, ABC):
 
     footprint: int = 1024  # floats of working memory that one box needs in `band`
     forward_footprint: int = 256  # and that one point needs in `forward`
+    dense: bool = False  # whether it is all large tensor operations, which a GPU runs faster
     _anchor: Tensor
 
     def __init__(self, **arrays: Any) -> None:
@@ -49,6 +50,15 @@ class Frozen(torch.nn.Module, ABC):
     @property
     def device(self) -> torch.device:
         return self._anchor.device
+
+    def on(self, device: torch.device) -> Self:
+        """This function or a copy of it, on a device. `to` would move it from under other users."""
+        return self if device == self.device else deepcopy(self).to(device)
+
+    def placed(self, compute: Compute, points: float) -> tuple[Self, Compute]:
+        """The function where it is best run on so many points, and that place."""
+        compute = compute.for_work(self.dense * points * self.forward_footprint)
+        return self.on(compute.device), compute
 
     @abstractmethod
     def forward(self, u: Tensor) -> Tensor: ...
@@ -77,7 +87,17 @@ def cone_band(value: Tensor, constants: Tensor, half: Tensor) -> Band:
     return Band.around(value, flat, width + ROUNDING * value.abs())
 
 
-class Reframed(Frozen):
+class Derived(Frozen):
+    """A function that is made from another, `inner`, at little further cost and on its device."""
+
+    def __init__(self, inner: Frozen, **arrays: Any) -> None:
+        super().__init__(**arrays)
+        self.to(inner.device)
+        self.inner, self.dense = inner, inner.dense
+        self.footprint, self.forward_footprint = inner.footprint, inner.forward_footprint
+
+
+class Reframed(Derived):
     """A function fitted in the unit coordinates of `own`, taking those of `seen`.
 
     Each own coordinate v is a monotone map of one seen coordinate u: a line, an exponential or a
@@ -92,14 +112,6 @@ class Reframed(Frozen):
     logarithmic: Tensor
 
     def __init__(self, inner: Frozen, own: Domain, seen: Domain) -> None:
-        if len(own.names) != len(seen.names):
-            raise InputError(
-                f"The model takes {len(own.names)} inputs, but the domain has {len(seen.names)}."
-            )
-        if own.names != seen.names and set(own.names) == set(seen.names):
-            raise InputError(
-                f"The model takes its inputs in the order {own.names}; so must domain."
-            )
         span = np.zeros(len(seen.names))
         span[seen.free] = seen.span
         span, low = span[own.free], seen.low[own.free]
@@ -110,11 +122,9 @@ class Reframed(Frozen):
         rate = np.where(exponential, span * ln10, span / np.where(logarithmic, low, 1))
         stretch = np.where(exponential, low, np.where(logarithmic, 1 / ln10, 1)) / own.span
         select = np.eye(len(own.names))[seen.free][:, own.free]
-        super().__init__(select=select, start=start, rate=rate, stretch=stretch)
-        self.derive("exponential", torch.as_tensor(exponential))
-        self.derive("logarithmic", torch.as_tensor(logarithmic))
-        self.inner = inner
-        self.footprint, self.forward_footprint = inner.footprint, inner.forward_footprint
+        super().__init__(inner, select=select, start=start, rate=rate, stretch=stretch)
+        self.derive("exponential", torch.as_tensor(exponential, device=inner.device))
+        self.derive("logarithmic", torch.as_tensor(logarithmic, device=inner.device))
 
     def forward(self, u: Tensor) -> Tensor:
         return self.inner(self._own(u))

@@ -13,6 +13,7 @@ from .targets import Targets
 
 _SUBSET = 300  # samples that the hyperparameters are learnt on
 _WORKING, _PASSES = 100_000, 3  # more rows than this are fitted by a subset, then by its misses
+_ROW_WORK = 4000  # floats that a typical fit writes for each row, over all its passes
 
 
 class GaussianProcess(Surrogate):
@@ -34,7 +35,7 @@ class GaussianProcess(Surrogate):
     @torch.no_grad()
     def _train(self, training: Training) -> KernelSum:
         most = count(self.max_inducing, "max_inducing")
-        targets = Targets(training, default=1e-5)
+        targets = Targets(training, default=1e-5, work=_ROW_WORK * len(training.samples))
         hyper = self._hyperparameters(targets, training.warm)
         if len(targets) <= _WORKING:
             return posterior_mean(targets, hyper, most)

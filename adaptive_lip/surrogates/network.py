@@ -9,6 +9,7 @@ from torch import Tensor
 
 from ..arrays import Array, count, non_negative, per_output
 from ..band import Boxes
+from ..compute import GPU_WORK, host
 from ..errors import InputError
 from .base import Surrogate, Training, physical_lengths
 from .layers import Layers, activate
@@ -20,6 +21,7 @@ Weights = dict[str, Tensor]
 LOG_PACE = 3.0  # a factor stored as a logarithm learns this much faster than a matrix entry
 _RATE, _GENTLE_RATE = 0.02, 0.003
 _BATCH = 512
+_WIDE = 256  # neurons in a layer, from which "auto" trains on a GPU
 _POOL = 32_768  # rows that one round draws its batches from
 _CHECKED = 200_000  # rows that a round is judged on, before all of them are
 _REWEIGH = 50  # steps between updates of the rows' odds
@@ -87,17 +89,19 @@ class _Trainer:
     """One fit's data. Descent runs in float32; the function that is kept is built in float64."""
 
     def __init__(self, network: Network, training: Training) -> None:
-        self.network, self.targets = network, Targets(training, default=1e-3)
+        # A step is a long chain of small operations, so a GPU gains only if the layers are wide.
+        work = GPU_WORK * (count(network.width, "width", 2) / _WIDE) ** 2
+        self.network, self.targets = network, Targets(training, default=1e-3, work=work)
         samples, targets = training.samples, self.targets
         self.emphasis = (targets.tolerance.min() / targets.tolerance).float()
-        self.lengths = training.compute.tensor(physical_lengths(samples.domain))
+        self.lengths = targets.compute.tensor(physical_lengths(samples.domain))
         self.gain = torch.full_like(self.lengths, network._gain)
         self.limit: Tensor | None = None
         if network.lipschitz is not None:
             limit = non_negative(network.lipschitz, "lipschitz")
             if not limit.all():
                 raise InputError("lipschitz must be above 0, or None to learn it; got 0.")
-            self.limit = training.compute.tensor(per_output(limit, samples.shape, "lipschitz"))
+            self.limit = targets.compute.tensor(per_output(limit, samples.shape, "lipschitz"))
             # Gains follow the inputs' lengths, up to a length that leaves slope enough to spare.
             ample = (30 * targets.scale / self.limit).max()
             longest = ample.clamp(self.lengths.min(), self.lengths.max())
@@ -189,7 +193,8 @@ class _Trainer:
         errors = errors.double().square() + 1e-30
         self.blame = self.blame**0.9 * (errors / errors.mean() + 0.1).sqrt()
         self.blame /= self.blame.mean()
-        odds, size = (self.blame + 0.5).cumsum(0), min(_BATCH, 4 * len(errors))
+        # Summed on the CPU, as a GPU's running sums differ from one run to the next.
+        odds, size = host(self.blame + 0.5).cumsum(), min(_BATCH, 4 * len(errors))
         # One draw from each of `size` equal shares, so that a small pool is always covered.
         draws = (np.arange(size) + targets.rng.random((_REWEIGH, size))) / size
-        return torch.searchsorted(odds[:-1], targets.compute.tensor(draws) * odds[-1])
+        return torch.as_tensor(odds[:-1].searchsorted(draws * odds[-1]), device=self.u.device)

@@ -15,6 +15,7 @@ from .targets import Targets
 _TERMS, _DEGREE = 3000, 60  # the most of each
 _AUTOMATIC_TERMS = 1300
 _ROWS = 4000  # at least, and eight for each term; rows that a fit then misses are added
+_ROW_WORK = 2000  # floats that a typical fit writes for each row, over all its passes
 
 
 class Polynomial(Surrogate):
@@ -32,7 +33,7 @@ class Polynomial(Surrogate):
 
     @torch.no_grad()
     def _train(self, training: Training) -> ChebyshevSum:
-        targets = Targets(training, default=1e-7)
+        targets = Targets(training, default=1e-7, work=_ROW_WORK * len(training.samples))
         (n, d), missed = targets.u.shape, targets.rows(0)
         # On a lattice, an input's power can be no higher than its levels can tell apart.
         some = targets.u[targets.rows(100_000)]

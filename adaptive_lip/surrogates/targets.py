@@ -22,10 +22,12 @@ class Targets:
         u, y: shapes (n, d) and (n, m); the user's outputs are offset + scale·y.
         tolerance: shape (m,), in y's units. It is never under the stated noise.
         demanded: whether the tolerance was asked for, and is not just the trainer's `default`.
+        compute: where to train, given about how many floats the training writes, its `work`.
     """
 
-    def __init__(self, training: Training, default: float) -> None:
-        samples, self.compute, self.rng = training.samples, training.compute, training.rng
+    def __init__(self, training: Training, default: float, work: float) -> None:
+        samples, self.rng = training.samples, training.rng
+        self.compute = training.compute.for_work(work)
         self.u, y = self.compute.tensor(samples.u), self.compute.tensor(samples.y)
         low, high = y.aminmax(dim=0)
         self.offset, spread = low / 2 + high / 2, high / 2 - low / 2

@@ -1,6 +1,6 @@
 """A user's own model, with the Lipschitz constant that the user states for it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -15,6 +15,7 @@ from ..compute import Compute, host
 from ..domain import Domain, as_rows
 from ..errors import AssumptionError, InputError
 from .base import Training
+from .columns import Names, by_name, check_order, column_names, input_names
 from .frozen import Frozen, cone_band
 
 OWN = "own"  # the kind under which a user's model is stored
@@ -31,21 +32,36 @@ class Wrapped:
         predict: from physical inputs of shape (n, D) to shape (n,) + the output's shape.
         lipschitz: its Euclidean constant in physical units; one value, or one for each output.
             A certificate takes this on trust, unless a few of the model's values refute it.
+        inputs: the names of its inputs, in order, by which named columns are matched. By default
+            they are those that a scikit-learn model was fitted with, or else that `fit` is given.
     """
 
-    def __init__(self, predict: Callable[[Array], Any], lipschitz: Any) -> None:
+    def __init__(
+        self, predict: Callable[[Array], Any], lipschitz: Any, *, inputs: Sequence[str] = ()
+    ) -> None:
         if not callable(predict):
             raise InputError(f"predict must be a function, such as model.predict; got {predict!r}.")
         constants = numbers(lipschitz, "lipschitz")
         if not (constants >= 0).all():
             raise InputError(f"lipschitz must be at least 0; got {lipschitz!r:.80}.")
         self.model, self.lipschitz_ = predict, constants[()]
+        known = getattr(getattr(predict, "__self__", None), "feature_names_in_", ())
+        self.inputs: Names = tuple(inputs if len(inputs) else known)
 
-    def fit(self, X: Any, y: Any, *, domain: Any = None, assume: Any = None) -> "Wrapped":
-        """The model is fitted already, and stays as it is."""
+    def fit(
+        self, X: Any, y: Any, *, domain: Any = None, assume: Any = None, device: Any = "auto"
+    ) -> "Wrapped":
+        """The model is fitted already. Only the names of its inputs are taken, if it has none."""
+        named = () if domain is None else input_names(Domain(domain))
+        self.inputs = self.inputs or named or column_names(X)
         return self
 
     def train(self, training: Training) -> "Wrapped":
+        self.inputs = self.inputs or input_names(training.samples.domain)
+        return self
+
+    def use(self, compute: Compute) -> "Wrapped":
+        """It runs wherever the user's code does."""
         return self
 
     def state(self) -> Plain:
@@ -53,13 +69,19 @@ class Wrapped:
         return {"kind": OWN}
 
     def predict(self, X: Any) -> Array:
-        X = as_rows(X)
+        if not self.inputs and len(columns := column_names(X)) > 1:
+            raise InputError(
+                f"X has the columns {columns}, but the order of the model's inputs is not known. "
+                "Name them with Wrapped(..., inputs=[...]), or pass an array."
+            )
+        X = as_rows(by_name(X, self.inputs))
         values = numbers(self.model(X), "The model's predictions")
         if values.shape[:1] != X.shape[:1]:
             raise InputError(f"For {len(X)} points the model returned shape {values.shape}.")
         return values
 
     def on(self, domain: Domain, compute: Compute) -> Frozen:
+        check_order(self.inputs or domain.names, domain)
         return _Foreign(self, domain).to(compute.device)
 
     def __repr__(self) -> str:
@@ -77,7 +99,7 @@ class Regressor(Wrapped):
         samples = training.samples
         y = samples.y if samples.y.shape[1] > 1 else samples.y[:, 0]
         self.estimator = clone(self.estimator).fit(samples.X, y)
-        self.model = self.estimator.predict
+        self.model, self.inputs = self.estimator.predict, input_names(samples.domain)
         return self
 
     def __repr__(self) -> str:

@@ -1,0 +1,44 @@
+"""The names of a model's inputs, so that named columns are never taken by position."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ..domain import Domain, name_key
+from ..errors import InputError
+
+Names = tuple[str, ...]
+
+
+def column_names(X: Any) -> Names:
+    """The names that points carry, as a table, one of its rows or a dict; or none."""
+    labels = X if isinstance(X, Mapping) else getattr(X, "columns", ())
+    if hasattr(X, "iloc") and X.ndim == 1:
+        labels = X.index
+    return tuple(labels) if all(isinstance(label, str) for label in labels) else ()
+
+
+def input_names(domain: Domain) -> Names:
+    """The names that the user gave a domain's inputs; none if it was a list."""
+    return () if domain.names == Domain([(0, 1)] * len(domain.names)).names else domain.names
+
+
+def by_name(X: Any, names: Sequence[str]) -> Any:
+    """X with any named columns in the order of `names`, if there are such."""
+    return Domain(dict.fromkeys(names, (0, 1))).rows(X) if len(names) else X
+
+
+def check_order(names: Sequence[str], domain: Domain) -> None:
+    """Refuse a domain that has other inputs than a model, or one of its names at another place."""
+    if len(names) != len(domain.names):
+        raise InputError(
+            f"The model takes {len(names)} inputs, but the domain has {len(domain.names)}."
+        )
+    for name, seen in zip(names, domain.names, strict=True):
+        elsewhere = seen in names or (
+            name_key(seen) != name_key(name) and name_key(seen) in map(name_key, names)
+        )
+        if seen != name and elsewhere:
+            raise InputError(
+                f"The model takes its inputs in the order {tuple(names)}; so must domain, which "
+                f"has {domain.names}."
+            )
