@@ -146,6 +146,9 @@ def certify(
         # Its rows count among all that were given, which the samples that it saw may not be.
         error.X, error.y = domain.rows(X) if flat else X, numbers(y, "y")
         raise
+    most = min(len(samples), ALL_PAIRS)
+    some = np.random.default_rng(0).choice(len(samples), most, replace=False)
+    certificate = certificate.tested_on(samples if flat else samples.take(some))  # type: ignore[arg-type]
     if held_out is None:
         return certificate
     return audited(certificate, model.predict, held_out, samples.take(np.arange(len(samples))))

@@ -16,7 +16,10 @@ from .assumptions.base import Corridor
 from .assumptions.combined import corridor_of
 from .bounds.guarded import guarded
 from .campaign.command import Command
-from .campaign.ledger import Failure, Ledger
+from .campaign.evaluation import Evaluator
+from .campaign.ledger import Ledger
+from .campaign.provenance import SAME_OUTPUT, confirm
+from .campaign.runs import Failure
 from .errors import AssumptionError, InputError
 from .learning.estimate import METHOD as ESTIMATE
 from .result import Result
@@ -69,8 +72,11 @@ class Hybrid:
         self._runs: dict[bytes, Array] = {}
         self._knowledge = _Knowledge(result, self.tolerance)
         self._ledger = None if store is None else Ledger(self.domain, store)
-        if self._ledger is not None and len(self._ledger.X):
-            self._take_up(self._ledger, result)
+        if self._ledger is not None:
+            allowed = 2 * result.study.noise + SAME_OUTPUT * self.tolerance.reshape(self.shape)
+            confirm(self._ledger, Evaluator(self.simulator, vectorized=vectorized), allowed)
+            if len(self._ledger.X):
+                self._take_up(self._ledger, result)
 
     @property
     def X(self) -> Array:

@@ -29,6 +29,7 @@ class Journal:
     def __init__(self, strategy: Strategy, ledger: Ledger) -> None:
         self.strategy, self.study, self.ledger = strategy, strategy.study, ledger
         self.standing: Standing | None = None
+        self.edition = ledger.edition
         self._assessed: tuple[int, Samples] | None = None  # at so many runs
         self._adopt_study()
         self.history = stored.read_history(ledger)

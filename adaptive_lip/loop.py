@@ -3,7 +3,8 @@
 import logging
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from copy import deepcopy
 from dataclasses import replace
 from typing import Any
 
@@ -16,16 +17,21 @@ from .campaign.command import Command
 from .campaign.driver import drive
 from .campaign.evaluation import Evaluator
 from .campaign.ledger import Ledger
+from .campaign.provenance import SAME_OUTPUT, confirm, vouch
+from .campaign.signals import catching_signals
+from .campaign.store import intact
 from .certification import Method
 from .compute import MEMORY, Compute
-from .errors import InputError, check_options
+from .errors import AssumptionError, InputError, StoreError, check_options
 from .journal import Journal
 from .progress import Display
 from .result import Result, Stop, explain
 from .samples import Samples
+from .sampling.checks import Checks
 from .sampling.choice import strategy_for
+from .sampling.estimating import Estimating
 from .sampling.forecast import Forecast, check_affordable
-from .sampling.strategy import Request
+from .sampling.strategy import Request, Standing
 from .study import Study
 
 _AHEAD = 64  # calls made for each point that may be planned beyond the idle workers
@@ -57,6 +63,8 @@ class Loop:
         noise: a hard limit on the simulator's own error; one value, or one for each output.
         coverage: the share of the domain that the audit of an estimate must show to be within
             the target, at 95% confidence: 0.95 unless given, and 0 for no audit.
+        checks: how many runs at random places must agree with the stated assumptions before a
+            certified stop: 10 to 20 unless given, and 0 for none.
         store: an SQLite file that keeps every run. Running again goes on from it.
         device: "auto", "cpu" or "cuda".
         neighbors: the search to use: "auto", "tree", "torch" or "faiss".
@@ -64,6 +72,9 @@ class Loop:
         progress: whether to show it. By default, only in a terminal or a notebook.
         rng: a seed or a generator. The same one gives the same serial run.
     """
+
+    _result: Result | None
+    _exhausted: tuple[int, int] | None  # calls and pending when nothing was left
 
     def __init__(
         self,
@@ -86,6 +97,7 @@ class Loop:
         vectorized: bool = False,
         noise: Any = 0.0,
         coverage: float | None = None,
+        checks: int | None = None,
         store: str | os.PathLike[str] | None = None,
         device: Any = "auto",
         neighbors: str = "auto",
@@ -111,12 +123,24 @@ class Loop:
         elif workers is not None or timeout is not None or vectorized:
             raise InputError("workers, timeout and vectorized need a simulator to run.")
         self._display = Display(progress, self.study.target)
-        self._strategy = strategy_for(self.study, generator(rng))
-        self._ledger = Ledger(self.study.inputs, store)
-        self._journal = Journal(self._strategy, self._ledger)
-        self._result: Result | None = None
-        self._exhausted: tuple[int, int] | None = None  # calls and pending when nothing was left
-        self._expected = 0  # calls in all, once they have been forecast
+        self._rng = generator(rng)
+        self._strategy = strategy_for(self.study, self._rng)
+        # Checks have a stream of their own, so that the design is the same with and without them.
+        self._seed = int(deepcopy(self._rng).integers(2**62))
+        estimating = isinstance(self._strategy, Estimating)
+        checks = None if checks is None else count(checks, "checks", least=0)
+        if checks and estimating:
+            raise InputError(
+                "checks puts stated assumptions to the test before a certified stop, and this "
+                "study's bound is estimated. Leave it out; coverage sets an estimate's audit."
+            )
+        self._ledger = ledger = Ledger(self.study.inputs, store)
+        with intact():
+            self._open_journal()
+            self._checks = Checks(ledger)
+            self._checks.ask_for(0 if estimating else checks)
+        if not len(ledger.X):
+            vouch(ledger, simulator)
 
     def run(self) -> Result:
         """Ask, evaluate and tell, until the target is met or something stops it."""
@@ -132,12 +156,21 @@ class Loop:
             wanted = evaluator.slots + ahead - self._ledger.outstanding
             return self._hand_out(room, wanted=min(room, wanted), held=True)
 
-        with self._runs_kept(), self._display, self._ledger.running():
+        with self._runs_kept(), catching_signals(), self._display, self._ledger.running():
+            self._catch_up()
             self._ledger.release()
+            self._confirm_simulator()
             if not len(self._ledger.X):  # a simulator that always failed may have been mended
                 self.retry()
-            halted = drive(evaluator, self._ledger, supply, self._told)
-            result = self._conclude(Stop(halted) if halted else None)
+            try:
+                halted = drive(evaluator, self._ledger, supply, self._told)
+            finally:
+                with suppress(StoreError):  # a simulator may keep a state, such as a count of calls
+                    vouch(self._ledger, evaluator.simulator)
+            try:
+                result = self._conclude(Stop(halted) if halted else None)
+            except KeyboardInterrupt:
+                return stored.unfinished(self.study, self._ledger)
             self._display.update(result.calls, 0, result.certificate.bound, now=True)
         if result.stop is Stop.FAILURES:
             logger.warning(result.remedy)
@@ -147,7 +180,7 @@ class Loop:
         """Up to n points to run, shape (n, D). They stay pending until told."""
         n = count(n, "n")
         with self._runs_kept():
-            self._ledger.refresh()
+            self._catch_up()
             X = self._hand_out(n, wanted=n)
             while len(X) < n and len(more := self._hand_out(n - len(X), wanted=n - len(X))):
                 X = np.vstack([X, more])
@@ -164,24 +197,43 @@ class Loop:
         if ledger.queued and unplanned > ledger.queued / 10:
             ledger.plan(ledger.planned[:0])  # so many runs from elsewhere call for a new plan
         with self._runs_kept():
+            self._catch_up()
             self._told()
 
     def result(self) -> Result:
         """The surrogate and certificate for the runs so far."""
-        with self._runs_kept():
-            self._ledger.refresh()
+        with self._runs_kept(), catching_signals():
+            self._catch_up()
+            self._confirm_simulator()
             return self._conclude(None)
+
+    def forget(self, rows: Any) -> None:
+        """Withdraw mistaken runs, given as rows of the result's or an error's X and y.
+
+        They stay in the store and in `result.withdrawn`, and out of every fit and bound. The runs
+        after them move up.
+        """
+        self._ledger.forget(rows)
+        self._catch_up()
+
+    def reinstate(self, rows: Any) -> None:
+        """Undo `forget`, for rows of `result.withdrawn`."""
+        self._ledger.reinstate(rows)
+        self._catch_up()
 
     def forecast(self) -> Forecast:
         """The calls that the target will take. It costs none."""
         ledger = self._ledger
         forecast = replace(self._strategy.forecast(self._journal.samples), done=ledger.calls)
+        left = self._checks.left
         if self._journal.standing and self._journal.standing.met:
-            return replace(forecast, calls=ledger.calls)
+            return replace(forecast, calls=ledger.calls + left)
         if forecast.calls is None:
             return forecast
         planned = ledger.calls + ledger.outstanding + ledger.queued
-        return replace(forecast, calls=max(forecast.calls, planned))
+        return replace(
+            forecast, calls=max(forecast.calls, planned) + self._checks.at(forecast.calls)
+        )
 
     @property
     def pending(self) -> Array:
@@ -197,6 +249,25 @@ class Loop:
         self._journal.retry()
         self._exhausted = self._result = None
 
+    def _open_journal(self) -> None:
+        self._journal = Journal(self._strategy, self._ledger)
+        self._result = None
+        self._exhausted = None
+        self._expected = 0  # calls in all, once they have been forecast
+
+    def _catch_up(self) -> None:
+        """Read what others have stored. If runs were withdrawn, all that was learnt is void."""
+        self._ledger.refresh()
+        if self._ledger.edition != self._journal.edition:
+            self._strategy = strategy_for(self.study, self._rng)
+            self._open_journal()
+
+    def _confirm_simulator(self) -> None:
+        """If another version of the simulator made the stored runs, see that this one agrees."""
+        if self._evaluator is not None:
+            allowed = 2 * self.study.noise + SAME_OUTPUT * self.study.target
+            confirm(self._ledger, self._evaluator, allowed, self.max_calls - self._ledger.calls)
+
     def _hand_out(self, n: int, wanted: int, held: bool = False) -> Array:
         """Up to n points from the plan, which is renewed if it has run out."""
         ledger = self._ledger
@@ -208,8 +279,14 @@ class Loop:
     def _round(self, wanted: int, budget: float) -> None:
         """Fit and bound; then, unless that settles it, plan the next points."""
         ledger, journal, inputs = self._ledger, self._journal, self.study.inputs
-        samples, standing = journal.assess()
-        if not (standing.met or standing.trouble):
+        # While checks are being made, the bound is not worked out again after each.
+        checking = journal.standing and journal.standing.met and self._checks.left
+        samples, standing = journal.assess() if not checking else (None, journal.standing)
+        assert standing is not None
+        if standing.met:
+            ledger.plan(self._checks.draw(wanted, self._seed))
+        elif not standing.trouble:
+            assert samples is not None
             self._reckon_cost(samples)
             pending = inputs.to_unit(ledger.pending)
             request = Request(pending, journal.failed, wanted, budget, self.batch_size)
@@ -246,6 +323,13 @@ class Loop:
     def _conclude(self, halted: Stop | None) -> Result:
         ledger = self._ledger
         samples, standing = self._journal.assess()
+        checks = self._checks.done, (left := self._checks.left)
+        if standing.met and left:
+            only = f"Only the checks of the assumptions are left: {left:,} runs at random places."
+            standing = Standing(standing.bound, remaining=only)
+            if self._checks.hopeless:
+                trouble = "Most runs at random places fail, so the assumptions cannot be tested."
+                standing = Standing(standing.bound, trouble=trouble, failing=True)
         if standing.met:
             stop = Stop.TARGET
         elif halted or standing.trouble:
@@ -260,23 +344,15 @@ class Loop:
             stop = Stop.INTERRUPTED
         if self._result and (self._result.calls, self._result.stop) == (ledger.calls, stop):
             return self._result
-        model, certificate = self._strategy.outcome(samples)
-        if (
-            certificate.bounds.ravel() <= self.study.targets(samples)
-        ).all() and certificate.kind == "certified":
+        model, certificate = self._strategy.outcome(samples, checks)
+        within = (certificate.bounds.ravel() <= self.study.targets(samples)).all()
+        if within and certificate.kind == "certified" and not left:
             stop = Stop.TARGET
         self._journal.note(certificate.bound)
-        self._result = Result(
-            self.study,
-            ledger.X,
-            ledger.y,
-            stop=stop,
-            remedy=explain(stop, ledger.failures, standing.trouble, standing.remaining),
-            calls=ledger.calls,
-            failures=ledger.failures,
-            history=self._journal.history,
-            model=lambda: model,
-            certificate=lambda: certificate,
+        remedy = explain(stop, ledger.failures, standing.trouble, standing.remaining)
+        words = stop, remedy, self._journal.history
+        self._result = stored.result_of(
+            self.study, ledger, *words, lambda: model, lambda: certificate
         )
         if ledger.store:
             stored.save(ledger, self._result)
@@ -289,6 +365,12 @@ class Loop:
             yield
         except BaseException as error:
             vars(error).update(X=np.array(self._ledger.X), y=np.array(self._ledger.y))
+            vars(error).update(withdrawn=self._ledger.withdrawn)
+            if isinstance(error, AssumptionError) and error.rows:
+                error.args = (
+                    f"{error} If one of these runs is itself a mistake, withdraw it by its number: "
+                    "loop.forget([row]), or `adaptive-lip forget STUDY ROW`.",
+                )
             if len(self._ledger.X):
                 error.add_note(
                     f"The {len(self._ledger.X):,} runs so far are in this error's X and y."

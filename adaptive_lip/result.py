@@ -15,7 +15,7 @@ from .assumptions.combined import corridor_of
 from .bounds.audit import CONFIDENCE, COVERAGE, Audit, runs_needed, share
 from .bounds.certificate import Cells, Certificate, rounded_up
 from .bounds.guarded import Held
-from .campaign.ledger import Failure
+from .campaign.runs import Failure, Withdrawn
 from .certification import Method, certify, certify_samples
 from .errors import AssumptionError, InputError, check_options
 from .learning.auditing import audit_rows, fresh_runs
@@ -53,9 +53,10 @@ class Result:
 
     Attributes:
         stop: why it stopped, and `remedy` what to do about that.
-        calls: runs and failures together.
+        calls: runs, failures and withdrawn runs together.
         X, y: every successful run in order, those outside the domain included.
         failures: each failed run's point and error.
+        withdrawn: outputs that are kept but not used, each with its point and the reason.
         history: the bound as the calls grew.
     """
 
@@ -72,11 +73,13 @@ class Result:
         history: Sequence[Round],
         model: Callable[[], Model | None],
         certificate: Callable[[], Certificate],
+        withdrawn: Sequence[Withdrawn] = (),
     ) -> None:
         self.study, self.domain, self.target = study, study.domain, study.target[()]
         self.X, self.y, self.calls = np.array(X), np.array(y), calls
         self.stop, self.remedy = stop, remedy
         self.failures, self.history = tuple(failures), tuple(history)
+        self.withdrawn = tuple(withdrawn)
         self._runs, self._model, self._certificate = (X, y), model, certificate
 
     @cached_property
@@ -98,10 +101,10 @@ class Result:
 
     @property
     def met(self) -> bool:
-        """Whether the target is reached. An estimate must also have passed the loop's checks."""
+        """Whether the target is reached. A loop must also have made its checks or its audit."""
         certificate = self.certificate
         proven = certificate.kind == "certified" and np.all(certificate.bounds <= self.target)
-        return bool(proven) or self.stop is Stop.TARGET
+        return bool(proven and not certificate.checks_left) or self.stop is Stop.TARGET
 
     @property
     def outside(self) -> int:
@@ -268,6 +271,7 @@ class Result:
     def __repr__(self) -> str:
         certificate, outside = self.certificate, self.outside
         aside = [f"{len(self.failures):,} failed"] * bool(self.failures)
+        aside += [f"{len(self.withdrawn):,} set aside"] * bool(self.withdrawn)
         aside += [f"{outside:,} outside the domain and left out"] * bool(outside)
         lines = [
             f"Stopped at {self.stop.value!r} after {self.calls:,} calls"

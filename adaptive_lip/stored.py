@@ -1,6 +1,7 @@
 """A result in a store: writing it, and reading it back."""
 
 import os
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -9,10 +10,12 @@ import numpy as np
 from .arrays import Array, Plain, same
 from .bounds.certificate import Certificate
 from .campaign.ledger import Ledger
+from .campaign.store import intact
 from .domain import Domain
 from .errors import InputError
 from .result import Result, Round, Stop, explain
 from .samples import Samples
+from .sampling.checks import Checks
 from .sampling.choice import strategy_for
 from .study import Study
 from .surrogates.choice import Model, restore_model
@@ -34,21 +37,53 @@ def load(path: str | os.PathLike[str], *, surrogate: Any = None, device: Any = "
     ledger = Ledger.read(path)
     if (state := ledger.get("study")) is None:
         raise InputError(f"{path} holds no study yet.")
-    study, saved = Study.restore(state, ledger.domain, surrogate, device), ledger.get("result")
+    with intact():
+        study, saved = Study.restore(state, ledger.domain, surrogate, device), ledger.get("result")
+        if not (saved and saved["calls"] == ledger.calls and same(saved["study"], state)):
+            return unfinished(study, ledger)
+        stop, remedy, history = Stop(saved["stop"]), saved["remedy"], read_history(ledger)
     samples = cache(lambda: study.samples(ledger.X, ledger.y))
-    if saved and saved["calls"] == ledger.calls and same(saved["study"], state):
-        stop, remedy = Stop(saved["stop"]), saved["remedy"]
-        sources = {
-            "model": lambda: saved_model(saved, samples(), surrogate),
-            "certificate": lambda: Certificate.restore(saved["certificate"]),
-        }
-    else:
-        stop, remedy = Stop.INTERRUPTED, explain(Stop.INTERRUPTED, ())
-        memory = ledger.get("memory")
-        concluded = cache(lambda: conclude(study, samples(), memory))
-        sources = {"model": lambda: concluded()[0], "certificate": lambda: concluded()[1]}
-    facts = {"calls": ledger.calls, "failures": ledger.failures, "history": read_history(ledger)}
-    return Result(study, ledger.X, ledger.y, stop=stop, remedy=remedy, **facts, **sources)  # type: ignore[arg-type]
+
+    @intact()
+    def certificate() -> Certificate:
+        stored = Certificate.restore(saved["certificate"])
+        return stored if stored.strains else stored.tested_on(samples())  # format 1 has none
+
+    model = intact()(lambda: saved_model(saved, samples(), surrogate))
+    return result_of(study, ledger, stop, remedy, history, model, certificate)
+
+
+def unfinished(study: Study, ledger: Ledger) -> Result:
+    """The result of the runs so far, whose model and certificate are worked out on first use."""
+    X, y, memory, checks = ledger.X, ledger.y, ledger.get("memory"), Checks(ledger)
+    counts = checks.done, checks.left
+    concluded = cache(lambda: conclude(study, study.samples(X, y), memory, counts))
+    words = Stop.INTERRUPTED, explain(Stop.INTERRUPTED, ()), read_history(ledger)
+    return result_of(study, ledger, *words, lambda: concluded()[0], lambda: concluded()[1])
+
+
+def result_of(
+    study: Study,
+    ledger: Ledger,
+    stop: Stop,
+    remedy: str,
+    history: list[Round],
+    model: Callable[[], Model | None],
+    certificate: Callable[[], Certificate],
+) -> Result:
+    return Result(
+        study,
+        ledger.X,
+        ledger.y,
+        stop=stop,
+        remedy=remedy,
+        calls=ledger.calls,
+        failures=ledger.failures,
+        withdrawn=ledger.withdrawn,
+        history=history,
+        model=model,
+        certificate=certificate,
+    )
 
 
 def save(ledger: Ledger, result: Result) -> None:
@@ -99,12 +134,13 @@ def read_history(ledger: Ledger) -> list[Round]:
 
 
 def conclude(
-    study: Study, samples: Samples, memory: Plain | None = None
+    study: Study, samples: Samples, memory: Plain | None = None, checks: tuple[int, int] = (0, 0)
 ) -> tuple[Model | None, Certificate]:
-    """A model and its certificate, worked out from the runs."""
+    """A model and its certificate, worked out from the runs and the checks (done, left)."""
     strategy = strategy_for(study, np.random.default_rng(0))
     if memory:
-        strategy.recall(memory)
+        with intact():
+            strategy.recall(memory)
     if len(samples):
         strategy.assess(samples)
-    return strategy.outcome(samples)
+    return strategy.outcome(samples, checks)

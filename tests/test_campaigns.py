@@ -163,8 +163,8 @@ al.Loop(simulator, {SQUARE}, al.Lipschitz(1), target=0.1, store={str(store)!r}).
             first.kill()
     kept = al.load(store).X
     result = loop(lambda x: calls.append(x) or 0.0, store=store).run()
-    assert_array_equal(result.X, [*kept, *calls])
-    assert result.stop == "target" and len(np.unique(result.X, axis=0)) == result.calls
+    assert_array_equal(result.X, [*kept, *calls[1:]])  # the first compares the two simulators
+    assert result.stop == "target" and len(np.unique(result.X, axis=0)) == result.calls - 1
 
 
 def test_a_full_disk_loses_no_finished_run(store):
@@ -183,14 +183,14 @@ def test_another_domain_or_a_newer_store_is_named(store):
     with pytest.raises(al.InputError, match=r"b is \(0.0, 1.0\) there, not \(0.0, 2.0\)"):
         loop(domain=SQUARE | {"b": (0, 2)}, store=store)
     with closing(sqlite3.connect(store)) as db:
-        db.execute("PRAGMA user_version = 2")
+        db.execute("PRAGMA user_version = 99")
     with pytest.raises(al.InputError, match="newer release"):
         loop(store=store)
 
 
 @pytest.mark.parametrize("change", [{"target": 0.05}, {"assume": al.Lipschitz(2)}, {}])
 def test_a_changed_study_goes_on_from_the_stored_runs(store, change):
-    first = loop(store=store).run()
+    first = loop(counting([]), store=store).run()
     second = loop(counting(calls := []), store=store, **change).run()
     assert second.stop == "target" and bool(calls) == bool(change)
     assert_array_equal(second.X, [*first.X, *calls])

@@ -80,7 +80,7 @@ def test_an_error_costs_one_run_and_its_text_is_kept(tmp_path):
 )
 def test_an_unusable_output_is_a_failure(output, text):
     ledger = planned(3)
-    run(lambda x: output if x[0] == 1 else 1.0, ledger)
+    run(lambda x: output if x[0] == 2 else 1.0, ledger)
     assert len(ledger.y) == 2 and text in ledger.failures[0].error
 
 

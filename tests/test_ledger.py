@@ -172,7 +172,7 @@ def test_a_newer_format_is_refused(path):
     Ledger(SQUARE, path)
     with closing(sqlite3.connect(path)) as db:
         db.execute("PRAGMA user_version = 99")
-    with pytest.raises(InputError, match="version 99.*newer release.*version 1"):
+    with pytest.raises(InputError, match="version 99.*newer release.*version 2"):
         Ledger.read(path)
 
 

@@ -29,4 +29,8 @@ def test_a_store_of_every_format_opens_and_resumes(version, tmp_path):
     assert loop.pending.tolist() == facts["pending"]
     loop.retry()
     result = loop.run()
-    assert result.stop == "target" and result.X[: len(facts["X"])].tolist() == facts["X"]
+    assert (
+        al.verify(path)
+        and result.stop == "target"
+        and result.X[: len(facts["X"])].tolist() == facts["X"]
+    )

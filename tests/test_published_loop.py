@@ -142,7 +142,8 @@ def test_a_field_is_certified_between_its_nodes(assume, target, options):
     result = al.Loop(field, CUBE, assume, target=target, mesh=NODES, rng=0, **options).run()
     assert result.stop == "target" and result.certificate.method == options.get("method", "refine")
     assert result.X.shape == (result.calls, 1) and result.y.shape == (result.calls, 12, 10)
-    assert result.calls < 40 and result.certificate.samples == 120 * result.calls
+    assert result.calls - result.certificate.checks < 40
+    assert result.certificate.samples == 120 * result.calls
     assert error(result, wave) <= result.certificate.bound <= target
     assert "outside" not in repr(result)
 

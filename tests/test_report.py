@@ -113,11 +113,9 @@ def test_the_page_states_the_certificate_and_loads_nothing():
     assert [link[:15] for link in page.links] == ["data:image/png;"] * 2
 
 
-def test_figures_from_some_of_the_runs_are_marked(monkeypatch):
-    monkeypatch.setattr(facts, "_STRAINED", 500)
+def test_a_guard_is_not_evaluated_on_very_many_runs(monkeypatch):
     monkeypatch.setattr(facts, "_PREDICTED", 500)
-    text = page_of(run(target=0.012, surrogate="interpolant")).text
-    assert "or more, from some of the runs" in text and "off by at most" not in text
+    assert "off by at most" not in page_of(run(target=0.012, surrogate="interpolant")).text
 
 
 def test_an_estimate_is_never_called_certified():

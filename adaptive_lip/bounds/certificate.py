@@ -1,6 +1,6 @@
 """The statement that a reviewer signs: a bound, what it rests on, and where it is worst."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -11,6 +11,7 @@ from ..assumptions.combined import restore_assumptions, store_assumptions
 from ..domain import Domain
 from ..samples import Samples
 from .audit import Audit
+from .evidence import TOO_FEW, strain, too_few
 
 _STORED_CELLS = 500_000
 
@@ -78,6 +79,10 @@ class Certificate:
         noise: the stated limit on |y − f|, of the output's shape.
         samples: how many runs it rests on.
         audit: what fresh or held-out runs showed, if any were tried.
+        strains: for each assumption, a share of it that the runs use: past 1 they would refute it.
+            None where that has no measure.
+        checks, checks_left: the runs at random places that agree with the assumptions, and how
+            many more a loop must make before it stops.
     """
 
     bound: float
@@ -93,6 +98,9 @@ class Certificate:
     cells: Cells
     notes: tuple[str, ...] = field(default=())
     audit: Audit | None = None
+    strains: tuple[float | None, ...] = ()
+    checks: int = 0
+    checks_left: int = 0
 
     def __post_init__(self) -> None:
         for array in (self.bounds, self.worst, self.noise, *self.cells.arrays.values()):
@@ -134,11 +142,32 @@ class Certificate:
             Finding(infinite, np.inf, np.full(d, 0.5), *cube), method, samples, assumptions
         )
 
+    def tested_on(self, samples: Samples) -> Self:
+        """With a measure of how hard these samples, which agree with the assumptions, test them."""
+        stated = [item for item in self.assumptions if not item.estimated]
+        notes = [note for note in self.notes if note != TOO_FEW]
+        notes += [TOO_FEW] * (bool(stated) and self.method != "estimate" and too_few(samples))
+        strains = tuple(strain(item, samples) for item in self.assumptions)
+        return replace(self, strains=strains, notes=tuple(notes))
+
     @property
     def premise(self) -> str:
         """The assumptions and the noise, in words."""
         noise = [f"noise ≤ {brief(self.noise)}"] if self.noise.any() else []
-        return "; ".join([*map(repr, self.assumptions), *noise])
+        origins = {True: " (learnt from runs, then adopted)", False: ""}
+        return "; ".join([*(f"{a!r}{origins[a.adopted]}" for a in self.assumptions), *noise])
+
+    @property
+    def evidence(self) -> str:
+        """How hard the assumptions were tested, in words."""
+        pairs = zip(self.assumptions, self.strains, strict=False)
+        used = [
+            f"{share:.1%} of {type(item).__name__}" for item, share in pairs if share is not None
+        ]
+        parts = [f"the runs use {' and '.join(used)}"] * bool(used)
+        parts += [f"{self.checks:,} checks at random places agree"] * bool(self.checks)
+        parts += [f"{self.checks_left:,} checks are still to run"] * bool(self.checks_left)
+        return "; ".join(parts)
 
     def __repr__(self) -> str:
         lines = [
@@ -146,6 +175,8 @@ class Certificate:
             f"  assuming  {self.premise or 'nothing'}",
             f"  worst at  {self.domain.describe(self.worst)}",
         ]
+        if self.evidence:
+            lines.insert(2, f"  tested    {self.evidence}")
         if self.bounds.size > 1:
             lines.append(f"  outputs   {brief(self.bounds)}")
         if self.audit:
@@ -176,6 +207,7 @@ class Certificate:
             "cells": Cells(**state["cells"]),
             "notes": tuple(state["notes"]),
             "audit": Audit.restore(state["audit"]),
+            "strains": tuple(state.get("strains", ())),  # format 1 has none
         }
         return cls(**(state | rebuilt))
 

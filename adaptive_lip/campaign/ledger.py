@@ -7,22 +7,20 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from math import prod
 from threading import RLock
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 
 from ..arrays import Array, Plain, Shape, numbers
 from ..domain import Domain
 from ..errors import InputError, StoreError
-from .store import PART, Store, encode
+from .runs import Failure, Runs, Withdrawn
+from .store import PART, Store, encode, format_of
 from .waiting import Waiting, keys_of, rows_of
 
-
-class Failure(NamedTuple):
-    """A run that gave no usable output: its point, of shape (D,), and why."""
-
-    x: Array
-    error: str
+# Outputs of another shape than the runs' that one campaign may meet, as from a solver that broke
+# off, before it is stopped.
+_ODD_SHAPES = 3
 
 
 class Ledger:
@@ -34,8 +32,9 @@ class Ledger:
     stands in memory, and the next one that succeeds saves both.
 
     Attributes:
-        shape: of one output; None before the first run.
         failures: in order, without those that `retry` put back.
+        edition: rises whenever runs are withdrawn or reinstated, which voids all that was worked
+            out from them.
     """
 
     def __init__(self, domain: Domain, path: str | os.PathLike[str] | None = None) -> None:
@@ -50,11 +49,11 @@ class Ledger:
 
     def _open(self, domain: Domain, store: Store | None, writable: bool) -> None:
         self.domain, self.store, self._writable = domain, store, writable
-        self.shape: Shape | None = None
         self.failures: list[Failure] = []
         self._width = len(domain.names)
-        self._X, self._y, self._n = np.empty((0, self._width)), np.empty((0, 0)), 0
-        self._row_of: dict[int, int] = {}  # by the hash of a run's bytes, to notice repeats
+        self._runs = Runs(self._width, indexed=writable)
+        self._withdrawn: dict[int, Withdrawn] = {}  # by id, without those that were reinstated
+        self.edition = self._last_withdrawn = self._odd_shapes = 0
         self._failed: set[bytes] = set()
         self._retried = 0
         self._planned, self._pending = Waiting(domain), Waiting(domain)
@@ -69,12 +68,21 @@ class Ledger:
     @property
     def X(self) -> Array:
         """Shape (n, D), read-only: the successful runs in order, those outside the box included."""
-        return _frozen(self._X[: self._n])
+        return self._runs.X
 
     @property
     def y(self) -> Array:
         """Shape (n,) + `shape`, read-only."""
-        return _frozen(self._y[: self._n].reshape(self._n, *(self.shape or ())))
+        return self._runs.y
+
+    @property
+    def shape(self) -> Shape | None:
+        """Of one output; None before the first run."""
+        return self._runs.shape
+
+    @property
+    def withdrawn(self) -> list[Withdrawn]:
+        return list(self._withdrawn.values())
 
     @property
     def pending(self) -> Array:
@@ -97,12 +105,13 @@ class Ledger:
 
     @property
     def calls(self) -> int:
-        return self._n + len(self.failures) + self._retried
+        unused = sum(not entry.failed for entry in self._withdrawn.values())
+        return len(self._runs) + len(self.failures) + self._retried + unused
 
     def plan(self, X: Array) -> None:
         """Replaces the queue. A point that is pending, or is listed twice, is left out."""
         with self._change():
-            self._forget(list(self._planned.ids.values()))
+            self._dequeue(list(self._planned.ids.values()))
             self._planned = Waiting(self.domain)
             self._enqueue(keys_of(X))
 
@@ -140,7 +149,7 @@ class Ledger:
         """Adds runs made elsewhere, in any order. An output that is not finite is a failure.
 
         Each clears the pending or planned point that it is, or is a rounding of. A run that the
-        ledger already has is skipped. An output's shape must start with `field`.
+        ledger has, or has withdrawn, is skipped. An output's shape must start with `field`.
         """
         alone = np.ndim(X) == 1 or isinstance(X, Mapping)
         X, y = self.domain.rows(X), numbers(y, "y")
@@ -156,8 +165,11 @@ class Ledger:
                 raise InputError(f"On this mesh a run has shape {field}; got {y.shape[1:]}.")
             if good.any() and (problem := self._adopt(y.shape[1:])):
                 raise InputError(problem)
+            withdrawn = {entry.key for entry in self.withdrawn}
             news = [
-                not self._has(x, out) if ok else x not in self._failed
+                (x, out) not in self._runs and (x, out) not in withdrawn
+                if ok
+                else x not in self._failed
                 for x, out, ok in zip(xs, ys, good.tolist(), strict=True)
             ]
             self._clear(X, xs, news)
@@ -182,11 +194,15 @@ class Ledger:
 
         Any thread may call this. Nothing shows in memory until `absorb`, so the thread that is
         choosing points sees the runs hold still.
+
+        Raises:
+            InputError: once outputs keep coming in another shape than the runs'. Each is a failure,
+                and is kept among `withdrawn`.
         """
         keys = keys_of(X)
         with self._change():
             pending = self._pending.ids
-            self._forget([pending[key] for key in keys if key in pending])
+            self._dequeue([pending[key] for key in keys if key in pending])
             if isinstance(outcome, str):
                 self._note(keys, outcome)
                 return 0
@@ -194,10 +210,71 @@ class Ledger:
                 good = _finite(outcome)
                 for i in np.flatnonzero(~good):
                     self._note([keys[i]], _not_finite(outcome[i]))
-                keys, outcome = keys_of(X[good]), outcome[good]
+                keys, X, outcome = keys_of(X[good]), X[good], outcome[good]
             problem = self._adopt(outcome.shape[1:]) if keys else None
             self._note(keys, problem or keys_of(outcome))
-            return 0 if problem else len(keys)
+            if not problem or not outcome.size:
+                return 0 if problem else len(keys)
+            self._keep([Withdrawn(x, y, problem, True) for x, y in zip(X, outcome, strict=True)])
+            self._odd_shapes += len(keys)
+        if self._odd_shapes >= min(_ODD_SHAPES, len(self._runs)):
+            self._odd_shapes = 0
+            raise InputError(f"{problem} Every value is kept: see `withdrawn`.")
+        return 0
+
+    def set_aside(self, X: Array, values: Array, reason: str) -> None:
+        """`arrive` for an output that does not fit its points: they fail, and it is kept."""
+        self.arrive(X, reason)
+        self.keep(Withdrawn(X, values, reason, failed=True))
+
+    def keep(self, entry: Withdrawn) -> None:
+        """Stores an output that is not to be used."""
+        with self._change():
+            self._keep([entry])
+
+    def forget(self, rows: Any) -> list[Withdrawn]:
+        """Withdraws the runs X[rows], and drops what was worked out from them. Returns them.
+
+        Once no run is left, the output may take another shape. Outputs that were set aside for
+        having that other shape then become runs.
+        """
+        with self._change():
+            X, y, shape = self.X, self.y, self.shape
+            index = _indices(rows, len(X), "runs")
+            entries = [Withdrawn(X[i].copy(), np.array(y[i]), "Forgotten.") for i in index]
+            if not entries:
+                return []
+            gone, first = {entry.key for entry in entries}, self._last_withdrawn
+            self._keep(entries)
+            self._write(
+                "DELETE FROM runs WHERE (x, y) IN (SELECT x, y FROM withdrawn WHERE id > ?)",
+                [(first,)],
+            )
+            left = [run for run in zip(keys_of(X), keys_of(y), strict=True) if run not in gone]
+            self._runs = Runs(self._width, indexed=True)
+            self._write("UPDATE campaign SET shape = NULL", [()])
+            if left:
+                self._adopt(shape or ())
+                self._runs.add(*zip(*left, strict=True))
+            else:
+                odd = [i for i, e in self._withdrawn.items() if e.failed and e.x.ndim == 1]
+                self._reinstate([i for i in odd if not self._adopt(self._withdrawn[i].y.shape)])
+            self._new_edition()
+        return entries
+
+    def reinstate(self, rows: Any) -> None:
+        """Makes runs of `withdrawn[rows]` again, at the end of X and y."""
+        with self._change():
+            known = list(self._withdrawn)
+            ids = [known[i] for i in _indices(rows, len(known), "withdrawn runs")]
+            entries = [self._withdrawn[i] for i in ids]
+            shapes = {entry.y.shape for entry in entries} | {self.shape} - {None}
+            if len(shapes) > 1 or any(entry.x.ndim > 1 for entry in entries):
+                raise InputError(f"A run needs one point, and all runs one shape; got {shapes}.")
+            if entries:
+                self._adopt(entries[0].y.shape)
+                self._reinstate(ids)
+                self._new_edition()
 
     def absorb(self) -> bool:
         """Shows what has arrived, and says whether anything had."""
@@ -207,7 +284,7 @@ class Ledger:
                 if isinstance(outcome, str):
                     self._add_failures(keys, outcome)
                 else:
-                    self._add_runs(keys, outcome)
+                    self._runs.add(keys, outcome)
                 for key in self._held.intersection(keys):
                     self._held.remove(key)
                     self._pending.ids.pop(key, None)
@@ -281,12 +358,21 @@ class Ledger:
         shape, revision = db.execute("SELECT shape, revision FROM campaign").fetchone()
         if revision == self._revision:
             return
+        if format_of(db) > 1:
+            query = "SELECT id, reinstated, x, y, shapes, reason, failed FROM withdrawn ORDER BY id"
+            kept = db.execute(query).fetchall()
+            self._withdrawn = {i: Withdrawn.from_row(*row) for i, back, *row in kept if not back}
+            self._last_withdrawn = len(kept)
+            (edition,) = db.execute("SELECT edition FROM campaign").fetchone()
+            if edition != self.edition:  # runs were taken out, so all are read again
+                self.edition, self._last_run = edition, 0
+                self._runs = Runs(self._width, indexed=self._writable)
         if shape is not None:
-            self.shape = tuple(json.loads(shape))
+            self._runs.shape = tuple(json.loads(shape))
         runs = db.execute("SELECT id, x, y FROM runs WHERE id > ? ORDER BY id", (self._last_run,))
         while rows := runs.fetchmany(256):
             ids, xs, ys = zip(*rows, strict=True)
-            self._add_runs(xs, ys)
+            self._runs.add(xs, ys)
             self._last_run = ids[-1]
         self.failures, self._failed = [], set()
         for x, error in db.execute("SELECT x, error FROM failures WHERE NOT retried ORDER BY id"):
@@ -318,32 +404,46 @@ class Ledger:
     def _adopt(self, shape: Shape) -> str | None:
         """Fixes the output's shape at the first run; later, says what is wrong with another."""
         if self.shape is None and 0 not in shape:
-            self.shape = shape
+            self._runs.shape = shape
             self._write("UPDATE campaign SET shape = ?", [(json.dumps(shape),)])
         if self.shape is None:
             return "The output is empty; it must be a number or an array of numbers."
         if shape != self.shape and not prod(shape) == prod(self.shape) == 1:
-            return f"The output has shape {shape}, but that of earlier runs is {self.shape}."
+            return (
+                f"The output has shape {shape}, but that of earlier runs is {self.shape}. If those "
+                "are the ones at fault, `forget` them; for a run that fails, return NaN."
+            )
         return None
 
-    def _add_runs(self, xs: Sequence[bytes], ys: Sequence[bytes]) -> None:
-        start, end, size = self._n, self._n + len(xs), prod(self.shape or ())
-        if end > len(self._X):
-            self._X = _grown(self._X[:start], 2 * end, self._width)
-            self._y = _grown(self._y[:start], 2 * end, size)
-        self._X[start:end], self._y[start:end] = rows_of(xs, self._width), rows_of(ys, size)
-        if self._writable:
-            hashes = map(hash, zip(xs, ys, strict=True))
-            self._row_of.update(zip(hashes, range(start, end), strict=True))
-        self._n = end
+    def _keep(self, entries: list[Withdrawn]) -> None:
+        numbered = dict(enumerate(entries, self._last_withdrawn + 1))
+        self._withdrawn, self._last_withdrawn = self._withdrawn | numbered, max(numbered)
+        rows = [(number, *entry.row()) for number, entry in numbered.items()]
+        self._write("INSERT INTO withdrawn VALUES (?, ?, ?, ?, ?, ?, 0)", rows)
+
+    def _reinstate(self, ids: list[int]) -> None:
+        entries = [self._withdrawn.pop(number) for number in ids]
+        self._write("UPDATE withdrawn SET reinstated = 1 WHERE id = ?", [(i,) for i in ids])
+        self._note([entry.key[0] for entry in entries], [entry.key[1] for entry in entries])
+        mended = {entry.key[0] for entry in entries if entry.failed}
+        self._write("DELETE FROM failures WHERE x = ? AND NOT retried", [(x,) for x in mended])
+        self.failures = [f for f in self.failures if keys_of(f.x[None])[0] not in mended]
+        self._failed -= mended
+        self.absorb()
+
+    def _new_edition(self) -> None:
+        """Drops the plan, and the documents that rest on the runs."""
+        self.edition += 1
+        self._write("UPDATE campaign SET edition = ?", [(self.edition,)])
+        self._dequeue(list(self._planned.ids.values()))
+        self._planned = Waiting(self.domain)
+        for key in ("result", "history", "memory"):
+            self._documents.pop(key, None)
+            self._write("DELETE FROM documents WHERE key = ?", [(key,)])
 
     def _add_failures(self, keys: list[bytes], error: str) -> None:
         self.failures += [Failure(x, error) for x in rows_of(keys, self._width)]
         self._failed.update(keys)
-
-    def _has(self, x: bytes, y: bytes) -> bool:
-        row = self._row_of.get(hash((x, y)))
-        return row is not None and keys_of(self._X[[row]]) + keys_of(self._y[[row]]) == [x, y]
 
     def _enqueue(self, keys: list[bytes]) -> None:
         rows = []
@@ -369,16 +469,16 @@ class Ledger:
         for row, key in enumerate(keys):
             number = self._pending.ids.pop(key, None) or self._planned.ids.pop(key, None)
             if number is not None:
-                self._forget([number])
+                self._dequeue([number])
             elif news[row]:
                 left.append(row)
         X = X[left]
         for waiting in (self._pending, self._planned):
             matched, removed = waiting.remove_rounded(X)
-            self._forget(removed)
+            self._dequeue(removed)
             X = X[~matched]
 
-    def _forget(self, ids: list[int]) -> None:
+    def _dequeue(self, ids: list[int]) -> None:
         self._write("DELETE FROM queue WHERE id = ?", [(number,) for number in ids])
 
 
@@ -390,12 +490,12 @@ def _not_finite(y: Array) -> str:
     return f"The output is not finite: {np.array2string(np.asarray(y), threshold=8)}"
 
 
-def _frozen(view: Array) -> Array:
-    view.flags.writeable = False
-    return view
-
-
-def _grown(rows: Array, length: int, width: int) -> Array:
-    room = np.empty((length, width))
-    room[: len(rows)] = rows.reshape(len(rows), width)
-    return room
+def _indices(rows: Any, count: int, what: str) -> list[int]:
+    """A user's row, rows or mask, as distinct indices."""
+    try:
+        return np.unique(np.arange(count)[np.ravel(rows)]).tolist() if np.size(rows) else []
+    except IndexError:
+        raise InputError(
+            f"rows must be whole numbers that count among the {count:,} {what}, from 0; got "
+            f"{rows!r:.80}."
+        ) from None

@@ -8,28 +8,29 @@ this slows down changes to a write-ahead log for as long as it lasts, if the dis
 import io
 import json
 import os
+import re
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
-from pathlib import Path
+from pathlib import Path, PurePath
 from time import monotonic
 from typing import Any
+from zipfile import BadZipFile
 
 import numpy as np
 import psutil
 
 from ..arrays import Plain
 from ..domain import Domain
-from ..errors import InputError, StoreError
+from ..errors import AdaptiveLipError, InputError, StoreError
 
-FORMAT = 1
 APPLICATION = int.from_bytes(b"ALip")
 PATIENCE = 120.0  # seconds to wait for another process's transaction
 SLOW = 0.25  # seconds spent in commits before a run may start a write-ahead log
 PART = 2**26  # bytes in one row of a document; SQLite refuses a value of 10**9
 LOCAL = {"ext3", "ext4", "xfs", "btrfs", "zfs", "f2fs", "tmpfs", "overlay", "apfs", "NTFS"}
 
-SCHEMA = (
+SCHEMA = (  # of format 1
     "CREATE TABLE campaign (domain TEXT NOT NULL, shape TEXT, revision INTEGER NOT NULL)",
     "CREATE TABLE runs (id INTEGER PRIMARY KEY, x BLOB NOT NULL, y BLOB NOT NULL)",
     "CREATE TABLE failures (id INTEGER PRIMARY KEY, x BLOB NOT NULL, error TEXT NOT NULL,"
@@ -37,8 +38,18 @@ SCHEMA = (
     "CREATE TABLE queue (id INTEGER PRIMARY KEY, x BLOB NOT NULL, pending INTEGER NOT NULL)",
     "CREATE TABLE documents (key TEXT, part INTEGER, bytes BLOB NOT NULL, PRIMARY KEY (key, part))",
     f"PRAGMA application_id = {APPLICATION}",
-    f"PRAGMA user_version = {FORMAT}",
+    "PRAGMA user_version = 1",
 )
+# The statements that take a store from each format to the next. A new store goes through them all.
+MIGRATIONS = (
+    (
+        "ALTER TABLE campaign ADD COLUMN edition INTEGER NOT NULL DEFAULT 0",
+        "CREATE TABLE withdrawn (id INTEGER PRIMARY KEY, x BLOB NOT NULL, y BLOB NOT NULL,"
+        " shapes TEXT NOT NULL, reason TEXT NOT NULL, failed INTEGER NOT NULL,"
+        " reinstated INTEGER NOT NULL)",
+    ),
+)
+FORMAT = 1 + len(MIGRATIONS)
 
 
 class Store:
@@ -74,11 +85,15 @@ class Store:
 
     @contextmanager
     def writing(self) -> Iterator[sqlite3.Connection]:
-        """A transaction that is committed when the block ends, or else has left no trace."""
+        """A transaction that is committed when the block ends, or else has left no trace.
+
+        The first one brings a store of an earlier format up to date.
+        """
         with self._connect(self._logging) as db:
             db.execute("BEGIN IMMEDIATE")
             if not self.claimed and self.busy:
                 raise self._in_use()
+            _migrate(db)
             yield db
             began = monotonic()
             db.execute("COMMIT")
@@ -128,7 +143,8 @@ class Store:
         with self.reading() as db:
             query = "SELECT bytes FROM documents WHERE key = ? ORDER BY part"
             parts = [part for (part,) in db.execute(query, (key,))]
-        return decode(b"".join(parts)) if parts else None
+        with intact():
+            return decode(b"".join(parts)) if parts else None
 
     def _keep_pace(self) -> None:
         """Starts the log if commits take a twentieth of the time; then syncs it once a second."""
@@ -176,6 +192,7 @@ class Store:
                         db.execute(statement)
                     state = json.dumps(domain.state())
                     db.execute("INSERT INTO campaign VALUES (?, NULL, 0)", (state,))
+                    _migrate(db)
                 db.execute("COMMIT")
 
     def _stored_domain(self, db: sqlite3.Connection) -> Domain:
@@ -183,19 +200,44 @@ class Store:
             raise InputError(f"The store {self.path} holds no campaign yet.")
         if db.execute("PRAGMA application_id").fetchone()[0] != APPLICATION:
             raise InputError(f"{self.path} is not a store: it is another program's database.")
-        (found,) = db.execute("PRAGMA user_version").fetchone()
-        if found > FORMAT:
+        if (found := format_of(db)) > FORMAT:
             raise InputError(
                 f"The store {self.path} has format version {found}, from a newer release; this one "
                 f"reads up to version {FORMAT}. Upgrade adaptive-lip."
             )
-        return Domain.restore(json.loads(db.execute("SELECT domain FROM campaign").fetchone()[0]))
+        with intact():
+            (state,) = db.execute("SELECT domain FROM campaign").fetchone()
+            return Domain.restore(json.loads(state))
 
     def _in_use(self) -> StoreError:
         return StoreError(
             f"The store {self.path} is in use by another process or Loop, which is running the "
             "campaign. Wait for it to end, or stop it; `load` and `status` work meanwhile."
         )
+
+
+@contextmanager
+def intact() -> Iterator[None]:
+    """Around code that reads a store's documents: one that lacks a field is a `StoreError`."""
+    try:
+        yield
+    except AdaptiveLipError:
+        raise
+    except (AttributeError, BadZipFile, EOFError, LookupError, TypeError, ValueError) as error:
+        raise StoreError(
+            f"The store is damaged: a document lacks a field, or holds a wrong one "
+            f"({type(error).__name__}: {error}). The runs themselves are in its table `runs`."
+        ) from error
+
+
+def format_of(db: sqlite3.Connection) -> int:
+    return db.execute("PRAGMA user_version").fetchone()[0]
+
+
+def _migrate(db: sqlite3.Connection) -> None:
+    for version in range(format_of(db), FORMAT):
+        for statement in (*MIGRATIONS[version - 1], f"PRAGMA user_version = {version + 1}"):
+            db.execute(statement)
 
 
 def encode(value: Plain) -> bytes:
@@ -225,9 +267,14 @@ def decode(data: bytes) -> Plain:
         )
 
 
+def sqlite_uri(path: PurePath) -> str:
+    """SQLite allows no host in a URI, so a Windows share's server is made part of the path."""
+    return re.sub("^file://(?!/)", "file:////", path.as_uri())
+
+
 def _open(path: Path, timeout: float) -> sqlite3.Connection:
     # Readers open for writing too where they may, to roll back what a killed writer left half done.
-    uri = f"{path.as_uri()}?mode=rw"
+    uri = f"{sqlite_uri(path)}?mode=rw"
     return sqlite3.connect(
         uri, uri=True, timeout=timeout, isolation_level=None, check_same_thread=False
     )

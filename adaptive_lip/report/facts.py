@@ -6,9 +6,6 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from ..arrays import Shape
-from ..assumptions.base import Assumption
-from ..assumptions.first_order.lipschitz import Lipschitz
-from ..assumptions.first_order.slopes import Slopes
 from ..bounds.guarded import Held
 from ..errors import InputError
 from ..surrogates.choice import Model
@@ -17,7 +14,6 @@ if TYPE_CHECKING:
     from ..result import Result
 
 _PREDICTED = 100_000  # runs at which a guard, whose residual is no part of its bound, is evaluated
-_STRAINED = 20_000  # values among which the steepest pair is sought
 
 
 def model_of(result: "Result") -> Model | None:
@@ -67,24 +63,3 @@ def split(result: "Result", output: int) -> Split | None:
     residual = float(np.abs(fitted - samples.y)[:, output].max())
     misfit = 0.0 if isinstance(model, Held) else min(max(residual - noise, 0), bound - noise)
     return Split(bound - noise - misfit, misfit, noise, residual)
-
-
-class Strain(NamedTuple):
-    """How near the runs come to refuting an assumption: 0 is far, and 1 at its limit.
-
-    Attributes:
-        partial: whether it was measured on only some of the runs, and so may be higher.
-    """
-
-    share: float | None
-    partial: bool = False
-
-
-def strain(result: "Result", assumption: Assumption) -> Strain:
-    samples, compute = result.samples, result.study.compute
-    most = max(_STRAINED // samples.y.shape[1], 500)
-    if partial := len(samples) > most and isinstance(assumption, Lipschitz | Slopes):
-        samples = samples.take(np.random.default_rng(0).choice(len(samples), most, replace=False))
-    if len(samples) < 2:
-        return Strain(None)
-    return Strain(assumption.corridor(samples, compute).strain(), partial)

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from functools import cache
 from importlib.metadata import version
+from itertools import zip_longest
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -15,7 +16,7 @@ from ..arrays import Plain, brief
 from ..bounds.certificate import rounded_up
 from ..bounds.guarded import Held
 from ..errors import InputError
-from .facts import model_of, output_label, split, strain
+from .facts import model_of, output_label, split
 from .files import destination
 from .plots import Picture, Plots
 
@@ -64,7 +65,7 @@ def _statement(result: "Result", names: Sequence[str] = ("y",)) -> Plain:
         "bounded": np.isfinite(certificate.bound),
         "model": model,
         "guarded": isinstance(model, Held),
-        "assumptions": [(item, *strain(result, item)) for item in certificate.assumptions],
+        "assumptions": list(zip_longest(certificate.assumptions, certificate.strains)),
         "subject": f"’s {names[0]}" if len(names) == 1 and names[0] != "y" else "",
     }
 

@@ -1,7 +1,7 @@
 """What the loop asks of a way to reach the target. A strategy never runs the simulator."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -75,10 +75,15 @@ class Strategy(ABC):
     def forecast(self, samples: Samples) -> Forecast:
         """The calls that the target will take in all."""
 
-    def outcome(self, samples: Samples) -> tuple[Model | None, Certificate]:
-        """`conclude`, for any number of samples."""
+    def outcome(
+        self, samples: Samples, checks: tuple[int, int] = (0, 0)
+    ) -> tuple[Model | None, Certificate]:
+        """`conclude`, for any number of samples, given the checks that are done and left."""
         if len(samples):
-            return self.conclude(samples)
+            model, certificate = self.conclude(samples)
+            if certificate.method != "estimate":
+                certificate = replace(certificate, checks=checks[0], checks_left=checks[1])
+            return model, certificate.tested_on(samples)
         return None, Certificate.unbounded(self.study.method.name, samples, self.study.assumptions)
 
     def glance(self, samples: Samples) -> float | None:
