@@ -4,6 +4,7 @@ Shapes use one notation throughout: n samples, b boxes or query points, D inputs
 free to vary, and m outputs (a field is flattened).
 """
 
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -117,3 +118,11 @@ def brief(value: Any) -> str:
         return f"{array.min():.4g} to {array.max():.4g}"
     text = ", ".join(f"{item:.6g}" for item in array.ravel())
     return f"[{text}]" if array.ndim else text
+
+
+def printable(text: str) -> str:
+    """Text that standard output can encode: a pipe on Windows has no "≤"."""
+    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+    if not "≤".encode(encoding, "ignore"):
+        text = text.replace("≤", "<=").replace("≥", ">=")
+    return text.encode(encoding, "backslashreplace").decode(encoding)

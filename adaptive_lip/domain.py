@@ -8,6 +8,7 @@ import numpy as np
 
 from .arrays import Array, Mask, Plain, numbers
 from .errors import InputError, nearest_name
+from .names import Entries, by_input, entries, has_named_rows
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,7 @@ class Domain:
     def __init__(self, inputs: "Mapping[str, Any] | Iterable[Any] | Domain") -> None:
         if isinstance(inputs, Domain):
             inputs = inputs.axes
+        inputs = by_input(inputs)
         if isinstance(inputs, str) or not isinstance(inputs, Iterable):
             raise InputError(f"domain must be a dict or a list of (low, high); got {inputs!r}.")
         if not isinstance(inputs, Mapping):
@@ -62,10 +64,16 @@ class Domain:
     @classmethod
     def around(cls, X: Any) -> Self:
         """The bounding box of some points, named after their columns if they have any."""
-        rows = as_rows(X)
+        first = X[0] if has_named_rows(X) else X
+        names = (
+            []
+            if getattr(X, "ndim", 0) == 1 and hasattr(X, "iloc")
+            else [name for name, _ in entries(first)]
+        )
+        rows = cls(dict.fromkeys(names, (0, 1))).rows(X) if names else as_rows(X)
         if not len(rows):
             raise InputError("X has no rows, so there is no box around it.")
-        names = getattr(X, "columns", [f"x{j}" for j in range(rows.shape[1])])
+        names = names or [f"x{j}" for j in range(rows.shape[1])]
         return cls(dict(zip(names, zip(rows.min(0), rows.max(0), strict=True), strict=True)))
 
     @property
@@ -89,22 +97,29 @@ class Domain:
 
     def ordered(self, X: Any) -> Any:
         """X with any named columns put in the order of the inputs, and nothing else checked."""
-        if self._is_named_point(X):
-            X = X.to_dict()
-        if isinstance(X, Mapping):
-            columns = [numbers(column, "X") for column in self._pick(X, "X")]
+        if found := self._named(X):
+            labels, values = zip(*found, strict=True)
+            picked = [values[labels.index(find_column(name, labels, "X"))] for name in self.names]
+            columns = [numbers(column, "X") for column in picked]
             try:
                 return np.column_stack(np.broadcast_arrays(*columns))
             except ValueError:
                 shapes = dict(zip(self.names, map(np.shape, columns), strict=True))
                 raise InputError(f"X's columns must be of one length; got {shapes}.") from None
-        if hasattr(X, "columns") and not self._positional(X.columns):
-            return np.column_stack(self._pick({name: X[name] for name in X.columns}, "X"))
+        if has_named_rows(X):
+            rows = [self.ordered(row) for row in X]
+            return [row[0] if np.shape(row)[:-1] == (1,) else row for row in rows]
         return X
+
+    def is_point(self, X: Any) -> bool:
+        """Whether X is written as one point, and not as rows or columns, even of one run."""
+        if found := self._named(X):
+            return all(np.ndim(entry) == 0 for _, entry in found)
+        return numbers(self.ordered(X), "X").ndim < 2
 
     def per_input(self, values: Any, what: str) -> list[Any]:
         """Values given by name or in order, as a list over the free inputs."""
-        if isinstance(values, Mapping):
+        if isinstance(values := by_input(values), Mapping):
             for name in values:
                 if name not in self.names:
                     hint = nearest_name(name, self.names)
@@ -167,23 +182,18 @@ class Domain:
             step[:, log] = np.where(ratio < 0.5, np.log(ratio), near) / np.log(10)
         return step
 
-    def _is_named_point(self, X: Any) -> bool:
-        """Whether X is a row of a DataFrame. With one input, a Series may also be its column."""
-        if not (hasattr(X, "iloc") and X.ndim == 1):
-            return False
-        if len(self.names) == 1:
-            return name_key(self.names[0]) in map(name_key, X.index)
-        return not self._positional(X.index)
-
-    def _positional(self, columns: Iterable[Any]) -> bool:
-        """Whether columns go by position, because they or the inputs have no names to match."""
-        labels = [name_key(column) for column in columns]
+    def _named(self, X: Any) -> Entries:
+        """X's columns with their labels; or nothing, if it goes by position."""
+        found = entries(X)
+        labels = [name_key(label) for label, _ in found]
+        matched = [name_key(name) in labels for name in self.names] if found else [True]
+        if isinstance(X, Mapping) or all(matched):
+            return found
         unnamed = self.names == tuple(f"x{j}" for j in range(len(self.names)))
         numbered = labels == [str(j) for j in range(len(labels))]
-        return numbered or (unnamed and not set(self.names) <= set(labels))
-
-    def _pick(self, columns: Mapping[Any, Any], what: str) -> list[Any]:
-        return [columns[find_column(name, columns, what)] for name in self.names]
+        column = len(self.names) == 1 and hasattr(X, "iloc") and X.ndim == 1  # labelled by run
+        plain = isinstance(X, tuple) and not any(matched)  # a namedtuple is also a tuple
+        return [] if unnamed or numbered or column or plain else found
 
 
 def name_key(name: object) -> str:

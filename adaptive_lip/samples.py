@@ -5,9 +5,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from .arrays import Array, Index, Shape, non_negative, numbers, per_output
+from .arrays import Array, Index, Shape, non_negative, per_output
 from .domain import Domain
 from .errors import InputError
+from .names import Outputs
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +34,7 @@ class Samples:
 
     @classmethod
     def of(cls, X: Any, y: Any, domain: Domain, noise: Any = 0.0) -> Self:
-        X, y = domain.rows(X), numbers(y, "y")
+        X, y = domain.rows(X), Outputs.of(y, "y").values
         if y.ndim == 0 or len(y) != len(X):
             raise InputError(f"y needs one row for each of the {len(X)} in X; got shape {y.shape}.")
         shape = y.shape[1:]

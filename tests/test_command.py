@@ -99,3 +99,21 @@ def test_a_failure_shows_its_status_folder_and_last_words():
 def test_mistakes_are_refused_before_any_run(args, options, message):
     with pytest.raises(InputError, match=message):
         Command(args, **options).over(DOMAIN)
+
+
+def test_backslashes_are_kept():
+    command = Command(r'echo C:\tools\solver.exe "\\server\my share\a#1" {x0}')
+    assert command.args[1:3] == [r"C:\tools\solver.exe", r"\\server\my share\a#1"]
+
+
+def test_a_fingerprint_follows_contents_and_not_places(tmp_path):
+    def fingerprint(folder, script="echo 1", deck="{x0}", flag="-a", **options):
+        (base := tmp_path / folder).mkdir(exist_ok=True)
+        (base / "solve.sh").write_text(script)
+        (base / "deck").write_text(deck)
+        return Command(f"sh solve.sh {flag}", templates="deck", base=base, **options).fingerprint()
+
+    assert fingerprint("here") == fingerprint("there")
+    changes = [{}, {"script": "echo 2"}, {"deck": "{x0} 1"}, {"flag": "-b"}, {"output": "out"}]
+    changes += [{"pattern": "(.)"}, {"read": fingerprint}]
+    assert len({fingerprint("here", **change) for change in changes}) == len(changes)

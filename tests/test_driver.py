@@ -1,9 +1,11 @@
+import ctypes
 import os
 import signal
 import subprocess
 import sys
 import threading
 import time
+from collections import namedtuple
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from multiprocessing import get_context
 
@@ -326,3 +328,71 @@ def test_sigterm_acts_as_ctrl_c_around_and_inside_a_drive():
         with pytest.raises(KeyboardInterrupt):
             signal.raise_signal(signal.SIGTERM)
     assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
+
+
+@pytest.mark.parametrize("threaded", [False, True])
+@pytest.mark.parametrize("share", [0.002, 0.05, 0.3, "a region"])
+def test_a_vectorized_simulator_that_raises_wastes_few_points(share, threaded, threads):
+    rng, sent = np.random.default_rng(0), []
+    bad = np.arange(1000) // 200 == 1 if share == "a region" else rng.random(1000) < share
+
+    def simulator(X):
+        sent.append(len(X))
+        assert not bad[X[:, 0].astype(int)].any()
+        return X[:, 0]
+
+    run(simulator, ledger := planned(1000), vectorized=True, workers=threads if threaded else None)
+    assert sorted(ledger.y) == np.flatnonzero(~bad).tolist()
+    assert len(ledger.failures) == bad.sum() and sum(sent) < 1700
+
+
+def test_vectorized_calls_soon_grow():
+    sent = []
+    run(lambda X: sent.append(len(X)) or X, planned(1000), vectorized=True)
+    assert len(sent) <= 8 and sum(sent) == 1000
+
+
+@pytest.mark.parametrize("outputs", [2, 3, 16])
+def test_a_transposed_output_is_never_taken_for_runs(outputs):
+    ledger = planned(outputs)
+    with pytest.raises(InputError, match=rf"\(1, 1\).*\({outputs}, 1\)"):
+        run(lambda X: np.arange(outputs)[:, None] + X.T, ledger, vectorized=True)
+    assert not len(ledger.X)
+
+
+def test_named_outputs_keep_their_order_across_drives(tmp_path):
+    first, second = namedtuple("First", "u v"), namedtuple("Second", "v u")
+    run(lambda x: second(2, 1) if x[0] else first(1, 2), planned(2, tmp_path / "runs.db"))
+    run(lambda x: second(2, 1), ledger := planned(1, tmp_path / "runs.db"))
+    assert ledger.y.tolist() == [[1, 2]] * 3
+
+
+def test_on_dask_a_held_gil_and_a_crash_harm_no_other_run(tmp_path):
+    distributed = pytest.importorskip("distributed")
+    from dask import config
+
+    def simulator(x):
+        with (tmp_path / "begun").open("a") as file:
+            print(x[0], file=file)
+        if x[0] == 1:
+            time.sleep(0.5)
+            os._exit(1)
+        if x[0] == 0:
+            ctypes.PyDLL(None).sleep(7)  # PyDLL keeps the GIL
+        return os.getpid()
+
+    # Dask waits for at least ten heartbeats of half a second.
+    settings = {
+        "distributed.scheduler.worker-ttl": "2s",
+        "distributed.scheduler.allowed-failures": 0,
+    }
+    options = {"n_workers": 1, "threads_per_worker": 2, "dashboard_address": "127.0.0.1:0"}
+    with (
+        config.set(settings),
+        distributed.LocalCluster(host="127.0.0.1", **options) as cluster,
+        distributed.Client(cluster, set_as_default=False) as client,
+    ):
+        run(simulator, ledger := planned(6), workers=client, retries=0)
+        assert until(lambda: all(gone(int(pid)) for pid in ledger.y))
+    assert sorted(ledger.X[:, 0]) == [0, 2, 3, 4, 5] and "died" in ledger.failures[0].error
+    assert len((tmp_path / "begun").read_text().split()) == 6 and len(set(ledger.y)) <= 2

@@ -1,6 +1,8 @@
 """A simulator that is a program."""
 
 import copy
+import hashlib
+import inspect
 import json
 import os
 import re
@@ -30,7 +32,8 @@ class Command:
 
     Args:
         args: the program and its arguments, as a list or as one string that is split at spaces
-            outside quotes. No shell is involved. `{T}` stands for the input T, `{folder}` for the
+            outside quotes. No shell is involved, and a backslash is kept.
+            `{T}` stands for the input T, `{folder}` for the
             run's folder, and `{{T}}` for the text "{T}". An argument that names a file in `base`
             is passed as its full path.
         output: the file that the program writes in its folder: text, or .npy. By default the
@@ -61,7 +64,7 @@ class Command:
         if output is not None and Path(output).is_absolute():
             raise InputError(f"output must be relative to each run's own folder; got {output}.")
         try:
-            words = shlex.split(args) if isinstance(args, str) else list(map(str, args))
+            words = _split(args) if isinstance(args, str) else list(map(str, args))
             self.pattern = None if pattern is None else re.compile(pattern, re.MULTILINE)
             paths = [templates] if isinstance(templates, str | os.PathLike) else templates
             self.templates = {
@@ -130,6 +133,17 @@ class Command:
         except (OSError, ValueError) as error:
             raise AdaptiveLipError(f"No output could be read from {path}: {error}") from None
 
+    def fingerprint(self) -> str:
+        """A hash of what decides the output. A file counts by its contents, wherever it lies."""
+        words = [list(map(_contents, word.split("=", 1))) for word in self.args]
+        try:
+            reader = self.read and inspect.getsource(self.read)
+        except (OSError, TypeError):  # typed at a prompt, or not a plain function
+            reader = getattr(self.read, "__qualname__", type(self.read).__qualname__)
+        pattern, output = self.pattern and self.pattern.pattern, str(self.output)
+        facts = [words, self.templates, output, pattern, reader, self.inputs]
+        return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()
+
     def __repr__(self) -> str:
         return f"Command({shlex.join(self.args)!r})"
 
@@ -163,6 +177,21 @@ class Command:
         if not y.size:
             raise ValueError("it holds no numbers.")
         return y if y.ndim else float(y)
+
+
+def _split(line: str) -> list[str]:
+    """As a shell splits it, except that a backslash is a letter, as in a Windows path."""
+    lexer = shlex.shlex(line, posix=True)
+    lexer.whitespace_split, lexer.commenters, lexer.escape = True, "", ""
+    return list(lexer)
+
+
+def _contents(word: str) -> str:
+    """The hash of the file that a word names in full, or else the word."""
+    if not (os.path.isabs(word) and os.path.isfile(word) and os.access(word, os.R_OK)):
+        return word
+    with open(word, "rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _run(args: list[str], folder: Path) -> int:

@@ -13,14 +13,16 @@ import numpy as np
 import psutil
 
 from ..arrays import Array
-from ..errors import StoreError
+from ..errors import InputError, StoreError
 from .evaluation import Evaluator
 from .ledger import Ledger
 from .signals import catching_signals
-from .worker import kill_descendants
+from .worker import Outcome, kill_descendants
 
-HOPELESS = 8  # failures without one success, after which the simulator is taken to be broken
+HOPELESS = 8  # failed calls without one success, after which the simulator is taken to be broken
 BLOCK = 4096  # the most points in one vectorized call
+FIRST_BLOCK = 16  # in the first after the one-point trial; they double from there
+THRIFT = 8  # once a call has raised: points returned since, for each one in the next call
 
 logger = logging.getLogger(__name__)
 
@@ -64,7 +66,9 @@ class _Crew:
 
     def __init__(self, evaluator: Evaluator, ledger: Ledger) -> None:
         self.evaluator, self.ledger = evaluator, ledger
-        self.block = BLOCK if evaluator.vectorized else 1
+        self.names = (ledger.get("labels") or {"names": []})["names"]  # of the outputs, in order
+        self.streak, self.raised = 0, False  # points returned since the start, or the last error
+        self.spoilt: list[tuple[Array, str]] = []  # batches that raised, each with its error
         self.jobs: deque[Array] = deque()
         self.running = self.successes = self.failures = 0
         self.slots = 1
@@ -74,6 +78,18 @@ class _Crew:
         self.older = psutil.Process().children()  # processes that are not the simulator's
         self.mutex = threading.RLock()
         self.events: SimpleQueue[None] = SimpleQueue()
+
+    @property
+    def block(self) -> int:
+        """The most points in the next call.
+
+        The first has one, since a transposed output can pass for a right one if it is square.
+        A call that raises wastes all its points, so calls grow only as they earn trust.
+        """
+        if not (self.evaluator.vectorized and self.streak):
+            return 1
+        trusted = self.streak // THRIFT if self.raised else max(FIRST_BLOCK, self.streak)
+        return min(max(trusted // self.slots, 1), BLOCK)
 
     @property
     def hopeless(self) -> bool:
@@ -91,14 +107,14 @@ class _Crew:
                 return
             job = self.jobs.popleft()
             self.settle(job, self.interruptibly(self.evaluator, job))
-            if self.ledger.absorb():
+            if self.absorb():
                 self.interruptibly(told)
 
     def together(self, ask: Callable[[int], Array], told: Callable[[], None]) -> None:
         while not self.interrupted:
             with self.mutex:  # counted first, so that `ask` sees the outcome of all that has ended
                 in_hand = self.running + len(self.jobs)
-                news = self.ledger.absorb()
+                news = self.absorb()
             try:
                 slots, self.slots = self.slots, self.evaluator.slots
                 if news and self.error is None:
@@ -163,16 +179,41 @@ class _Crew:
             parts = min(len(X), max(self.slots, -(-len(X) // self.block)))
             self.jobs.extend(np.array_split(X, parts))
 
-    def settle(self, job: Array, outcome: Array | str) -> None:
+    def settle(self, job: Array, outcome: Outcome) -> None:
+        """Commits what a call gave. An output that fits neither its points nor the earlier runs
+        is kept too, and raises an InputError."""
         if isinstance(outcome, str):
             if self.interrupted or self.leaving:  # the signal may have reached the simulator too
                 return
-            if len(job) > 1:  # halves, until the points at fault stand alone
-                self.jobs.extendleft(reversed(np.array_split(job, 2)))
+            self.streak, self.raised = 0, True
+            if len(job) > 1:
+                self.spoilt.append((job, outcome))
                 return
-        successes = self.ledger.arrive(job, outcome)
+            successes = self.ledger.arrive(job, outcome)
+        else:
+            try:
+                if outcome.values.shape[:1] != (len(job),):
+                    raise InputError(
+                        "With vectorized=True the simulator must return one row for each point; "
+                        f"given shape {job.shape} it returned shape {outcome.values.shape}."
+                    )
+                y = outcome.ordered(self.names)
+            except InputError:
+                raise
+            self.streak += len(job)
+            successes = self.ledger.arrive(job, y)
+            if successes and outcome.names and not self.names:
+                self.names = list(outcome.names)
+                self.ledger.put("labels", {"names": self.names})
         self.successes += successes
-        self.failures += len(job) - successes
+        self.failures += not successes
+
+    def absorb(self) -> bool:
+        """Whether any call has ended. The points of a batch that raised are planned again."""
+        spoilt, self.spoilt = self.spoilt, []
+        for job, _ in spoilt:
+            self.ledger.release(job)
+        return self.ledger.absorb() or bool(spoilt)
 
     def dismiss(self) -> None:
         """Keeps the calls that have ended, and those that an executor cannot stop once they do."""

@@ -3,15 +3,26 @@
 import inspect
 import time
 from concurrent.futures import BrokenExecutor, CancelledError, ThreadPoolExecutor
+from contextlib import suppress
 from threading import Lock
 from typing import Any, Self
+from uuid import uuid4
 
 import cloudpickle
 import joblib
 
 from ..arrays import Array, count, numbers
 from ..errors import AdaptiveLipError, InputError
-from .worker import FILES, Outcome, Simulator, Worker, allow_open_files, call, call_with_timeout
+from .worker import (
+    FILES,
+    Outcome,
+    Pool,
+    Simulator,
+    allow_open_files,
+    call,
+    call_in_child,
+    end_children,
+)
 
 
 class Evaluator:
@@ -53,8 +64,7 @@ class Evaluator:
         threaded = isinstance(workers, ThreadPoolExecutor) and timeout is None
         self._pickled = b"" if self.serial or threaded else _pickled(simulator)
         self._mutex = Lock()
-        self._idle: list[Worker] = []
-        self._busy: set[Any] = set()  # local workers, or an executor's futures
+        self._futures: set[Any] = set()
         self._open = False
 
     @property
@@ -67,6 +77,8 @@ class Evaluator:
 
     def __enter__(self) -> Self:
         self._open = True
+        self._pool = Pool(self._pickled, max(1, joblib.cpu_count() // self._slots))
+        self._campaign = None if self._dask is None else uuid4().hex
         if self._executor is None and not self.serial:
             allow_open_files(FILES * self._slots + 256)
         return self
@@ -75,49 +87,29 @@ class Evaluator:
         """Stops the calls in hand. A user's executor is left open."""
         with self._mutex:
             self._open = False
-            idle, busy, self._idle, self._busy = self._idle, self._busy, [], set()
-        if self._executor is not None:
-            for future in busy:
-                future.cancel()
-        elif workers := [*idle, *busy]:
-            with ThreadPoolExecutor(len(workers)) as closing:
-                list(closing.map(lambda worker: worker.close(kill=worker in busy), workers))
+            futures, self._futures = self._futures, set()
+        for future in futures:
+            future.cancel()
+        self._pool.close()
+        if self._dask is not None:
+            with suppress(OSError, RuntimeError):  # a cluster that has gone took its children along
+                self._dask.run(end_children, self._campaign, on_error="ignore")
 
     def __call__(self, X: Array) -> Outcome:
         """One call, waited for, from any of `slots` threads. X has one row unless vectorized."""
         if self.serial:
-            outcome = call(self.simulator, X, self.vectorized)
-        else:
-            outcome = self._locally(X) if self._executor is None else self._remotely(X)
-        if self.vectorized and not isinstance(outcome, str) and outcome.shape[:1] != (len(X),):
-            raise InputError(
-                f"With vectorized=True the simulator must return one row for each point; given "
-                f"shape {X.shape} it returned shape {outcome.shape}."
-            )
-        return outcome
+            return call(self.simulator, X, self.vectorized)
+        # The driver sends the points of a failed batch again, and counts them.
+        terms = X, self.vectorized, self.timeout, self.retries if len(X) == 1 else 0
+        if self._executor is None:
+            return self._pool.run(*terms)
+        if self.timeout is None and self._dask is None:
+            return self._submit(call, _Portable(self.simulator, self._pickled), X, self.vectorized)
+        # In a Dask worker's own process, a solver that holds the GIL stops the heartbeat, and one
+        # that crashes ends the runs of the other threads.
+        return self._submit(call_in_child, self._campaign, self._pickled, *terms)
 
-    def _locally(self, X: Array) -> Outcome:
-        with self._mutex:
-            if not self._open:
-                raise CancelledError
-            if not self._idle:
-                self._idle.append(Worker(self._pickled, max(1, joblib.cpu_count() // self._slots)))
-            worker = self._idle.pop()
-            self._busy.add(worker)
-        try:
-            return worker.run(X, self.vectorized, self.timeout, self.retries)
-        finally:
-            with self._mutex:
-                if worker in self._busy:
-                    self._busy.remove(worker)
-                    self._idle.append(worker)
-
-    def _remotely(self, X: Array) -> Outcome:
-        task: tuple[Any, ...]
-        if self.timeout is not None:
-            task = call_with_timeout, self._pickled, X, self.vectorized, self.timeout, self.retries
-        else:
-            task = call, _Portable(self.simulator, self._pickled), X, self.vectorized
+    def _submit(self, *task: Any) -> Outcome:
         future = None
         try:
             with self._mutex:
@@ -127,7 +119,7 @@ class Evaluator:
                     future = self._dask.submit(*task, pure=False)
                 else:
                     future = self._executor.submit(*task)  # type: ignore[union-attr]
-                self._busy.add(future)
+                self._futures.add(future)
             return future.result()
         except BrokenExecutor as error:
             raise AdaptiveLipError(
@@ -140,7 +132,7 @@ class Evaluator:
             return f"The worker died in each of Dask's attempts at this run. {error}"
         finally:
             with self._mutex:
-                self._busy.discard(future)
+                self._futures.discard(future)
 
 
 class _Portable:

@@ -7,18 +7,19 @@ import threading
 import time
 import traceback
 from collections.abc import Callable, Container
-from concurrent.futures import BrokenExecutor, CancelledError
-from contextlib import suppress
+from concurrent.futures import BrokenExecutor, CancelledError, ThreadPoolExecutor
+from contextlib import closing, suppress
 from typing import Any
 
 import cloudpickle
 import psutil
 
-from ..arrays import Array, numbers
+from ..arrays import Array
 from ..errors import InputError
+from ..names import Outputs
 
 Simulator = Callable[[Array], Any]
-Outcome = Array | str  # the outputs, one row for each point, or else the text of an error
+Outcome = Outputs | str  # the outputs, one row for each point, or else the text of an error
 
 FILES = 8  # that this process keeps open for each worker
 THREAD_LIMITS = (
@@ -32,6 +33,7 @@ THREAD_LIMITS = (
 )
 
 _simulator: Simulator | InputError  # of this worker process, or why it has none
+_pools: dict[str, "Pool"] = {}  # of this Dask worker, one for each campaign
 
 
 def call(simulator: Simulator, X: Array, vectorized: bool) -> Outcome:
@@ -42,10 +44,10 @@ def call(simulator: Simulator, X: Array, vectorized: bool) -> Outcome:
         frames = error.__traceback__ and error.__traceback__.tb_next
         return "".join(traceback.format_exception(type(error), error, frames)).rstrip()
     try:
-        y = numbers(output, "The simulator's output")
+        y, names = Outputs.of(output, "The simulator's output", batch=vectorized)
     except InputError as error:
         return str(error)
-    return y if vectorized else y[None]
+    return Outputs(y if vectorized and (y.ndim or len(X) > 1) else y[None], names)
 
 
 class Worker:
@@ -110,16 +112,56 @@ class Worker:
                 _kill_group(pid)
 
 
-def call_with_timeout(
-    simulator: bytes, X: Array, vectorized: bool, timeout: float, retries: int
-) -> Outcome:
-    """One call in a child process, for an executor that cannot stop a task of its own."""
+class Pool:
+    """As many workers as there are threads that call at once. They start when first needed."""
+
+    def __init__(self, simulator: bytes, threads: int | None = None) -> None:
+        self._simulator, self._threads = simulator, threads
+        self._idle: list[Worker] = []
+        self._busy: set[Worker] = set()
+        self._closed = False
+        self._mutex = threading.Lock()
+
+    def run(self, *call: Any) -> Outcome:
+        """Takes the arguments of `Worker.run`."""
+        with self._mutex:
+            if self._closed:
+                raise CancelledError
+            worker = self._idle.pop() if self._idle else Worker(self._simulator, self._threads)
+            self._busy.add(worker)
+        try:
+            return worker.run(*call)
+        finally:
+            with self._mutex:
+                if worker in self._busy:
+                    self._busy.remove(worker)
+                    self._idle.append(worker)
+
+    def close(self) -> None:
+        """Ends the processes, and kills the calls in hand."""
+        with self._mutex:
+            self._closed, self._simulator = True, b""
+            idle, busy, self._idle, self._busy = self._idle, self._busy, [], set()
+        if workers := [*idle, *busy]:
+            with ThreadPoolExecutor(len(workers)) as threads:
+                list(threads.map(lambda worker: worker.close(kill=worker in busy), workers))
+
+
+def call_in_child(campaign: str | None, simulator: bytes, *call: Any) -> Outcome:
+    """One call in a child of an executor's worker, which a hang or a crash then leaves unharmed.
+
+    The child is kept for the next call of a `campaign`, until `end_children`.
+    """
     multiprocessing.current_process().daemon = False  # Dask's daemons may not have children
-    worker = Worker(simulator, None)
-    try:
-        return worker.run(X, vectorized, timeout, retries)
-    finally:
-        worker.close(kill=False)
+    if campaign is not None:
+        return _pools.setdefault(campaign, Pool(simulator)).run(*call)
+    with closing(Pool(simulator)) as pool:
+        return pool.run(*call)
+
+
+def end_children(campaign: str) -> None:
+    """The closed pool stays listed, so that a call that comes late starts no process."""
+    _pools.setdefault(campaign, Pool(b"")).close()
 
 
 def allow_open_files(number: int) -> None:

@@ -1,0 +1,107 @@
+"""Names that a user's data carries, so that nothing that has them is taken by position."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from .arrays import Array, numbers
+from .errors import InputError
+
+Entries = list[tuple[Any, Any]]
+
+# What people call the two ends of an interval, as in `frame.agg(["min", "max"])`.
+_ENDS = [("low", "high"), ("min", "max"), ("lower", "upper"), ("lo", "hi"), ("lb", "ub")]
+
+
+def entries(value: Any) -> Entries:
+    """(label, entry) for each column of a table, or each value of a point. Empty if unlabelled."""
+    if hasattr(value, "_fields"):  # a namedtuple
+        return list(zip(value._fields, value, strict=True))
+    if hasattr(value, "items"):  # a dict, pandas' Series and DataFrame, xarray's Dataset
+        return list(value.items())
+    if hasattr(value, "coords"):  # xarray's DataArray: its last dimension that has text labels
+        for axis, dim in reversed(list(enumerate(value.dims))):
+            labels = np.asarray(value.coords[dim]).tolist() if dim in value.coords else []
+            if _is_text(labels):
+                return list(zip(labels, np.moveaxis(numbers(value, dim), axis, 0), strict=True))
+    labels = (
+        getattr(getattr(value, "dtype", None), "names", None)  # a structured array
+        or getattr(value, "column_names", None)  # pyarrow
+        or (value.keys() if hasattr(value, "keys") else getattr(value, "columns", ()))  # polars
+    )
+    return [(label, value[label]) for label in labels]
+
+
+def has_named_rows(value: Any) -> bool:
+    """Whether this is a list of dicts, of namedtuples or the like."""
+    if not isinstance(value, Sequence) or set(map(type, value)) <= {list, tuple, float, int}:
+        return False
+    return any(map(entries, value))
+
+
+def by_input(value: Any) -> Any:
+    """Something given for each input: as a dict if it carries the inputs' names, or else as it is.
+
+    A table of intervals may have a column for each input, or a row, under columns that name
+    the two ends.
+    """
+    found = entries(value)
+    if isinstance(value, Mapping):
+        return {name: _low_first(entry) for name, entry in found}
+    if (ends := _low_first(value)) is not value:
+        low, high = map(by_input, ends)
+        if isinstance(low, dict):
+            return {name: (low[name], high[name]) for name in low}
+        return list(zip(low, high, strict=True)) if np.ndim(low) else ends
+    if not _is_text([name for name, _ in found]):
+        if not (found and hasattr(value, "columns")):
+            return value
+        return by_input(value.T) if _is_text(value.index) else numbers(value, "A table")
+    for name, entry in found:
+        if _is_text([label for label, _ in entries(entry)]) and _low_first(entry) is entry:
+            raise InputError(
+                f"In a table of intervals, call the two ends 'low' and 'high'; got {name!r} over "
+                f"{[label for label, _ in entries(entry)]}."
+            )
+    if len(dict(found)) < len(found):
+        raise InputError(f"Each input must be named once; got {[name for name, _ in found]}.")
+    return by_input(dict(found))
+
+
+class Outputs(NamedTuple):
+    """Outputs as numbers, and the names along their last axis if they came with any."""
+
+    values: Array
+    names: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, y: Any, what: str, *, batch: bool = True) -> Self:
+        """From one run's output, or from a `batch`, whose first axis is the runs."""
+        if batch and has_named_rows(y):
+            rows = [cls.of(row, what, batch=False) for row in y]
+            names = next((row.names for row in rows if row.names), ())
+            return cls(numbers([row.ordered(names) for row in rows], what), names)
+        values, names = numbers(y, what), tuple(name for name, _ in entries(y))
+        named = values.ndim > batch and values.shape[-1] == len(set(names)) and _is_text(names)
+        return cls(values, names if named else ())
+
+    def ordered(self, order: Sequence[str]) -> Array:
+        """The values, with named outputs put in the `order` of earlier runs'."""
+        if self.names and set(self.names) == set(order):
+            return self.values[..., [self.names.index(name) for name in order]]
+        if any(name in order and order.index(name) != j for j, name in enumerate(self.names)):
+            raise InputError(
+                f"The outputs are {list(self.names)}, but those of earlier runs are {list(order)}."
+            )
+        return self.values
+
+
+def _low_first(pair: Any) -> Any:
+    """(low, high) if the pair names its two ends, or else the same object."""
+    found = {str(label).casefold(): end for label, end in entries(pair)}
+    return next(((found[a], found[b]) for a, b in _ENDS if found.keys() == {a, b}), pair)
+
+
+def _is_text(labels: Any) -> bool:
+    return len(labels) > 0 and all(isinstance(label, str) for label in labels)
