@@ -1,9 +1,8 @@
-"""The commands that work on a campaign: run, ask, tell, status, forecast and predict."""
+"""The commands that work on a campaign: run, ask, tell, forget, status, forecast and predict."""
 
 import logging
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Annotated, Any
 
 import numpy as np
@@ -11,9 +10,8 @@ from typer import Argument, Option
 
 import adaptive_lip as al
 
-from ..arrays import Array, Plain, Shape
+from ..arrays import Array, Plain, brief
 from ..campaign.ledger import Ledger
-from ..campaign.store import Store
 from ..errors import InputError
 from .shell import (
     Campaign,
@@ -27,8 +25,18 @@ from .shell import (
     command,
     result_data,
 )
+from .stores import (
+    as_it_stands,
+    is_study,
+    names_fit,
+    output_names,
+    scratch_copy,
+    store_of,
+    stored_loop,
+)
 from .study_file import StudyFile
-from .tables import as_text, check_format, read_table, write_table
+from .tables import as_text, check_format, check_names, read_table, write_table
+from .writing import Destination, all_told
 
 Retry = Annotated[bool, Option("--retry", help="Try the points that failed again.")]
 
@@ -53,13 +61,13 @@ def run(
     with ExitStack() as stack:
         if file.scheduler:
             options["workers"] = stack.enter_context(_dask_client(file.scheduler))
-        loop = _stored_loop(file, **options)
+        loop = stored_loop(file, **options)
         if retry:
             loop.retry()
         result = loop.run()
     data: Plain = result_data(result) | {"store": str(file.store_path)}
     shape, aside = result.y.shape[1:], ""
-    if len(result.y) and not _names_fit(file.outputs, shape):
+    if len(result.y) and not names_fit(file.outputs, shape):
         aside = (
             f"outputs has {len(file.outputs)} names, but the simulator's output has shape {shape}, "
             "so they are not used. Give one name, or one for each output."
@@ -82,17 +90,21 @@ def ask(
     They stay pending until `tell` has their results. When no more are needed there are no rows.
     """
     file = _read(study, store, seed=seed)
-    if out is not None:
-        check_format(out)
-        _refuse_to_overwrite_results(out, file)
-    loop = _stored_loop(file)
+    destination = _destination(
+        out,
+        "ask",
+        [study, file.store_path],
+        spent=lambda path: all_told(path, file.store_path, file.outputs),
+        advice="If it holds results, `tell` it first. If it holds anything else, move it",
+    )
+    loop = stored_loop(file)
     if again:
         loop.release()
     if retry:
         loop.retry()
     X, names = loop.ask(n), loop.domain.names
     try:
-        text = _deliver(dict(zip(names, X.T, strict=True)), out)
+        text = _deliver(dict(zip(names, X.T, strict=True)), destination)
     except BaseException:
         loop.release(X)
         raise
@@ -126,14 +138,12 @@ def tell(
     inputs, outputs = list(file.domain), file.outputs
     tables = [read_table(path, inputs + outputs, decimal=decimal, sheet=sheet) for path in results]
     batches = [table.runs(inputs, outputs, unfinished=True) for table in tables]
-    loop = _stored_loop(file)
+    loop = stored_loop(file)
     before, refuted = Ledger.read(file.store_path).calls, None
     for X, y in batches:
         try:
             loop.tell(X, y)
-        except (
-            al.AssumptionError
-        ) as error:  # the runs are kept, and so must those of later files be
+        except al.AssumptionError as error:  # the runs are kept, and so must later files' be
             refuted = error
     if refuted is not None:
         raise refuted
@@ -146,6 +156,27 @@ def tell(
     text = "Told {told:,} new runs; {repeated:,} were known, and {unfinished:,} have no output."
     data = _counts(ledger)
     return Reply(f"{text.format(**counts)}\n{_in_words(data)}", counts | data)
+
+
+@command
+def forget(
+    campaign: Campaign,
+    rows: Annotated[list[int], Argument(min=0, help="Their numbers, as errors give them.")],
+) -> Reply:
+    """Withdraw mistaken runs.
+
+    They stay in the store, marked, and out of every fit and bound. The runs after them move up.
+    """
+    path = store_of(campaign)
+    ledger = Ledger(Ledger.read(path).domain, path)
+    gone = dict(zip(sorted(set(rows)), ledger.forget(rows), strict=True))
+    lines = [
+        f"Withdrew run {row}: {ledger.domain.describe(run.x)}; y={brief(run.y)}"
+        for row, run in gone.items()
+    ]
+    data = _counts(ledger)
+    runs = [{"row": row, "x": run.x, "y": run.y} for row, run in gone.items()]
+    return Reply("\n".join([*lines, _in_words(data)]), data | {"forgotten": runs})
 
 
 @command
@@ -170,11 +201,18 @@ def status(
         x, error = ledger.failures[-1]
         data["last_failure"] = {"x": x, "error": error}
         lines.append(f"The last failure, at {ledger.domain.describe(x)}: {error.splitlines()[-1]}")
+    note = ""
     if not counts and ledger.calls:
-        result = al.load(path)
-        data = result_data(result) | data
-        lines.append(repr(result.certificate if data["running"] else result))
-    return Reply("\n".join(lines), data, not check or data.get("met", False))
+        try:
+            with as_it_stands(campaign) as (store, note):
+                result = al.load(store)
+                data = result_data(result) | data
+                lines.append(repr(result.certificate if data["running"] else result))
+        except (InputError, al.AssumptionError) as error:
+            if not (check and is_study(campaign)):
+                raise
+            data["met"], note = False, f"The target is not met: {error}"
+    return Reply("\n".join(lines), data, not check or data.get("met", False)).noting(note)
 
 
 @command
@@ -186,10 +224,7 @@ def forecast(
 ) -> Reply:
     """Say how many calls the target will take. This makes none."""
     file = _read(study, store, target=target, seed=seed)
-    with TemporaryDirectory() as scratch:  # a changed study must not touch the real store's plan
-        copy = (
-            Store(file.store_path).copy(Path(scratch, "copy")) if file.store_path.exists() else None
-        )
+    with scratch_copy(file.store_path) as copy:
         loop = file.loop(store=copy)
         if copy and not Ledger.read(copy).queued:
             loop.result()  # the target may be met already
@@ -209,10 +244,9 @@ def predict(
     sheet: Sheet = None,
 ) -> Reply:
     """Evaluate the surrogate, with an interval for the truth."""
-    if out is not None:
-        check_format(out)
-    path = store_of(campaign)
-    result = al.load(path)
+    destination = _destination(out, "predict", [points, campaign, store_of(campaign)])
+    with as_it_stands(campaign) as (store, note):
+        result, names = al.load(store), output_names(store)
     domain, certificate = result.domain, result.certificate
     table = read_table(points, domain.names, decimal=decimal, sheet=sheet)
     X = table.points(domain.names)
@@ -223,85 +257,36 @@ def predict(
             "where the bound does not hold. Pass --extrapolate to go on without one."
         )
     y, (low, high) = result.predict(X, extrapolate=True), result.interval(X, extrapolate=True)
-    names, columns = output_names(path), dict(zip(domain.names, X.T, strict=True))
+    columns = list(zip(domain.names, X.T, strict=True))
     for j, name in enumerate(names):
         for suffix, values in (("", y), ("_low", low), ("_high", high)):
-            columns[name + suffix] = values if len(names) == 1 else values[:, j]
+            columns.append((name + suffix, values if len(names) == 1 else values[:, j]))
+    check_names(columns)
     data: Plain = {"inputs": domain.names, "outputs": names, "X": X, "y": y}
     data |= {"low": low, "high": high}
     data |= {"bound": certificate.bound, "kind": certificate.kind, "outside": outside.sum()}
     warning = f"\nNo bound holds at the {outside.sum():,} points outside." if outside.any() else ""
-    return Reply(_deliver(columns, out), data, aside=f"{certificate}{warning}")
-
-
-def is_study(path: Path) -> bool:
-    return path.suffix.lower() == ".toml"
-
-
-def store_of(campaign: Path) -> Path:
-    return StudyFile.read(campaign).store_path if is_study(campaign) else campaign
-
-
-def output_names(store: Path) -> list[str]:
-    """A name for each output, or else one for them all."""
-    ledger = Ledger.read(store)
-    names = (ledger.get("outputs") or {"names": ["y"]})["names"]
-    if not _names_fit(names, ledger.shape):
-        names = ["y"]
-    return ["output"] if names[0] in ledger.domain.names else names
-
-
-def _names_fit(names: list[str], shape: Shape | None) -> bool:
-    return len(names) == 1 or shape == (len(names),)
+    text = _deliver(dict(columns), destination)
+    return Reply(text, data, aside=f"{certificate}{warning}").noting(note)
 
 
 def _read(study: Path, store: Path | None, **changes: Any) -> StudyFile:
     return StudyFile.read(study, store=store and str(store.resolve()), **changes)
 
 
-def _stored_loop(file: StudyFile, **options: Any) -> "al.Loop":
-    """The study's loop, on a store that knows the names of the outputs."""
-    loop = file.loop(store=file.store_path, **options)
-    ledger = Ledger(loop.domain, file.store_path)
-    known = (ledger.get("outputs") or {"names": []})["names"]
-    if known != file.outputs:
-        in_use = ledger.shape is not None and _names_fit(known, ledger.shape)
-        if in_use and set(known) & set(file.outputs):
-            raise InputError(
-                f"The runs in {file.store_path} have the outputs {known}, not {file.outputs}."
-            )
-        ledger.put("outputs", {"names": file.outputs})
-    return loop
-
-
-def _refuse_to_overwrite_results(out: Path, file: StudyFile) -> None:
-    """A file of points that has been filled in may hold the only record of those runs."""
-    inputs = list(file.domain)
-    try:
-        table = read_table(out, inputs + file.outputs)
-        if not table.others(inputs):
-            return
-    except InputError:  # there is no such file, or it is not one of points
-        return
-    known = Ledger(al.Domain(file.domain))
-    if file.store_path.exists():
-        stored = Ledger.read(file.store_path)
-        known.record(stored.X, stored.y)
-    before = len(known.X)
-    with suppress(InputError):
-        known.record(*table.runs(inputs, file.outputs, unfinished=True))
-        if len(known.X) == before:
-            return
-    raise InputError(
-        f"{out} holds results that are not in the store. `tell` it first, or name another file."
-    )
-
-
-def _deliver(columns: dict[str, Array], out: Path | None) -> str:
+def _destination(out: Path | None, *terms: Any, **more: Any) -> Destination | None:
     if out is None:
-        return as_text(columns)
-    write_table(out, columns)
-    return f"Wrote {len(next(iter(columns.values()))):,} rows to {out}"
+        return None
+    check_format(out)
+    return Destination(out, *terms, **more)
+
+
+def _deliver(columns: dict[str, Array], destination: Destination | None) -> str | bytes:
+    if destination is None:
+        return as_text(columns).encode()
+    with destination.writing() as draft:
+        write_table(draft, columns)
+    return f"Wrote {len(next(iter(columns.values()))):,} rows to {destination.path}"
 
 
 def _counts(ledger: Ledger) -> Plain:
@@ -309,6 +294,7 @@ def _counts(ledger: Ledger) -> Plain:
         "calls": ledger.calls,
         "runs": len(ledger.X),
         "failures": len(ledger.failures),
+        "withdrawn": len(ledger.withdrawn),
         "outside": int(np.sum(~ledger.domain.contains(ledger.X))),
         "pending": ledger.outstanding,
         "planned": ledger.queued,
@@ -321,6 +307,7 @@ def _in_words(counts: Plain) -> str:
         "{runs:,} runs ({outside:,} outside the domain), {failures:,} failed, {pending:,} pending, "
         "{planned:,} planned."
     )
+    text += " {withdrawn:,} withdrawn." * bool(counts["withdrawn"])
     return text.format(**counts) + " It is running now." * counts["running"]
 
 

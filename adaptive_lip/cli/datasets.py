@@ -15,6 +15,7 @@ from ..errors import InputError
 from .shell import Decimal, Out, Reply, Seed, Sheet, certificate_data, command, result_data
 from .study_file import BOUNDING, StudyFile
 from .tables import Table, check_format, read_table, write_table
+from .writing import Destination
 
 
 def _flag(form: str, meaning: str) -> Any:
@@ -129,6 +130,7 @@ def replay(
     """
     if out is not None:
         check_format(out)
+        destination = Destination(out, "replay", [runs, study])
     file, box, X, y, notes = _dataset(context.params, Table.pool)
     if file.target is None:
         raise InputError("replay needs --target.")
@@ -136,7 +138,8 @@ def replay(
     result = al.replay(X, y, box, file.assume.build(), target=file.target, rng=file.seed, **options)
     points = dict(zip(box.names, result.next_points.T, strict=True))
     if out is not None and len(result.next_points):
-        write_table(out, points)
+        with destination.writing() as draft:
+            write_table(draft, points)
         notes.append(f"The {len(result.next_points):,} points to run next are in {out}.")
     elif out is not None:
         notes.append(f"There is no point to run next, so {out} was not written.")

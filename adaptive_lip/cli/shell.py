@@ -6,7 +6,7 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import wraps
 from inspect import Parameter, signature
 from pathlib import Path
@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import numpy as np
 import typer
 
-from ..arrays import Plain
+from ..arrays import Plain, printable
 from ..errors import AdaptiveLipError
 
 if TYPE_CHECKING:
@@ -47,12 +47,20 @@ Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 
 @dataclass(frozen=True)
 class Reply:
-    """What a command found, for people and for programs. `aside` goes to standard error."""
+    """What a command found, for people and for programs. `aside` goes to standard error.
 
-    text: str
+    A table is given as bytes, so that it is UTF-8 whatever the terminal's encoding.
+    """
+
+    text: str | bytes
     data: Plain
     met: bool = True
     aside: str = ""
+
+    def noting(self, note: str) -> "Reply":
+        """With something more that both people and programs must be told."""
+        data = self.data | {"notes": [*self.data.get("notes", ()), note]}
+        return replace(self, data=data, aside=f"{self.aside}\n{note}".strip()) if note else self
 
 
 def command(function: Callable[..., Reply]) -> Callable[..., Reply]:
@@ -72,8 +80,10 @@ def command(function: Callable[..., Reply]) -> Callable[..., Reply]:
             typer.echo(json.dumps(_strict(reply.data)))
         else:
             for text, err in ((reply.text, False), (reply.aside, True)):
-                if text:
-                    typer.echo(text.rstrip("\n"), err=err)
+                if isinstance(text, bytes):
+                    typer.echo(text, nl=False)
+                elif text:
+                    typer.echo(printable(text.rstrip("\n")), err=err)
         raise typer.Exit(0 if reply.met else 1)
 
     flag = Parameter("as_json", Parameter.KEYWORD_ONLY, default=False, annotation=Json)

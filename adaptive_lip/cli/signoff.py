@@ -8,8 +8,9 @@ from typer import Option
 import adaptive_lip as al
 
 from ..report.files import destination
-from .campaigns import output_names, store_of
 from .shell import Campaign, Reply, command, result_data
+from .stores import as_it_stands, output_names, store_of
+from .writing import Destination
 
 
 @command
@@ -21,11 +22,13 @@ def report(
     title: Annotated[str | None, Option(help="The page's heading.")] = None,
 ) -> Reply:
     """Write the sign-off page, as one HTML file."""
-    destination(to, ".html", ".htm")
-    result = al.load(store := store_of(campaign))
+    page = Destination(destination(to, ".html", ".htm"), "report", [campaign, store_of(campaign)])
     title = f"Surrogate sign-off: {campaign.stem}" if title is None else title
-    result.report(to, title=title, outputs=output_names(store))
-    return Reply(f"{result.certificate}\nWrote {to}", result_data(result) | {"path": str(to)})
+    with as_it_stands(campaign) as (store, note), page.writing() as draft:
+        result = al.load(store)
+        result.report(draft, title=title, outputs=output_names(store))
+    data = result_data(result) | {"path": str(to)}
+    return Reply(f"{result.certificate}\nWrote {to}", data).noting(note)
 
 
 @command
@@ -34,8 +37,10 @@ def verify(campaign: Campaign) -> Reply:
 
     The exit status is 1 if it does not follow from the stored runs, assumptions and weights.
     """
-    found = al.verify(store_of(campaign))
-    return Reply(repr(found), {"verified": found.verified, **vars(found)}, found.verified)
+    with as_it_stands(campaign) as (store, note):
+        found = al.verify(store)
+    data = {"verified": found.verified, **vars(found)}
+    return Reply(repr(found), data, found.verified).noting(note)
 
 
 @command
@@ -53,8 +58,9 @@ def export(
     from ..bounds.certificate import rounded_up
     from ..report import deployment
 
-    destination(to, ".onnx")
-    module = deployment.export(al.load(store_of(campaign)), to, guard)
+    model = Destination(destination(to, ".onnx"), "export", [campaign, store_of(campaign)])
+    with as_it_stands(campaign) as (store, note), model.writing() as draft:
+        module = deployment.export(al.load(store), draft, guard)
     fields = ("bound", "bounds", "kind", "guarded", "target", "met", "notes")
     data = {name: getattr(module, name) for name in fields}
     lines = [
@@ -62,7 +68,7 @@ def export(
         f"{rounded_up(module.bound)}; the target is {'met' if module.met else 'not met'}.",
         f"  assuming  {module.premise}",
         f"  inputs    {', '.join(module.domain.names)}",
-        *(f"  note      {note}" for note in module.notes),
+        *(f"  note      {remark}" for remark in module.notes),
     ]
     data |= {"inputs": module.domain.names, "path": str(to)}
-    return Reply("\n".join(lines), data, module.met)
+    return Reply("\n".join(lines), data, module.met).noting(note)

@@ -3,12 +3,15 @@
 The keys are those of `Loop`, `Command` and the assumptions, which check the values themselves.
 """
 
+import hashlib
 import importlib
 import importlib.util
+import re
 import sys
 import tomllib
 from dataclasses import dataclass
 from functools import cache, reduce
+from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -156,6 +159,7 @@ class StudyFile(Section):
     target: Numbers = None
     noise: Numbers = 0.0
     coverage: float | None = None
+    checks: int | None = None
     surrogate: str | None = None
     method: str | None = None
     rtol: float | None = None
@@ -187,6 +191,8 @@ class StudyFile(Section):
         except (OSError, ValueError) as error:
             mistaken = path and path.suffix.lower() != ".toml"
             hint = ". Name the .toml file here, not a store or a table." if mistaken else ""
+            if "Unescaped" in str(error):
+                hint = r". Put a path with backslashes in single quotes, as in 'C:\tools\solver'."
             raise InputError(f"The study {path} cannot be read as TOML: {error}{hint}") from None
         study._path = Path(path or "study.toml").resolve()
         return study
@@ -231,23 +237,27 @@ class StudyFile(Section):
             raise InputError(
                 f"{self._path} needs a [domain], with a line such as `T = [280, 360]`."
             )
-        given = self.given(*BOUNDING, "target", "surrogate", "coverage", "max_calls", "batch_size")
+        given = self.given(*BOUNDING, "target", "surrogate", "coverage", "checks")
+        given |= self.given("max_calls", "batch_size")
         options = {"simulator": None, "rng": self.seed} | given | options
         return al.Loop(domain=self.domain, assume=self.assume.build(), **options)
 
-    def evaluation(self) -> dict[str, Any]:
-        """The options of `Loop` that run the simulator."""
-        simulator: Any
+    def named_simulator(self) -> Any:
+        """None of the user's code is run."""
         if self.command is not None:
-            simulator = al.Command(**self.command.given(), base=self._path.parent)
-        elif self.simulator is not None:
-            simulator = Function(self.simulator, self._path.parent)
-            check_simulator(_load(simulator))
-        else:
+            command = al.Command(**self.command.given(), base=self._path.parent)
+            return command.over(al.Domain(self.domain)) if self.domain else command
+        if self.simulator is None:
             raise InputError(
                 f'{self._path} needs `simulator = "model.py:function"` or a `command` to run. '
                 "Without one, use `ask` and `tell`."
             )
+        return Function(self.simulator, self._path.parent)
+
+    def evaluation(self) -> dict[str, Any]:
+        """The options of `Loop` that run the simulator."""
+        if isinstance(simulator := self.named_simulator(), Function):
+            check_simulator(_load(simulator))
         return {"simulator": simulator} | self.given("workers", "timeout", "retries", "vectorized")
 
 
@@ -260,6 +270,33 @@ class Function:
 
     def __call__(self, x: Any) -> Any:
         return _load(self)(x)
+
+    def fingerprint(self) -> str:
+        """A hash of the name, of the source file, and of the files beside it that these name."""
+        source, _, name = self.name.rpartition(":")
+        digest, files = hashlib.sha256(name.encode()), [self._file(source)]
+        try:
+            for file in files:  # which grows as it is read
+                digest.update(text := file.read_bytes())
+                words = set(re.findall(r"\w+", text.decode(errors="replace")))
+                beside = sorted(file.parent.glob("*.py"))
+                files += [other for other in beside if other.stem in words and other not in files]
+        except OSError as error:
+            raise InputError(f"The simulator {source} cannot be read: {error}") from None
+        return digest.hexdigest()
+
+    def _file(self, source: str) -> Path:
+        """Found without importing it, as `verify` and `status` run none of the user's code."""
+        if source.endswith(".py"):
+            return self.folder / source
+        top, *rest = source.split(".")
+        spec = PathFinder.find_spec(top, [str(self.folder)]) or importlib.util.find_spec(top)
+        for part in rest:
+            spec = spec and PathFinder.find_spec(part, [*(spec.submodule_search_locations or ())])
+        if spec is None:
+            raise InputError(f"The simulator {source} cannot be found.")
+        # A module such as `math` may be built into Python.
+        return Path(spec.origin if spec.has_location and spec.origin else sys.executable)
 
 
 @cache

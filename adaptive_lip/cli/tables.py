@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -154,6 +155,24 @@ def read_table(
         raise InputError(f"{path} cannot be read: {error}") from None
 
 
+def count_cells(table: Table) -> int:
+    """How many cells the table's file has, those that reading skips included, and comments."""
+    if table.separator:
+        rows = _split(table.path.read_text("utf-8-sig"), table.separator)
+        return sum(not blank(cell) for row in rows for cell in row)
+    if table.path.suffix.lower() == ".xlsx":
+        import openpyxl
+
+        book = openpyxl.load_workbook(table.path)
+        cells = (cell for sheet in book.worksheets for row in sheet.rows for cell in row)
+        others = len(book.sheetnames) - 1
+        return others + sum((not blank(cell.value)) + bool(cell.comment) for cell in cells)
+    if table.path.suffix.lower() == ".npz":
+        with np.load(table.path, allow_pickle=False) as file:
+            return len(table.names) + sum(array.size for array in file.values())
+    return len(table.names) + sum(not blank(cell) for column in table.columns for cell in column)
+
+
 def write_table(path: Path, columns: Mapping[str, Array]) -> None:
     """Writes arrays of n rows so that each number reads back exactly. An array output gets a
     column for each element, as y[0], y[1], except in an .npz file."""
@@ -178,6 +197,16 @@ def check_format(path: Path) -> str:
     if not path.parent.is_dir():
         raise InputError(f"{path} cannot be written: there is no folder {path.parent}.")
     return path.suffix.lower()
+
+
+def check_names(columns: Iterable[tuple[str, Any]]) -> None:
+    """Refuses columns that could not be told apart in a file."""
+    columns = list(columns)
+    for names in ([n for n, _ in columns], [n for pair in columns for n, _ in _flat(dict([pair]))]):
+        if twice := [name for name, times in Counter(names).items() if times > 1]:
+            raise InputError(
+                f"Two columns would be called {twice[0]!r}. Rename an input or an output."
+            )
 
 
 def as_text(columns: Mapping[str, Array], separator: str = ",") -> str:
