@@ -357,7 +357,19 @@ def test_a_transposed_output_is_never_taken_for_runs(outputs):
     ledger = planned(outputs)
     with pytest.raises(InputError, match=rf"\(1, 1\).*\({outputs}, 1\)"):
         run(lambda X: np.arange(outputs)[:, None] + X.T, ledger, vectorized=True)
-    assert not len(ledger.X)
+    assert not len(ledger.X) and ledger.withdrawn[0].y.shape == (outputs, 1)
+
+
+def test_the_calls_in_hand_are_kept_when_an_output_changes_shape(threads):
+    begun = []
+
+    def simulator(x):
+        begun.append(x[0])
+        return -1 if x[0] == 0 else until(lambda: len(ledger.X)) * np.ones(3)
+
+    with pytest.raises(InputError, match=r"\(3,\).*\(\)"):
+        run(simulator, ledger := planned(500), workers=threads)
+    assert ledger.calls == len(begun) == 1 + len(ledger.withdrawn) < 10
 
 
 def test_named_outputs_keep_their_order_across_drives(tmp_path):

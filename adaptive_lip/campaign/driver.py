@@ -198,7 +198,8 @@ class _Crew:
                         f"given shape {job.shape} it returned shape {outcome.values.shape}."
                     )
                 y = outcome.ordered(self.names)
-            except InputError:
+            except InputError as error:
+                self.ledger.set_aside(job, outcome.values, str(error))
                 raise
             self.streak += len(job)
             successes = self.ledger.arrive(job, y)
