@@ -44,7 +44,7 @@ class AssumptionError(AdaptiveLipError):
 
 
 class StoreError(AdaptiveLipError):
-    """A store cannot be read or written just now: it is in use, say, or the disk is full.
+    """A store cannot be read or written: it is in use or damaged, say, or the disk is full.
 
     Attributes:
         X, y: after a failed write, every run made so far, saved or not.

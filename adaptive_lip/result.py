@@ -158,7 +158,7 @@ class Result:
         """
         check_options(options, certify)
         study, assume = self.study, self.certificate.assumptions if assume is None else assume
-        own: dict[str, Any] = vars(study.compute) | {
+        own: dict[str, Any] = study.compute.options() | {
             "noise": study.noise,
             "mesh": study.mesh or None,
         }

@@ -16,7 +16,7 @@ import adaptive_lip as al
 
 from .sections import main
 
-BUDGET, TARGET = 400, 0.05  # calls, and a share of the output's spread
+BUDGET, TARGETS = 400, (0.05, 0.2, 0.1)  # calls; for each seed, a share of the output's spread
 SHARES = (0.1, 0.01, 0.001)
 
 
@@ -62,11 +62,11 @@ def mistakes(f, u):
 
 def false_certificates(quick):
     tried, false, most = Counter(), {0: Counter(), None: Counter()}, 0
-    for seed in range(1 if quick else 3):
+    for seed, share in enumerate(TARGETS[: 1 if quick else None]):
         rng = np.random.default_rng(seed)
         for name, d, f in functions(rng):
             u = rng.uniform(-0.1, 1.1, (5000, d)).clip(0, 1)
-            options = {"target": TARGET * np.ptp(f(u)), "max_calls": BUDGET, "rng": seed}
+            options = {"target": share * np.ptp(f(u)), "max_calls": BUDGET, "rng": seed}
             for kind, assume in mistakes(f, u):
                 tried[kind] += 1
                 for checks in false:
