@@ -155,8 +155,10 @@ def test_no_command_speaks_for_the_old_study_in_silence():
         assert found["bound"] > 0.5 and "assumptions" in found["notes"][-1]
     edit("0.15", "0.5")
     assert "target" in call("status study.toml --check").stderr
+    Path("model.py").write_text(MODEL + "# a comment")
+    call("status study.toml --check")
     Path("model.py").write_text(MODEL + "SCALE = 2")
-    for line in lines:
+    for line in [*lines, "ask {}"]:
         assert "has changed" in error(line.format("study.toml"))
 
 

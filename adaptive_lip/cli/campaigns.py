@@ -27,6 +27,7 @@ from .shell import (
 )
 from .stores import (
     as_it_stands,
+    check_simulator,
     is_study,
     names_fit,
     output_names,
@@ -115,6 +116,7 @@ def ask(
     elif pending:
         aside = f"Nothing to run until the {pending:,} pending points are told; see --again."
     else:
+        check_simulator(file, Ledger.read(file.store_path))
         data |= result_data(result := loop.result())
         aside = f"Nothing to run. {result}"
     return Reply(text, data, aside=aside)

@@ -56,18 +56,11 @@ def as_it_stands(campaign: Path) -> Iterator[tuple[Path, str]]:
     file = StudyFile.read(campaign)
     if file.target is None:  # it was given on the command line
         file = StudyFile.read(campaign, target=state["target"].tolist())
-    study, notes = file.loop(**_ANYWHERE).study, []
+    study = file.loop(**_ANYWHERE).study
     if study.domain != ledger.domain:
         raise InputError(f"{campaign} has {study.domain}, but {store} has {ledger.domain}.")
     _check_outputs(file, ledger)
-    if len(ledger.X) and (prints := _fingerprints(ledger)):
-        if (own := _fingerprint(file)) is None:
-            notes.append(f"{campaign} has no simulator here to compare with that of the runs.")
-        elif own not in prints:
-            raise InputError(
-                f"The simulator in {campaign} has changed since the stored runs were made. `run` "
-                f"compares the two at one point. For the result as it was stored, name {store}."
-            )
+    notes = check_simulator(file, ledger)
     new = study.state() | {"outputs": file.outputs, "checks": file.checks}
     old = type(study).restore(state, ledger.domain).state() | {
         "outputs": _names(ledger) or ["y"],
@@ -85,6 +78,20 @@ def as_it_stands(campaign: Path) -> Iterator[tuple[Path, str]]:
         file.loop(store=copy, **_ANYWHERE).result()
         _name_outputs(file, copy, ledger.domain)
         yield copy, " ".join(notes)
+
+
+def check_simulator(file: StudyFile, ledger: Ledger) -> list[str]:
+    """Refuses a simulator that is not known to make the stored runs. Returns any notes."""
+    if not (len(ledger.X) and (prints := _fingerprints(ledger))):
+        return []
+    if (own := _fingerprint(file)) is None:
+        return ["The study has no simulator here to compare with the one that made the runs."]
+    if own not in prints:
+        raise InputError(
+            "The study's simulator has changed since the stored runs were made. `run` compares "
+            f"the two at one point. For the stored result, name {file.store_path}."
+        )
+    return []
 
 
 def output_names(store: Path) -> list[str]:

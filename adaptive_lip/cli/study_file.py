@@ -3,12 +3,14 @@
 The keys are those of `Loop`, `Command` and the assumptions, which check the values themselves.
 """
 
+import ast
 import hashlib
 import importlib
 import importlib.util
 import re
 import sys
 import tomllib
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, reduce
 from importlib.machinery import PathFinder
@@ -277,7 +279,10 @@ class Function:
         digest, files = hashlib.sha256(name.encode()), [self._file(source)]
         try:
             for file in files:  # which grows as it is read
-                digest.update(text := file.read_bytes())
+                text = file.read_bytes()
+                with suppress(SyntaxError, ValueError):  # a compiled module counts as it is
+                    text = ast.unparse(ast.parse(text)).encode()  # without comments and layout
+                digest.update(text)
                 words = set(re.findall(r"\w+", text.decode(errors="replace")))
                 beside = sorted(file.parent.glob("*.py"))
                 files += [other for other in beside if other.stem in words and other not in files]
