@@ -20,11 +20,13 @@ def entries(value: Any) -> Entries:
         return list(zip(value._fields, value, strict=True))
     if hasattr(value, "items"):  # a dict, pandas' Series and DataFrame, xarray's Dataset
         return list(value.items())
-    if hasattr(value, "coords"):  # xarray's DataArray: its last dimension that has text labels
+    if hasattr(value, "coords"):  # xarray's DataArray: its last dimension that has names
         for axis, dim in reversed(list(enumerate(value.dims))):
             labels = np.asarray(value.coords[dim]).tolist() if dim in value.coords else []
-            if _is_text(labels):
+            if _is_text(labels) and (len(value.dims) == 1 or tuple(labels) not in _ENDS):
                 return list(zip(labels, np.moveaxis(numbers(value, dim), axis, 0), strict=True))
+    if hasattr(getattr(value, "dtype", None), "to_schema"):  # polars' Series of records
+        value = value.struct.unnest()
     labels = (
         getattr(getattr(value, "dtype", None), "names", None)  # a structured array
         or getattr(value, "column_names", None)  # pyarrow

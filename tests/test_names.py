@@ -87,6 +87,11 @@ ENDS = pd.DataFrame({"b": [9, 1], "a": [5, 0]}, ["high", "low"])
         pd.DataFrame([[1, 9], [0, 5]], ["b", "a"]),
         pd.Series({"b": (1, 9), "a": (0, 5)}),
         BA((1, 9), (0, 5)),
+        DataArrayLike(
+            values=np.array([[1, 9], [0, 5]]),
+            dims="xe",
+            coords={"x": ["b", "a"], "e": ["low", "high"]},
+        ),
     ],
 )
 def test_intervals_keep_their_names(box):
