@@ -33,6 +33,20 @@ from .samples import Samples
 from .surrogates.base import Surrogate, Training
 from .surrogates.frozen import Frozen
 
+_WORDING = "The input is refused, in other words than the check looks for."
+_FLAT = "A flat X is accepted: it is one point, or n points of one input."
+# The `expected_failed_checks` of scikit-learn's `check_estimator`, for any surrogate.
+SKLEARN_EXCEPTIONS = {
+    "check_complex_data": _WORDING,
+    "check_estimators_empty_data_messages": _WORDING,
+    "check_estimators_nan_inf": _WORDING,
+    "check_n_features_in_after_fitting": _WORDING,
+    "check_requires_y_none": _WORDING,
+    "check_dtype_object": "An object among the numbers raises InputError, and not TypeError.",
+    "check_fit1d": _FLAT,
+    "check_fit2d_predict1d": _FLAT,
+}
+
 _SQUARE = Domain([(0, 1), (0, 1)])
 _MIXED = Domain({"a": (2.0, 5.0), "held": 7.0, "b": Log(0.1, 30.0)})
 _CPU = Compute()

@@ -176,3 +176,21 @@ def test_nothing_is_written_if_the_runtime_disagrees(tmp_path, monkeypatch):
     with pytest.raises(al.AdaptiveLipError, match="more than rounding"):
         CASES["max norm"]().export(tmp_path / "model.onnx")
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("assume", "target", "said"),
+    [
+        (al.Lipschitz(2), 1e-3, "misses the target, 0.001"),
+        (al.Slopes({"a": (0, INF), "p": (0, INF)}), 2.0, "no finite error bound"),
+        (al.AxisCurvature([(-1, 1), (-1, 1)]), 2.0, "no finite error bound"),
+        (None, 2.0, "no finite error bound"),
+    ],
+)
+def test_a_bound_that_is_infinite_or_over_the_target_is_announced(assume, target, said, tmp_path):
+    result, path = told(rising, assume, n=3, target=target), tmp_path / "model.onnx"
+    with pytest.warns(UserWarning, match=said):
+        result.to_torch()
+    with pytest.warns(UserWarning, match=said):
+        result.export(path)
+    assert said in {item.key: item.value for item in onnx.load(path).metadata_props}["notes"]

@@ -2,15 +2,18 @@
 
 import subprocess
 import sys
+from functools import partial, partialmethod
 
 import numpy as np
 import pytest
 import torch
 from sklearn.base import clone
+from sklearn.utils.estimator_checks import check_estimator
 
 import adaptive_lip as al
 from adaptive_lip import testing
 from adaptive_lip.band import Band
+from adaptive_lip.bounds import guarded
 from adaptive_lip.surrogates import enclosed
 from adaptive_lip.surrogates.base import Surrogate
 from adaptive_lip.surrogates.frozen import Frozen
@@ -56,6 +59,26 @@ def short_search(monkeypatch):
 def test_contract(name, check):
     check(MODELS[name])
     assert not hasattr(MODELS[name], "function_")
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
+@pytest.mark.parametrize(
+    "model",
+    [
+        *(MODELS[name] for name in ("gp", "polynomial", "orthogonal", "interpolant", "guarded")),
+        al.Sandwich(width=8, depth=1, steps=300),
+        al.Patchwork(),
+    ],
+    ids=lambda model: type(model).__name__,
+)
+def test_scikit_learn_finds_only_the_declared_exceptions(model, monkeypatch):
+    # The checks pass no assumption, which a guard needs, and their ten inputs are slow to refine.
+    fit = partialmethod(guarded.Held.fit, assume=al.Lipschitz(1e4))
+    monkeypatch.setattr(guarded.Held, "fit", fit)
+    monkeypatch.setattr(guarded, "Refinement", partial(guarded.Refinement, max_cells=64))
+    found = check_estimator(model, expected_failed_checks=testing.SKLEARN_EXCEPTIONS)
+    failed = {check["check_name"] for check in found if check["status"] == "xfail"}
+    assert failed == set(testing.SKLEARN_EXCEPTIONS)
 
 
 TRAINED = ["gp", "polynomial", "sandwich", "orthogonal"]
