@@ -162,7 +162,8 @@ def unstructured(fitted, n, cells):
     # The slope is at most 1 in the walls, and 9.3 along either coordinate.
     given = talk.DOMAIN, al.Lipschitz(13.2)
     al.certify(fitted, X[:1000], y[:1000], *given, method="grid", cells=7)
-    seconds, _ = timed(al.certify, fitted, X, y, *given, method="grid", cells=cells)
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    seconds, _ = timed(al.certify, fitted, X, y, *given, method="grid", cells=cells, device=device)
     return seconds, 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 

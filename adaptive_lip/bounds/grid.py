@@ -83,7 +83,7 @@ class _Grid:
         # Past this many cells, blocks are small beside the gaps between samples, and ruling them
         # out keeps the work from growing.
         self.most_swept = max(16 * 4**samples.domain.d * len(samples), _LISTED)
-        size = _SCORED * min((cells or 0) ** samples.domain.d, self.most_swept)
+        size = len(samples) + _SCORED * min((cells or 0) ** samples.domain.d, self.most_swept)
         function, self.compute = constants.function.placed(constants.compute, size)
         self.constants = constants = replace(constants, function=function, compute=self.compute)
         self.cells = cells
