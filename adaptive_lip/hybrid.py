@@ -2,7 +2,7 @@
 
 import os
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -89,13 +89,12 @@ class Hybrid:
     def __call__(self, x: Any) -> Any:
         """One point (D,) gives one output, and a batch (n, D) a row for each point."""
         X = self.domain.rows(x)
-        ranks = [np.ndim(v) + 1 for v in x.values()] if isinstance(x, Mapping) else [np.ndim(x)]
         try:
             y = self._answer(X).reshape(len(X), *self.shape)
         except AssumptionError as error:
             error.X, error.y = self._knowledge.runs()
             raise
-        return y[0] if len(X) == 1 and max(ranks) < 2 else y
+        return y[0] if len(X) == 1 and self.domain.is_point(x) else y
 
     def __repr__(self) -> str:
         return (

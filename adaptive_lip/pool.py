@@ -18,6 +18,7 @@ from .errors import AssumptionError, InputError, check_options
 from .geometry.picking import sobol
 from .learning.auditing import audit_rows, audited
 from .learning.patchwork import Patchwork
+from .names import Outputs
 from .result import Result, Round, Stop
 from .samples import Samples
 from .sampling.choice import strategy_for
@@ -65,7 +66,7 @@ def replay(
     check_options(unknown, replay)
     way, compute = Method("refine", rtol, max_cells), Compute.of(device, neighbors, memory)
     study = Study.of(domain, assume, target, noise, surrogate, way, compute)
-    X, y = numbers(study.domain.ordered(X), "X"), numbers(y, "y")
+    X, y = numbers(study.domain.ordered(X), "X"), Outputs.of(y, "y").values
     pool, left_out = _usable(X, y, study)
     targets, rng = study.targets(pool), generator(rng)
     if held_out is not None:  # bad rows are refused before the work

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from .arrays import Array, Seed, brief, generator
+from .arrays import Array, Seed, brief, generator, printable
 from .assumptions.base import Corridor
 from .assumptions.combined import corridor_of
 from .bounds.audit import CONFIDENCE, COVERAGE, Audit, runs_needed, share
@@ -267,6 +267,9 @@ class Result:
     def __getstate__(self) -> dict[str, Any]:
         built = {"surrogate": self.surrogate, "certificate": self.certificate}
         return vars(self) | built | {"_model": None, "_certificate": None}
+
+    def __str__(self) -> str:
+        return printable(repr(self))
 
     def __repr__(self) -> str:
         certificate, outside = self.certificate, self.outside

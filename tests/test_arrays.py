@@ -1,3 +1,4 @@
+import io
 from collections import deque
 from fractions import Fraction
 
@@ -55,3 +56,10 @@ def test_tensors_that_require_grad_are_outputs_and_inputs():
     result = al.Loop(lambda x: weight * x[0], [(0, 1)], al.Lipschitz(2), target=0.3).run()
     assert result.stop == "target" and not result.failures
     assert result.predict([[weight / 2]]) == result.predict([[0.5]])
+
+
+def test_a_result_prints_to_a_windows_pipe(monkeypatch):
+    result = al.Loop(np.sum, [(0, 1)], al.Lipschitz(2), target=0.3).run()
+    monkeypatch.setattr("sys.stdout", pipe := io.TextIOWrapper(io.BytesIO(), "cp1252"))
+    print(result, result.certificate, flush=True)
+    assert b"error <= " in pipe.buffer.getvalue()

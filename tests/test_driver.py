@@ -14,7 +14,15 @@ import numpy as np
 import psutil
 import pytest
 
-from adaptive_lip import AdaptiveLipError, AssumptionError, Domain, InputError, StoreError
+from adaptive_lip import (
+    AdaptiveLipError,
+    AssumptionError,
+    Domain,
+    InputError,
+    Lipschitz,
+    Loop,
+    StoreError,
+)
 from adaptive_lip.campaign.driver import HOPELESS, drive
 from adaptive_lip.campaign.evaluation import Evaluator
 from adaptive_lip.campaign.ledger import Ledger
@@ -343,7 +351,7 @@ def test_a_vectorized_simulator_that_raises_wastes_few_points(share, threaded, t
 
     run(simulator, ledger := planned(1000), vectorized=True, workers=threads if threaded else None)
     assert sorted(ledger.y) == np.flatnonzero(~bad).tolist()
-    assert len(ledger.failures) == bad.sum() and sum(sent) < 1700
+    assert len(ledger.failures) == bad.sum() and ledger.calls == sum(sent) < 1700
 
 
 def test_vectorized_calls_soon_grow():
@@ -408,3 +416,19 @@ def test_on_dask_a_held_gil_and_a_crash_harm_no_other_run(tmp_path):
         assert until(lambda: all(gone(int(pid)) for pid in ledger.y))
     assert sorted(ledger.X[:, 0]) == [0, 2, 3, 4, 5] and "died" in ledger.failures[0].error
     assert len((tmp_path / "begun").read_text().split()) == 6 and len(set(ledger.y)) <= 2
+
+
+@pytest.mark.parametrize("workers", [None, "threads"])
+def test_points_sent_again_count_towards_the_budget(tmp_path, workers, threads):
+    sent = []
+
+    def simulator(X):
+        sent.append(len(X))
+        assert not (X > 0.6).all(1).any()
+        return np.sin(X).prod(1)
+
+    options = {"max_calls": 300, "store": tmp_path / "runs.db", "workers": workers and threads}
+    loop = Loop(simulator, [(0, 1)] * 2, Lipschitz(1), target=0.01, vectorized=True, **options)
+    result = loop.run()
+    assert result.calls == sum(sent) == Ledger.read(tmp_path / "runs.db").calls == 300
+    assert len(result.X) + len(result.failures) > 150

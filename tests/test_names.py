@@ -8,6 +8,8 @@ import pyarrow as pa
 import pytest
 
 import adaptive_lip as al
+from adaptive_lip.bounds.mesh import read_mesh
+from adaptive_lip.campaign.ledger import Ledger
 from adaptive_lip.names import Outputs
 
 DOMAIN = al.Domain({"a": (0, 5), "b": (1, 9)})
@@ -111,3 +113,38 @@ def test_named_outputs_keep_their_first_order():
     assert not Outputs.of(pd.Series({"run 2": 0, "run 1": 1}), "y").names
     with pytest.raises(al.InputError, match="earlier runs"):
         y.ordered(["b", "c"])
+
+
+def test_assumptions_and_meshes_are_matched_by_name():
+    def bound(assume):
+        loop = al.Loop(None, DOMAIN, assume, target=1, surrogate="interpolant", checks=0)
+        loop.tell([[1, 2]], [0])
+        return loop.result().certificate.bound
+
+    for make, given, plain in [
+        (al.Slopes, ENDS.T, [(0, 5), (1, 9)]),
+        (al.Slopes, BA((1, 9), (0, 5)), [(0, 5), (1, 9)]),
+        (lambda scale: al.Lipschitz(1, scale=scale), pd.Series({"b": 9, "a": 1}), [1, 9]),
+        (
+            lambda box: al.Lipschitz(al.Regions([(box, 1)], elsewhere=9)),
+            BA((1, 9), (0, 5)),
+            [(0, 5), (1, 9)],
+        ),
+    ]:
+        assert bound(make(given)) == bound(make(plain))
+    assert [list(axis) for axis in read_mesh(BA([1, 9], [0, 5]), DOMAIN)] == [[0, 5], [1, 9]]
+
+
+def test_what_is_told_is_matched_by_name(tmp_path):
+    first = Ledger(DOMAIN, tmp_path / "runs.db")
+    first.record(BA(2, 1), AB(10, 20))
+    later = Ledger(DOMAIN, tmp_path / "runs.db")
+    later.record([{"b": 4, "a": 3}], pd.DataFrame({"b": [40], "a": [30]}))
+    later.record([[5, 6]], pd.Series({"b": 60, "a": 50}))
+    assert later.X.tolist() == [[1, 2], [3, 4], [5, 6]] and np.array_equal(later.y, 10 * later.X)
+
+
+@pytest.mark.parametrize("X", [[BA(2, 1), BA(4, 3)], pa.table(FRAME), PolarsLike()])
+def test_a_model_knows_the_names_that_it_was_fitted_to(X):
+    model = al.Polynomial(degree=1).fit(X, [0, 1], domain=[(0, 9)] * 2)
+    assert model.predict([AB(3, 4)]) == model.predict([[4, 3]])

@@ -8,6 +8,7 @@ import numpy as np
 from ..arrays import Array, brief, numbers, per_output
 from ..domain import Domain
 from ..errors import InputError
+from ..names import by_input
 from ..samples import Samples
 
 _EXTREME = 1e100  # beyond this, squared distances underflow or overflow
@@ -20,7 +21,7 @@ def read_scale(scale: Any) -> Scale:
     """A user's `scale`: one positive number, or one for each input by name or in order."""
     if scale is None:
         return None
-    named = isinstance(scale, Mapping)
+    named = isinstance(scale := by_input(scale), Mapping)
     values = numbers(list(scale.values()) if named else scale, "scale")
     if values.ndim > 1 or not (np.isfinite(values) & (values > 0)).all():
         raise InputError(f"scale must be finite and above 0 for each input; got {scale!r}.")
@@ -48,7 +49,7 @@ def show_scale(scale: Scale) -> str:
 
 def read_limits(limits: Any, what: str) -> Limits:
     """A user's (low, high) for each input, by name or in order."""
-    if isinstance(limits, Mapping):
+    if isinstance(limits := by_input(limits), Mapping):
         return {name: read_pair(pair, f"{what} for {name!r}") for name, pair in limits.items()}
     if isinstance(limits, str) or not np.iterable(limits):
         raise InputError(f"{what} takes a (low, high) for each input; got {limits!r}.")

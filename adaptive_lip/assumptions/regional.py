@@ -12,6 +12,7 @@ from ..compute import host
 from ..domain import Domain
 from ..errors import InputError
 from ..geometry.table import Table
+from ..names import by_input
 
 _CELLS = 2**18  # in the table made from a function
 _MOST_CELLS = 2**22
@@ -31,7 +32,7 @@ class Regions:
 
     def __init__(self, regions: Iterable[tuple[Any, float]], *, elsewhere: float | None = None):
         try:
-            self.regions = [(box, float(constant)) for box, constant in regions]
+            self.regions = [(by_input(box), float(constant)) for box, constant in regions]
             self.elsewhere = np.nan if elsewhere is None else float(elsewhere)
         except (TypeError, ValueError):
             raise InputError(

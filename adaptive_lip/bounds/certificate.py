@@ -5,7 +5,7 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
-from ..arrays import Array, Plain, brief
+from ..arrays import Array, Plain, brief, printable
 from ..assumptions.base import Assumption
 from ..assumptions.combined import restore_assumptions, store_assumptions
 from ..domain import Domain
@@ -168,6 +168,9 @@ class Certificate:
         parts += [f"{self.checks:,} checks at random places agree"] * bool(self.checks)
         parts += [f"{self.checks_left:,} checks are still to run"] * bool(self.checks_left)
         return "; ".join(parts)
+
+    def __str__(self) -> str:
+        return printable(repr(self))
 
     def __repr__(self) -> str:
         lines = [

@@ -8,6 +8,7 @@ import numpy as np
 from ..arrays import Array, Index, Shape, non_negative, numbers, per_output
 from ..domain import Domain
 from ..errors import InputError
+from ..names import by_input
 from ..samples import Samples
 
 
@@ -151,7 +152,7 @@ class Product:
 
 def read_mesh(mesh: Any, domain: Domain) -> list[Array]:
     """A user's nodes, for each of the domain's last axes."""
-    if isinstance(mesh, dict):
+    if isinstance(mesh := by_input(mesh), dict):
         last = domain.names[-len(mesh) :]
         if set(mesh) != set(last):
             raise InputError(f"mesh must name the domain's last inputs, {last}; got {list(mesh)}.")

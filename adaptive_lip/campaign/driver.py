@@ -66,7 +66,6 @@ class _Crew:
 
     def __init__(self, evaluator: Evaluator, ledger: Ledger) -> None:
         self.evaluator, self.ledger = evaluator, ledger
-        self.names = (ledger.get("labels") or {"names": []})["names"]  # of the outputs, in order
         self.streak, self.raised = 0, False  # points returned since the start, or the last error
         self.spoilt: list[tuple[Array, str]] = []  # batches that raised, each with its error
         self.jobs: deque[Array] = deque()
@@ -197,23 +196,20 @@ class _Crew:
                         "With vectorized=True the simulator must return one row for each point; "
                         f"given shape {job.shape} it returned shape {outcome.values.shape}."
                     )
-                y = outcome.ordered(self.names)
+                y = self.ledger.in_order(outcome)
             except InputError as error:
                 self.ledger.set_aside(job, outcome.values, str(error))
                 raise
             self.streak += len(job)
             successes = self.ledger.arrive(job, y)
-            if successes and outcome.names and not self.names:
-                self.names = list(outcome.names)
-                self.ledger.put("labels", {"names": self.names})
         self.successes += successes
         self.failures += not successes
 
     def absorb(self) -> bool:
         """Whether any call has ended. The points of a batch that raised are planned again."""
         spoilt, self.spoilt = self.spoilt, []
-        for job, _ in spoilt:
-            self.ledger.release(job)
+        for job, error in spoilt:
+            self.ledger.spend(job, error)
         return self.ledger.absorb() or bool(spoilt)
 
     def dismiss(self) -> None:
@@ -229,6 +225,7 @@ class _Crew:
         self.exposed = None
         with self.mutex:
             self.dismissed = True
+            self.absorb()
 
     def interruptibly(self, function: Callable[..., Any], *arguments: Any) -> Any:
         self.exposed = function

@@ -3,17 +3,18 @@
 import json
 import os
 import sqlite3
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from math import prod
 from threading import RLock
 from typing import Any, Self
 
 import numpy as np
 
-from ..arrays import Array, Plain, Shape, numbers
+from ..arrays import Array, Plain, Shape
 from ..domain import Domain
 from ..errors import InputError, StoreError
+from ..names import Outputs
 from .runs import Failure, Runs, Withdrawn
 from .store import PART, Store, encode, format_of
 from .waiting import Waiting, keys_of, rows_of
@@ -21,6 +22,7 @@ from .waiting import Waiting, keys_of, rows_of
 # Outputs of another shape than the runs' that one campaign may meet, as from a solver that broke
 # off, before it is stopped.
 _ODD_SHAPES = 3
+_ERROR_TAIL = 200  # letters of a batch's error that are stored with each of its points
 
 
 class Ledger:
@@ -151,8 +153,11 @@ class Ledger:
         Each clears the pending or planned point that it is, or is a rounding of. A run that the
         ledger has, or has withdrawn, is skipped. An output's shape must start with `field`.
         """
-        alone = np.ndim(X) == 1 or isinstance(X, Mapping)
-        X, y = self.domain.rows(X), numbers(y, "y")
+        alone, X = self.domain.is_point(X), self.domain.rows(X)
+        outputs = Outputs.of(y, "y")
+        if len(X) == 1 and (alone or outputs.values.shape[:1] != (1,)) and not outputs.names:
+            outputs = Outputs.of(y, "y", batch=False)
+        y = self.in_order(outputs)
         with self._change():
             if len(X) == 1 and (y.shape[:1] != (1,) or (alone and y.shape == self.shape)):
                 y = y[None]
@@ -221,6 +226,25 @@ class Ledger:
             self._odd_shapes = 0
             raise InputError(f"{problem} Every value is kept: see `withdrawn`.")
         return 0
+
+    def in_order(self, outputs: Outputs) -> Array:
+        """The values, with named outputs in the order in which the first run named them."""
+        if not outputs.names:
+            return outputs.values
+        if self.shape is not None and (known := self.get("labels")):
+            return outputs.ordered(known["names"])
+        with suppress(StoreError):  # the commit of the runs themselves reports it
+            self.put("labels", {"names": list(outputs.names)})
+        return outputs.values
+
+    def spend(self, X: Array, error: str) -> None:
+        """Counts a call for each held point of a batch that raised, and plans them again."""
+        keys, error = keys_of(X), error[-_ERROR_TAIL:].encode(errors="backslashreplace").decode()
+        with self._change():
+            rows = [(key, error) for key in keys]
+            self._write("INSERT INTO failures (x, error, retried) VALUES (?, ?, 1)", rows)
+            self._retried += len(keys)
+            self._put_back(keys)
 
     def set_aside(self, X: Array, values: Array, reason: str) -> None:
         """`arrive` for an output that does not fit its points: they fail, and it is kept."""

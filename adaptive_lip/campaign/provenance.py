@@ -161,8 +161,12 @@ def _compare(ledger: Ledger, run: Evaluator, tolerance: Array) -> None:
     telling = np.abs(np.sin(2 * np.pi * u)).min(1) + y.any(1) + 2 * domain.contains(X)
     for row in np.argsort(-telling, kind="stable")[:_TRIES]:
         outcome, where = run(X[[row]]), domain.describe(X[row])
-        gave = f"fails:\n{outcome}\n" if isinstance(outcome, str) else f"gives {brief(outcome[0])}."
-        output = np.empty(0) if isinstance(outcome, str) else outcome[0]
+        if isinstance(outcome, str):
+            output, gave = np.empty(0), f"fails:\n{outcome}\n"
+        else:
+            values = ledger.in_order(outcome)
+            output = values[0] if len(values) == 1 else values
+            gave = f"gives {brief(output)}."
         ledger.keep(Withdrawn(X[row].copy(), np.array(output), "Run again, to compare simulators."))
         if not output.size or not np.isfinite(output).all():
             continue

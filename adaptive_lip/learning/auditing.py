@@ -36,8 +36,8 @@ def fresh_runs(
     # A child generator never repeats the points that the same seed gave the user elsewhere.
     points = domain.from_unit(rng.spawn(1)[0].random((count, domain.d)))
     with ledger.running():
-        if ledger.calls + ledger.queued < count:
-            ledger.plan(np.vstack([ledger.planned, points[ledger.calls + ledger.queued :]]))
+        if (drawn := len(ledger.X) + len(ledger.failures) + ledger.queued) < count:
+            ledger.plan(np.vstack([ledger.planned, points[drawn:]]))
         drive(evaluator, ledger, lambda room: ledger.take(room, held=True), lambda: None)
     if not len(ledger.X) and ledger.failures:
         raise InputError(f"No run of the audit succeeded:\n{ledger.failures[-1].error}")

@@ -24,7 +24,7 @@ from ..errors import AdaptiveLipError, InputError
 from ..learning.estimate import METHOD as ESTIMATE
 from ..surrogates.base import Surrogate
 from ..surrogates.choice import Model
-from .files import destination
+from .files import destination, replacing
 from .module import Portable
 
 if TYPE_CHECKING:
@@ -102,7 +102,8 @@ def export(result: "Result", path: str | os.PathLike[str], guard: bool = True) -
             f"onnxruntime differs from predict by {np.abs(found - expected).max():.3g}, which is "
             "more than rounding, so nothing was written. Upgrade onnxruntime, or use to_torch()."
         )
-    path.write_bytes(data)
+    with replacing(path) as draft:
+        draft.write_bytes(data)
     return module
 
 

@@ -17,7 +17,7 @@ from ..bounds.certificate import rounded_up
 from ..bounds.guarded import Held
 from ..errors import InputError
 from .facts import model_of, output_label, split
-from .files import destination
+from .files import destination, replacing
 from .plots import Picture, Plots
 
 if TYPE_CHECKING:
@@ -47,7 +47,8 @@ def write_page(
         failures=_failures(result),
         listed=_LISTED,
     )
-    path.write_text(text, encoding="utf-8", errors="backslashreplace")
+    with replacing(path) as draft:
+        draft.write_text(text, encoding="utf-8", errors="backslashreplace")
 
 
 def summary(result: "Result") -> str:

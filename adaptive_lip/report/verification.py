@@ -9,7 +9,7 @@ import torch
 from scipy.stats import qmc
 from torch import Tensor
 
-from ..arrays import Array, Plain, same
+from ..arrays import Array, Plain, printable, same
 from ..assumptions.base import Corridor
 from ..assumptions.combined import corridor_of, store_assumptions
 from ..band import Boxes
@@ -56,6 +56,9 @@ class Verification:
 
     def __bool__(self) -> bool:
         return self.verified
+
+    def __str__(self) -> str:
+        return printable(repr(self))
 
     def __repr__(self) -> str:
         claim = f"{self.kind} error ≤ {rounded_up(self.bound)}"

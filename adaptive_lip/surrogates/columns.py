@@ -1,19 +1,18 @@
 """The names of a model's inputs, so that named columns are never taken by position."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from ..domain import Domain, name_key
 from ..errors import InputError
+from ..names import entries, has_named_rows
 
 Names = tuple[str, ...]
 
 
 def column_names(X: Any) -> Names:
     """The names that points carry, as a table, one of its rows or a dict; or none."""
-    labels = X if isinstance(X, Mapping) else getattr(X, "columns", ())
-    if hasattr(X, "iloc") and X.ndim == 1:
-        labels = X.index
+    labels = [label for label, _ in entries(X[0] if has_named_rows(X) else X)]
     return tuple(labels) if all(isinstance(label, str) for label in labels) else ()
 
 
