@@ -3,15 +3,16 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ..arrays import Array, Plain
+from ..arrays import ROUNDING, Array, Plain
 from ..band import Band, Boxes
-from ..compute import Compute
+from ..compute import Compute, host
 from ..errors import AssumptionError
 from ..samples import Samples
 
@@ -63,6 +64,10 @@ class Corridor(ABC):
     jumps: bool = False  # whether it can be far wider right beside a sample than at it
     closes: bool = True  # whether enough samples make it as narrow as one likes
     yields: bool = False  # whether it is a guess, that gives way where another contradicts it
+    # With no limit on f's slope, rounding cannot be paid for in the values. The bounds then hold
+    # at a point within this distance, along each axis, of the one asked for.
+    drift: float = 0.0
+    assumption: "Assumption | None" = None  # the one that it stands for, to name in a refutation
 
     def __init__(self, samples: Samples, compute: Compute) -> None:
         self.samples, self.compute = samples, compute
@@ -83,9 +88,31 @@ class Corridor(ABC):
         """Raise `self.refuted(...)` if the samples contradict the assumption."""
 
     def interval(self, u: Array) -> tuple[Array, Array]:
-        """`at`, for an array of any length."""
-        both = self.compute.map(lambda part: torch.stack(self.at(part), 1), u, self.footprint)
+        """`ends`, for an array of any length."""
+        both = self.compute.map(lambda part: torch.stack(self.ends(part), 1), u, self.footprint)
         return both[:, 0], both[:, 1]
+
+    def ends(self, u: Tensor) -> tuple[Tensor, Tensor]:
+        """`at`, but never with L > U: that refutes a stated assumption, and widens a guess."""
+        low, high = self.at(u)
+        if self.yields or (self.assumption and self.assumption.estimated):
+            return low.minimum(high), low.maximum(high)
+        self.require_order(low, high, u, [self.assumption or "the assumption"])
+        return low, high
+
+    def require_order(self, low: Tensor, high: Tensor, u: Tensor, stated: Sequence[Any]) -> None:
+        """Refute what is `stated` if L > U at any of the points u."""
+        if (crossed := (low > high).any(-1)).any():
+            where = host(u[crossed][:1])
+            domain, distance = self.samples.domain, np.abs(self.samples.u - where).sum(1)
+            index = np.argsort(distance)[: domain.d + 1].tolist()
+            named = " and ".join(map(str, stated)) + " taken together" * (len(stated) > 1)
+            raise self.refuted(
+                f"The samples refute {named}: no value fits them all at "
+                f"{domain.describe(domain.from_unit(where)[0])}, near samples "
+                f"{self.samples.rows[index].tolist()}. Loosen the limits there.",
+                index,
+            )
 
     def width(self, boxes: Boxes) -> Tensor:
         """At least U − L over each box, shape (b, m). Only an exact corridor may override it."""
@@ -112,6 +139,16 @@ class Corridor(ABC):
         """Floats of working memory that one box needs."""
         return 16 * self.samples.y.shape[1] * (self.samples.domain.d + 1)
 
+    @property
+    def effort(self) -> float:
+        """The work of one box's band, in units of about ten nanoseconds on one core."""
+        return self.footprint
+
+    @cached_property
+    def allowance(self) -> Array:
+        """Shape (m,): how far each side stands off a sample, to allow for rounding."""
+        return ROUNDING * np.abs(self.samples.y).max(0, initial=0)
+
     def lipschitz(self, lengths: Array) -> Array:
         """Shape (m,): a Euclidean constant of f in the coordinates u·lengths, or infinity."""
         return np.full(self.samples.y.shape[1], np.inf)
@@ -125,7 +162,11 @@ class Corridor(ABC):
         return None
 
     def strain(self) -> float | None:
-        """How near the samples come to refuting the assumption: 0 is far, and 1 at its limit."""
+        """How near the samples come to refuting the assumption: 0 is far, and 1 at its limit.
+
+        It is measured from the middle of two limits, or from zero if there is only one. A mere
+        sign has no size to use up, and gives None.
+        """
         return None
 
     def refuted(

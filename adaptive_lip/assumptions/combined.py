@@ -1,7 +1,7 @@
 """Several assumptions at once: reading them, storing them, and intersecting their corridors."""
 
 from collections.abc import Sequence
-from functools import reduce
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ..arrays import Array, Plain
 from ..band import Band, Boxes
-from ..compute import Compute, host
+from ..compute import Compute
 from ..domain import Domain
 from ..errors import InputError
 from ..registry import registered
@@ -67,6 +67,10 @@ class Intersection(Corridor):
         self.nested = all(part.nested for part in self.parts)
         self.jumps = any(part.jumps for part in self.parts)
         self.closes = any(part.closes for part in self.parts)
+        # A slope bound in one part turns the drift of another into a limit on the values.
+        d = samples.domain.d
+        rate = np.nan_to_num(self.lipschitz(np.ones(d)), posinf=0) * np.sqrt(d)
+        self._pads = {part: compute.tensor(part.drift * rate) for part in self.parts}
         # The metric is that of a slope bound if there is one, and else of any part that has one.
         self._lead = min(
             self.parts,
@@ -89,7 +93,8 @@ class Intersection(Corridor):
         return Band(*self._common(lows, highs, boxes.centre), slope)
 
     def width(self, boxes: Boxes) -> Tensor:
-        own = [part.width(boxes) for part in self.parts if type(part).width is not Corridor.width]
+        parts = [part for part in self.parts if type(part).width is not Corridor.width]
+        own = [part.width(boxes) + 2 * self._pads[part] for part in parts]
         return reduce(torch.fmin, own, super().width(boxes))
 
     def check(self) -> None:
@@ -113,6 +118,15 @@ class Intersection(Corridor):
     def footprint(self) -> int:
         return sum(part.footprint for part in self.parts)
 
+    @property
+    def effort(self) -> float:
+        return sum(part.effort for part in self.parts)
+
+    @cached_property
+    def allowance(self) -> Array:
+        closing = [part for part in self.parts if part.closes] or self.parts
+        return np.min([part.allowance for part in closing], axis=0)
+
     def lipschitz(self, lengths: Array) -> Array:
         return np.min([part.lipschitz(lengths) for part in self.parts], axis=0)
 
@@ -130,7 +144,11 @@ class Intersection(Corridor):
     def _common(
         self, lows: Sequence[Tensor], highs: Sequence[Tensor], u: Tensor
     ) -> tuple[Tensor, Tensor]:
-        ends = sorted(zip(self.parts, lows, highs, strict=True), key=lambda end: end[0].yields)
+        ends = [
+            (part, low - self._pads[part], high + self._pads[part])
+            for part, low, high in zip(self.parts, lows, highs, strict=True)
+        ]
+        ends.sort(key=lambda end: end[0].yields)
         low, high = ends[0][1:]
         for part, own_low, own_high in ends[1:]:
             if part.yields:  # where it misses the others, slide it until its middle is inside
@@ -139,14 +157,5 @@ class Intersection(Corridor):
                 shift = torch.where(apart, middle.clamp(low, high) - middle, 0)
                 own_low, own_high = (own_low + shift).fmin(high), (own_high + shift).fmax(low)
             low, high = torch.fmax(low, own_low), torch.fmin(high, own_high)
-        if (crossed := (low > high).any(-1)).any():
-            where = host(u[crossed][:1])
-            domain, distance = self.samples.domain, np.abs(self.samples.u - where).sum(1)
-            index = np.argsort(distance)[: domain.d + 1].tolist()
-            raise self.refuted(
-                f"The samples refute {' and '.join(map(repr, self.assumptions))} taken together: "
-                f"no value fits them all at {domain.describe(domain.from_unit(where)[0])}, near "
-                f"samples {self.samples.rows[index].tolist()}. Loosen one of them.",
-                index,
-            )
+        self.require_order(low, high, u, self.assumptions)
         return low, high

@@ -67,8 +67,10 @@ class Slab(Corridor):
         return np.zeros(len(self.low))
 
     def strain(self) -> float | None:
-        if not len(self.samples) or not np.isfinite(self.high - self.low).all():
+        """Of the outputs that have both limits: one alone has no middle to measure from."""
+        both = np.isfinite(self.high - self.low)
+        if not len(self.samples) or not both.any():
             return None
-        half = (self.high - self.low) / 2
-        reach = np.abs(self.samples.y - self.low - half).max(0) - self.samples.noise
+        low, half = self.low[both], (self.high - self.low)[both] / 2
+        reach = np.abs(self.samples.y[:, both] - low - half).max(0) - self.samples.noise[both]
         return float(np.max(reach / np.where(half > 0, half, np.inf), initial=0))

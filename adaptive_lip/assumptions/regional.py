@@ -15,7 +15,10 @@ from ..geometry.table import Table
 from ..names import by_input
 
 _CELLS = 2**18  # in the table made from a function
+# In many inputs, looking up one box reads most of the table, so the table is kept small.
+_FEW_INPUTS, _COARSE_CELLS = 6, 2**12
 _MOST_CELLS = 2**22
+_PROBES = 20_000  # about how many pairs of points are tested on the faces
 _OVERLAP = 1e-9  # boxes put to a function overlap, so that a kink on a seam lies inside one
 
 
@@ -83,7 +86,8 @@ class Raster:
             return source
         if isinstance(source, Regions):
             return source.raster(domain)
-        side = min(int(_CELLS ** (1 / domain.d) + 1e-9), 2**14)
+        cells = _CELLS if domain.d <= _FEW_INPUTS else _COARSE_CELLS
+        side = min(int(cells ** (1 / domain.d) + 1e-9), 2**14)
         corner = np.indices((side,) * domain.d).reshape(domain.d, -1).T
         low = domain.from_unit(corner / side - _OVERLAP)
         values = numbers(
@@ -101,11 +105,26 @@ class Raster:
     def table(self) -> Table:
         return Table.of(self.edges, self.values)
 
+    @property
+    def effort(self) -> float:
+        """Of looking up one box, as `Corridor.effort` counts it."""
+        return self.values.size / 20 if self.domain.d > 3 else 0
+
     def over(self, low: Any, high: Any) -> Any:
         """The largest constant on each unit box (..., d), as arrays or tensors like those given."""
         if isinstance(low, Tensor):
             return low.new_tensor(self.over(host(low), host(high)))
         return self.table.over(low, high)
+
+    def faces_near(self, u: Array) -> Array:
+        """Some of the points u (n, d), each moved along every axis to the faces on either side."""
+        u = u[:: 1 + u.size // _PROBES]
+        moved = [u[:0]]
+        for j, axis in enumerate(self.edges):
+            after = axis.searchsorted(u[:, j]).clip(1, len(axis) - 1)
+            for side in (after - 1, after) if len(axis) > 2 else ():
+                moved.append(np.where(np.arange(u.shape[1]) == j, axis[side, None], u))
+        return np.vstack(moved)
 
     def state(self) -> Plain:
         return {"domain": self.domain.state(), "edges": list(self.edges), "values": self.values}

@@ -16,6 +16,7 @@ class Error(ABC):
 
     def __init__(self, corridor: Corridor) -> None:
         self.corridor, self.footprint = corridor, corridor.footprint
+        self.effort = corridor.effort
 
     @abstractmethod
     def at(self, u: Tensor) -> Tensor:
@@ -33,9 +34,10 @@ class ModelError(Error):
         super().__init__(corridor)
         self.function = function
         self.footprint += function.footprint
+        self.effort += function.footprint
 
     def at(self, u: Tensor) -> Tensor:
-        (low, high), value = self.corridor.at(u), self.function(u)
+        (low, high), value = self.corridor.ends(u), self.function(u)
         return _unknown_is_infinite(torch.maximum(high - value, value - low))
 
     def over(self, boxes: Boxes) -> tuple[Tensor, Tensor]:
@@ -48,7 +50,7 @@ class HalfWidth(Error):
     """(U − L)/2: the error of the corridor's centre, and of any guarded model."""
 
     def at(self, u: Tensor) -> Tensor:
-        low, high = self.corridor.at(u)
+        low, high = self.corridor.ends(u)
         return _unknown_is_infinite((high - low) / 2)
 
     def over(self, boxes: Boxes) -> tuple[Tensor, Tensor]:

@@ -18,8 +18,14 @@ from .error import Error
 from .splitting import SMALLEST, split
 
 RTOL = 0.01
+ALLOWANCES = 4  # a bound on a box holds the corridor's allowance for rounding up to so many times
 _WORK = 4e8  # the default budget, in cells times outputs
 _CELLS = 20_000_000
+# The effort (see `Corridor.effort`) that may go on a bound when no target hangs on it: about five
+# seconds' worth, and more in proportion past so many samples.
+_EFFORT, _FEW_SAMPLES = 5e8, 200
+_FEW_INPUTS = 3  # up to which refinement ends by itself, so that a bound with no target gets it all
+_SEARCH = 0.2  # the share of that effort that goes on placing holes, once one is known
 _PROBES = 256  # boxes of a chunk, at least, in which the error is also taken at a point
 _HOLE = 1.5  # a box over the target is left unsplit once its bound is this near a value in it
 _SHALLOW = 0.2  # of the deepest hole's excess over the target
@@ -79,6 +85,11 @@ class Leaves:
         return type(self)(*(getattr(self, f.name)[index] for f in fields(self)))
 
 
+def modest_cells(error: Error) -> int:
+    """The cells that some seconds' work pays for."""
+    return int(_EFFORT * max(len(error.corridor.samples) / _FEW_SAMPLES, 1) / error.effort) + 1
+
+
 class Refinement:
     """A partition of the domain with a bound on each box, valid wherever the work stops.
 
@@ -86,7 +97,7 @@ class Refinement:
         target: shape (m,). A bound that can be brought under it is.
         leaves: those of an earlier refinement with the same target and the same g, on some of
             these samples. More samples only narrow the corridor, so their bounds still hold.
-        max_cells: the work budget.
+        max_cells: the work budget. By default, most of it is kept for reaching a target.
     """
 
     def __init__(
@@ -103,6 +114,9 @@ class Refinement:
         # Stopping short of a target costs simulator runs, so that budget grows with the design.
         cells = _CELLS if target is None else np.clip(len(samples) * 4.0 ** (d + 1), _CELLS, _WORK)
         self.max_cells = int(max_cells or min(cells, _WORK / m))
+        self._modest = self.max_cells
+        if not max_cells and (target is not None or d > _FEW_INPUTS or m > FIELD):
+            self._modest = min(modest_cells(error), self.max_cells)
         self.target = None if target is None else tensor(target)
         self.leaves = leaves or Leaves.unknown(Boxes.cube(d, self.compute.device))
         self.spent = False
@@ -122,8 +136,8 @@ class Refinement:
         """Bring each output's bound within `rtol` of a value that is attained."""
         bounds = host(self._run(rtol))
         notes = (
-            f"The work budget of {self.max_cells:,} cells, or the memory, was spent, so the bound "
-            "is valid but may be loose. Raise max_cells or memory to tighten it.",
+            f"The work budget of {self._budget(rtol):,} cells, or the memory, was spent, so the "
+            "bound is valid but may be loose. Raise max_cells or memory to tighten it.",
         )
         return self.finding(bounds, notes * self.spent)
 
@@ -162,11 +176,21 @@ class Refinement:
         within_reach = self.attained < self.target * (1 - ROUNDING)
         return torch.where(within_reach, torch.minimum(enough, self.target), enough)
 
+    def _budget(self, rtol: float | None, waiting: Leaves | None = None) -> int:
+        """The cells allowed: all of them only while they may yet bring the bound under a target."""
+        missed = self.target is None or bool((self.attained > self.target).any())
+        if not missed and waiting is not None and (waiting.score > 1).any():
+            return self.max_cells
+        if missed and rtol is None:
+            return min(self._inherited + int(_SEARCH * modest_cells(self.error)), self.max_cells)
+        return min(self._inherited + self._modest, self.max_cells)
+
     @torch.no_grad()
     def _run(self, rtol: float | None) -> Tensor:
         """Work best first until every box is settled or the budget is spent; return the bounds."""
         done: list[Leaves] = []
         bounds, cells = torch.zeros_like(self.unit), len(self.leaves)
+        self._inherited = cells
 
         def set_aside(leaves: Leaves, mask: Tensor) -> Leaves:
             nonlocal bounds
@@ -192,10 +216,9 @@ class Refinement:
             waiting = Leaves.join(parts)
             waiting = set_aside(waiting, under(waiting))
             # Splitting a share of what is left of the budget keeps the last of it for the worst.
-            spare = max(self.max_cells - cells, 0)
-            room = min(spare, max(spare // 4, 64), self._room // 16) * (
-                len(waiting) < self._room / 2
-            )
+            spare = max(self._budget(rtol, waiting) - cells, 0)
+            room = min(spare, max(spare // 4, 64), self._room // 16)
+            room *= len(waiting) < self._room / 2
             if len(waiting) > room:  # when memory runs short, first those that are nearly settled
                 worst_first = len(waiting) < self._room / 4
                 waiting = waiting[waiting.score.argsort(descending=worst_first, stable=True)]
@@ -250,7 +273,10 @@ class Refinement:
         shallow = min(1 + _SHALLOW * (self._deepest - 1), 1e300)
         waits = (score <= shallow) & (seen <= 1) | excused & (score <= 1 + _SHALLOW)
         waits |= _slivers(boxes) & (self._deepest > 1)
-        tied = (seen > 1 - _TOO_CLOSE) & (score <= 1 + _TOO_CLOSE) & self._is_tiny(boxes)
+        # A bound on a box allows more for rounding than one at a point, however small the box.
+        rounding = ALLOWANCES * self.compute.tensor(self.error.corridor.allowance) / self.unit
+        close = _TOO_CLOSE + rounding.max()
+        tied = (seen > 1 - close) & (score <= 1 + close) & self._is_tiny(boxes)
         return waits | tied | (seen > 1) & (score <= _HOLE * seen)
 
     def _is_tiny(self, boxes: Boxes) -> Tensor:

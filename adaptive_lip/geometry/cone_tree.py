@@ -7,9 +7,9 @@ stand far from the query, so no fixed number of near neighbours is sure to hold 
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import njit
 
 from ..arrays import Array, Index
+from .compiled import kernel
 from .table import Table, largest
 from .threads import in_threads
 
@@ -76,7 +76,7 @@ class ConeTree:
         return self._order[found]
 
 
-@njit(cache=True)
+@kernel()
 def _build(
     points: Array, heights: Array, aspect: Array, leaf: int
 ) -> tuple[Index, Index, Array, Array, Array]:
@@ -111,14 +111,14 @@ def _build(
     return order, spans, low, high, least
 
 
-@njit(cache=True, nogil=True, inline="always")
+@kernel(inline="always")
 def _added(total: float, up: float, ahead: float, down: float, behind: float, norm: float) -> float:
     """‖t‖, or in the 2-norm its square, with one more axis."""
     term = max(up * ahead if ahead > 0 else 0.0, down * behind if behind > 0 else 0.0)
     return total + term * term if norm == 2 else total + term if norm == 1 else max(total, term)
 
 
-@njit(cache=True, nogil=True, inline="always")
+@kernel(inline="always")
 def _reach(
     up: Array, down: Array, norm: float, g: int,
     low: Array, high: Array, q: int, first: Array, last: Array, node: int,
@@ -131,7 +131,7 @@ def _reach(
     return np.sqrt(total) if norm == 2 else total
 
 
-@njit(cache=True, nogil=True, inline="always")
+@kernel(inline="always")
 def _reaches(
     up: Array, down: Array, norm: float, g: int,
     low: Array, high: Array, q: int, points: Array, start: Any, count: Any, out: Array,
@@ -149,7 +149,7 @@ def _reaches(
             out[s] = np.sqrt(out[s])
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _search(
     spans: Index, first: Array, last: Array, least: Array, points: Array, heights: Array,
     gauge: Gauge, low: Array, high: Array, found: Index,
@@ -159,7 +159,7 @@ def _search(
     size, regional = columns // len(up), table.windows.shape[1] > 1
     kept, stack, reaches = found.shape[2], np.empty(128, np.intp), np.empty(128)
     ranked, best = np.empty((columns, kept)), np.empty(columns)  # best is the last one ranked
-    hull, work = np.empty((2, d)), np.empty((3, d), np.intp)
+    hull, work = np.empty((2, d)), np.empty((4, d), np.intp)
     steps = np.empty(spans[0, 1] // (inner + 1) + 1)
     for q in range(len(low)):
         # Every step to the box spans the box itself, so its constant is a floor for them all.

@@ -43,8 +43,16 @@ class Lattice:
                 else np.linspace(end, 1 - end, int(steps))
                 for steps, both, end in zip(self.steps, self.staggered, inset, strict=True)
             ]
-            grids.append(np.stack(np.meshgrid(*axes, indexing="ij"), -1).reshape(-1, len(axes)))
+            grids.append(crossed(axes))
         return np.vstack(grids)
+
+
+def crossed(axes: list[Array]) -> Array:
+    """Every combination of the axes' values, in C order. `np.meshgrid` stops at 32 axes."""
+    points = np.empty((1, 0))
+    for axis in axes:
+        points = np.column_stack([points.repeat(len(axis), 0), np.tile(axis, len(points))])
+    return points
 
 
 @lru_cache(maxsize=256)

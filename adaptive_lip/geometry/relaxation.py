@@ -5,9 +5,9 @@ is 1. A *probe* climbs to a local maximum of the forecast error, and pulls on th
 """
 
 import numpy as np
-from numba import njit
 
 from ..arrays import Array, Index, Mask
+from .compiled import kernel
 
 # The calls hardly change with these, over random functions in 2 to 4 dimensions and all norms.
 _PULL = 0.8  # the share of a probe's excess that one pull removes
@@ -18,7 +18,7 @@ _CLIMB, _MOMENTUM = 0.6, 0.5
 _LEASH, _DOUBT = 0.5, 0.6
 
 
-@njit(cache=True, fastmath=True, error_model="numpy")
+@kernel(fastmath=True, error_model="numpy")
 def relax(
     points: Array, level: Array, gradient: Array, fixed: int, sides: Array, norm: float,
     probes: Array, output: Index, shares: Array, plane: Array, near: Index, steep: Array,
@@ -106,7 +106,7 @@ def relax(
     return errors
 
 
-@njit(cache=True, fastmath=True, error_model="numpy", inline="always")
+@kernel(fastmath=True, error_model="numpy", inline="always")
 def _away(step: float, reach: float, norm: float, blur: float) -> float:
     """One component of the norm's gradient, with its kinks rounded off."""
     if norm == 2:
@@ -116,7 +116,7 @@ def _away(step: float, reach: float, norm: float, blur: float) -> float:
     return np.sign(step) * max(0.0, 1 - (reach - abs(step)) / blur)
 
 
-@njit(cache=True)
+@kernel()
 def apart(order: Index, near: Index, samples: int) -> Mask:
     """Which probes, taken in order, share no sample of `near` (q, c) with one taken before."""
     claimed, taken = np.zeros(samples, np.bool_), np.zeros(len(order), np.bool_)

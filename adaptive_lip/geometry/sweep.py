@@ -8,11 +8,11 @@ import math
 
 import numpy as np
 import torch
-from numba import njit
 from torch import Tensor
 
 from ..arrays import Array, Index
 from ..compute import host
+from .compiled import kernel
 from .neighbors import Neighbors, Tree
 from .threads import in_threads
 
@@ -69,7 +69,7 @@ def nearest_to_cells(
     return owner, gap
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _write(
     points: Array, order: Index, radius: float, step: Array, low: Index, shape: Index,
     start: int, stop: int, owner: Index, squares: Array,

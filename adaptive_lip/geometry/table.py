@@ -3,9 +3,9 @@
 from typing import NamedTuple, Self
 
 import numpy as np
-from numba import njit
 
 from ..arrays import Array, Index
+from .compiled import kernel
 
 
 class Table(NamedTuple):
@@ -47,16 +47,38 @@ class Table(NamedTuple):
         return cls(np.tile([0.0, 1.0], (d, 1)), np.ones(d, np.intp), np.ones((1, 1)))
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def largest(table: Table, low: Array, high: Array, work: Index) -> float:
-    """The maximum over every cell that one box enters. `work` is scratch of shape (3, d)."""
-    d = len(low)
-    thinnest = 1 << 30
-    for j in range(d):
+    """The maximum over every cell that one box enters. `work` is scratch of shape (4, d).
+
+    A value holds on the faces of its cell too, so a box that lies flat in a face takes the side
+    that gives less. A box then never gets more than one that holds it.
+    """
+    flat = 0  # work[3, :flat] are the axes along which the box lies in a face
+    for j in range(len(low)):
         work[0, j] = _cell(table.edges, j, table.counts[j], low[j])
         work[1, j] = _cell(table.edges, j, table.counts[j], high[j])
-        if work[1, j] > work[0, j] and high[j] == table.edges[j, work[1, j]]:
-            work[1, j] -= 1  # a value holds on the faces of its cell too
+        if work[1, j] > 0 and high[j] == table.edges[j, work[1, j]]:
+            if work[0, j] == work[1, j]:
+                work[0, j] -= 1
+                work[3, flat], flat = j, flat + 1
+            work[1, j] -= 1
+    best = _largest_in_cells(table, work)
+    for step in range(1, 1 << flat):  # a Gray code: each step crosses one face
+        bit = 0
+        while not step >> bit & 1:
+            bit += 1
+        j = work[3, bit]
+        work[0, j] = work[1, j] = work[0, j] + (-1 if step >> (bit + 1) & 1 else 1)
+        best = min(best, _largest_in_cells(table, work))
+    return best
+
+
+@kernel()
+def _largest_in_cells(table: Table, work: Index) -> float:
+    """The maximum over the cells from work[0] to work[1], both included."""
+    d, thinnest = work.shape[1], 1 << 30
+    for j in range(d):
         work[2, j] = work[0, j]
         thinnest = min(thinnest, work[1, j] - work[0, j] + 1)
     level = 0
@@ -77,16 +99,16 @@ def largest(table: Table, low: Array, high: Array, work: Index) -> float:
         work[2, j] += size
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _largest_each(table: Table, low: Array, high: Array) -> Array:
     """`largest` for boxes of shape (b, d)."""
-    work, out = np.empty((3, low.shape[1]), np.intp), np.empty(len(low))
+    work, out = np.empty((4, low.shape[1]), np.intp), np.empty(len(low))
     for i in range(len(low)):
         out[i] = largest(table, low[i], high[i], work)
     return out
 
 
-@njit(cache=True, nogil=True, inline="always")
+@kernel(inline="always")
 def _cell(edges: Array, j: int, count: int, x: float) -> int:
     """The cell of axis j that holds x; the first guess is right on an even grid."""
     cell = int(min(max(x * count, 0), count - 1))

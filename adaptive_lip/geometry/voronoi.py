@@ -43,6 +43,7 @@ class Diagram:
         distinct, copy_of = sites, np.arange(n)
         if len(np.unique(sites[:, 0])) < n:
             distinct, copy_of = np.unique(sites, axis=0, return_inverse=True)
+            copy_of = copy_of.ravel()  # NumPy 2.0.0 gives a column
         nodes = 2 << ((len(distinct) - 1) // LEAF).bit_length()
         ordered, order = np.divide(distinct, self.unit, order="C"), np.arange(len(distinct))
         rows, boxes = np.empty((nodes, 2), np.intp), np.empty((nodes, 2, d))

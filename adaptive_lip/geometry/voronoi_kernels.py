@@ -12,13 +12,13 @@ cell inside the vertices' hull. Bisectors are moved outward by more than interpo
 """
 
 import numpy as np
-from numba import njit
 
 from ..arrays import ROUNDING, Array, Index
+from .compiled import kernel
 
 LEAF = 8
 _SAME = 1e-250  # sites within this squared distance count as one, as their margin would underflow
-_kernel = njit(cache=True, nogil=True, error_model="numpy")
+_kernel = kernel(error_model="numpy")
 
 
 @_kernel

@@ -13,7 +13,7 @@ from ..assumptions.base import Corridor, Goal
 from ..bounds.certificate import Certificate
 from ..bounds.error import Error, HalfWidth, ModelError
 from ..bounds.guarded import Guarded, Held
-from ..bounds.refine import Leaves, Refinement
+from ..bounds.refine import Leaves, Refinement, modest_cells
 from ..geometry.picking import beside_failures, doomed, sobol
 from ..samples import Samples
 from ..study import Study
@@ -21,6 +21,7 @@ from ..surrogates.base import Surrogate, Training
 from ..surrogates.choice import Model, frozen_for
 from .forecast import Forecast, forecast_design
 from .planner import Planner
+from .resolution import check_inputs_resolve, check_outputs_resolve
 from .strategy import Request, Standing, Strategy
 
 Excuse = Callable[[Array], Mask]
@@ -33,6 +34,7 @@ _TRIES = 3
 _SPREAD = 256  # points that tell how much of the domain is over the target
 TRIAL = 50  # samples for each input, before a model that can be trained is given up on
 _GLIMPSE = 2_000_000
+_PROVABLE = 6  # inputs up to which a proof that has not ended in seconds may still end
 _GLANCE = 64  # samples under which a bound between rounds tells nothing
 
 
@@ -45,11 +47,13 @@ class Certifying(Strategy):
 
     guarded: bool
     model: Model | None
+    corridor: Corridor  # on the samples that were last assessed
 
     def __init__(self, study: Study, rng: np.random.Generator) -> None:
         super().__init__(study, rng)
         self.planner = Planner(study, rng)
         self.trained = 0  # the samples that the model was last fitted to; -1 if from a store
+        self.spent = False  # whether the last search for holes ran out of work
         self.misfit: Array | float = 0.0
         self.leaves: Leaves | None = None
         self._holes: tuple[Array, Array] | None = None
@@ -57,6 +61,9 @@ class Certifying(Strategy):
 
     def propose(self, samples: Samples, request: Request) -> Array:
         corridor = self.corridor if len(samples) else self.study.corridor(samples)
+        if not len(samples):
+            check_outputs_resolve(corridor, self.study.targets(samples))
+            check_inputs_resolve(self.study.inputs, self.forecast(samples))
         # With no finite slope bound f itself may jump, and then no design ever ends.
         may_jump = corridor.jumps and np.isinf(corridor.lipschitz(corridor.lengths)).any()
         endless = may_jump and len(samples) and not len(request.failed)
@@ -73,8 +80,11 @@ class Certifying(Strategy):
         holes, errors = self.holes(beside_failures(*nearby) if len(request.failed) else None)
         holes = holes[:, :d]
         hopeful = ~doomed(holes, *nearby)
-        if (hopeful & (errors > 1)).any():  # the others may need no run at all
-            hopeful &= errors > 1
+        over = hopeful & (errors > 1)
+        if over.any():  # the others may need no run at all
+            hopeful = over
+        if self.spent and d > _PROVABLE:  # every round is dear, so few are made
+            request = replace(request, wanted=max(request.wanted, len(runs)))
         if self._stalled(errors[hopeful].max(initial=0), len(runs)):
             return holes[:0]
         return self.planner.mend(runs, aspect, holes[hopeful], errors[hopeful], request)
@@ -106,23 +116,29 @@ class Certifying(Strategy):
         return Goal(margin * (1 - share), guarded=False)
 
     def checked(self, samples: Samples) -> Corridor:
-        self.corridor = self.study.corridor(samples)
-        self.corridor.check()
-        return self.corridor
+        """The corridor, unless the samples refute it or show the target to be out of reach."""
+        corridor = self.study.corridor(samples)
+        corridor.check()
+        check_outputs_resolve(corridor, self.study.targets(samples))
+        return corridor
 
     @abstractmethod
     def error(self, corridor: Corridor) -> Error:
         """The quantity that this strategy brings under the target."""
 
     def glance(self, samples: Samples) -> float | None:
-        corridor = self.study.corridor(samples)
-        corridor.check()
+        corridor = self.checked(samples)
         ready = len(samples) >= _GLANCE and (self.guarded or self.trained)
         return self.glimpse(self.error(corridor)) if ready else None
 
     def bound(self, corridor: Corridor) -> Standing:
         error, target = self.error(corridor), self.study.targets(corridor.samples)
-        self.refinement = Refinement(error, target, self.leaves, self.study.method.max_cells)
+        cells = self.study.method.max_cells
+        if not cells and self.study.domain.d > _PROVABLE:
+            cells = modest_cells(error)
+            if self.spent:  # the old cells have used the whole budget
+                self.leaves = None
+        self.refinement = Refinement(error, target, self.leaves, cells)
         self._holes = None
         if (self.refinement.attained > self.refinement.unit).any():
             self.standing = Standing(self.glimpse(error))  # a design may follow, and needs no holes
@@ -134,12 +150,13 @@ class Certifying(Strategy):
     def holes(self, excused: Excuse | None = None) -> tuple[Array, Array]:
         if self._holes is None or excused:
             self._holes = self.refinement.find_holes(excused)
-            self.leaves = self.refinement.leaves
+            self.leaves, self.spent = self.refinement.leaves, self.refinement.spent
         return self._holes
 
     def glimpse(self, error: Error) -> float:
         """A loose bound, for a small and fixed amount of work."""
         cells = max(_GLIMPSE // error.footprint, 64)
+        cells = min(cells, modest_cells(error) // 20 + 1)
         return float(Refinement(error, max_cells=cells).tighten(rtol=0.25).bounds.max())
 
     def train(self, samples: Samples) -> None:
@@ -181,7 +198,7 @@ class GuardedModel(Certifying):
         self.model = self.guard.bare()
 
     def assess(self, samples: Samples) -> Standing:
-        corridor = self.checked(samples)
+        self.corridor = corridor = self.checked(samples)
         if not corridor.nested:  # the guard must find again the boxes that certified it
             self.leaves = None
         return self.bound(corridor)
@@ -220,7 +237,7 @@ class BareModel(Certifying):
         self.on_trial = False  # whether it misses so few samples that more may yet mend it
 
     def assess(self, samples: Samples) -> Standing:
-        corridor = self.checked(samples)
+        self.corridor = corridor = self.checked(samples)
         trouble = self.fit(samples)
         standing = self.bound(corridor)
         return standing if standing.met else replace(standing, trouble=trouble)

@@ -12,7 +12,7 @@ from ..geometry.picking import untried
 from ..samples import Samples
 from .certifying import BareModel, Certifying, Excuse, GuardedModel
 from .forecast import Forecast
-from .strategy import Request, Standing, Strategy
+from .strategy import Request, Standing
 
 _DENSE = 0.3  # of the way to the nearest node: runs this near leave the error to the mesh
 _FAR_OVER = 2.0  # times the target: an error on a run's own field that no other run will mend
@@ -30,7 +30,8 @@ class OnMesh(Certifying):
         return replace(standing, trouble=self._too_coarse(samples))
 
     def glance(self, samples: Samples) -> float | None:
-        return Strategy.glance(self, samples)
+        self.checked(samples)
+        return None
 
     def holes(self, excused: Excuse | None = None) -> tuple[Array, Array]:
         """A hole is a tube along the mesh, so a rough search serves until it finds none."""

@@ -7,6 +7,7 @@ import torch
 
 from ..arrays import Array
 from ..assumptions.base import Corridor, Design, Goal
+from ..errors import InputError
 from ..geometry.picking import clear_of, doomed, evenly_ordered, sobol, untried, worst_first
 from ..samples import Samples
 from ..study import Study
@@ -19,6 +20,8 @@ _PILOT = 0.03  # of a design's calls are run first, to forecast the values by
 _LONGEST_PILOT = 0.1  # or this many, while the forecast is off by more than the tolerance
 _GROWTH, _LAST_PART = 2, 0.7  # a part multiplies the runs so, up to this share of the design
 _GOOD_FORECAST = 0.15  # an error, as a share of the tolerance, that a design can absorb
+_LARGEST = 100_000  # calls; a larger design is laid out only if the budget can finish it
+_SMALL = 64  # calls; a design this small is begun even if the budget cannot finish it
 _OVER_BUDGET = 1.25  # a design this far over the budget is made coarser, so that it ends even
 
 
@@ -94,9 +97,12 @@ class Planner:
         widths = corridor.compute.map(lambda u: -torch.sub(*corridor.at(u)), u, corridor.footprint)
         return bool((widths / 2 > goal.tolerance + samples.noise).any(1).mean() < _MENDABLE)
 
-    def _fresh(self, design: Design, corridor: Corridor, request: Request) -> Array:
+    def _fresh(self, design: Design | None, corridor: Corridor, request: Request) -> Array:
         """The design's points that are still worth running, in a good order."""
-        points, good = design.points(), corridor.samples.u
+        good = corridor.samples.u
+        if design is None:
+            return good[:0]
+        points = design.points()
         points = points[untried(points, np.vstack([good, request.pending, request.failed]))]
         points = points[~doomed(points, good, request.failed, corridor.aspect)]
         return points if design.ordered else evenly_ordered(points, corridor.aspect, self.rng)
@@ -106,16 +112,28 @@ def _least_pilot(samples: Samples) -> int:
     return 8 * samples.domain.d + 8
 
 
-def _within(design: Design, corridor: Corridor, goal: Goal, calls: float) -> Design:
-    """The design, or the finest like it that can be finished in so many calls."""
+def _within(design: Design, corridor: Corridor, goal: Goal, calls: float) -> Design | None:
+    """The design, or the finest like it that can be finished in so many calls.
+
+    If none can, it is one that is small enough to lay out and begin, or else None.
+    """
     if design.calls <= _OVER_BUDGET * calls:
         return design
     fine, coarse = 0.0, 32.0  # doublings of the tolerance
+    fitting, coarsest = None, design
     for _ in range(11):
         middle = (fine + coarse) / 2
         coarser = corridor.design(replace(goal, tolerance=goal.tolerance * 2**middle))
         if coarser and coarser.calls > calls:
-            fine = middle
+            fine, coarsest = middle, coarser
         else:
-            coarse, design = middle, coarser or design
-    return design
+            coarse, fitting = middle, coarser or fitting
+    if fitting or np.isinf(design.calls):  # a design with no forecast goes a few runs at a time
+        return fitting or design
+    if not len(corridor.samples) and coarsest.calls > _SMALL:
+        raise InputError(
+            f"Under these assumptions the error has no bound before about {coarsest.calls:,.0f} "
+            f"calls, and max_calls allows {calls:,.0f}. Raise it, or state Curvature, Lipschitz "
+            "or Slopes, which need no grid."
+        )
+    return next((one for one in (design, coarsest) if one.calls <= _LARGEST), None)

@@ -23,7 +23,7 @@ from ..surrogates.choice import Model, frozen_for, new_model
 from ..surrogates.wrapped import Wrapped
 from .certifying import HOPELESS, REFIT, TRIAL, BareModel, Excuse
 from .forecast import Forecast, check_affordable
-from .strategy import Request, Standing, Strategy
+from .strategy import Request, Standing
 
 _PILOT = 0.1  # of a lattice's calls, at most, are run to settle the model and its constant
 _ROUGH, _QUICK = 3, 1e5  # a grid of over so many cells is first searched so many times coarser
@@ -66,7 +66,8 @@ class Published(BareModel):
         return 0.0
 
     def assess(self, samples: Samples) -> Standing:
-        corridor, before = self.checked(samples), self.model
+        self.corridor = corridor = self.checked(samples)
+        before = self.model
         if isinstance(self.model, Held):  # a guard is always about all the samples
             self.train(samples)
         if len(samples) >= 2 * self.trained:  # a misfit that was put up with may now train away
@@ -91,7 +92,8 @@ class Published(BareModel):
         return self._holes
 
     def glance(self, samples: Samples) -> float | None:
-        return Strategy.glance(self, samples)
+        self.checked(samples)
+        return None
 
     def conclude(self, samples: Samples) -> tuple[Model, Certificate]:
         study = self.study

@@ -17,10 +17,13 @@ from ...geometry.table import Table
 from ...samples import Samples
 from ..base import Assumption, Corridor, Design, Goal
 from ..regional import Raster
+from ..rounding import rise_over
 from .design import Slants, cone_design
 from .monotone_design import monotone_design
 
 _NEIGHBORS = 16  # candidates from a search that knows nothing of the values
+_LOOKUPS = 30  # of a regional constant, for each box
+_TIED = 1e-100  # a step that only equal unit points are within
 _SLIGHT = 1e-4  # of a rise: an excess that the simulator's own rounding could explain
 
 
@@ -36,6 +39,7 @@ class Cones(Corridor):
     """
 
     exact = nested = True
+    assumption: Assumption
 
     def __init__(
         self,
@@ -47,6 +51,7 @@ class Cones(Corridor):
         norm: float,
         factor: Array,
         raster: Raster | None = None,
+        given_trend: Array | None = None,
     ) -> None:
         super().__init__(samples, compute)
         self.assumption, self.low, self.high = assumption, low, high
@@ -54,7 +59,8 @@ class Cones(Corridor):
         finite = np.isfinite([low, high])
         self.closes = bool(finite.any(0).all()) and not (raster and np.isinf(raster.values).any())
         ends = np.where(finite, [low, high], 0)
-        self.trend = ends.sum(0) / np.maximum(finite.sum(0), 1)
+        middle: Array = ends.sum(0) / np.maximum(finite.sum(0), 1)
+        self.trend = middle if given_trend is None else given_trend
         self.up, self.down = high - self.trend, self.trend - low
         if finite.all():
             self.up = self.down = np.maximum(self.up, self.down)
@@ -62,6 +68,8 @@ class Cones(Corridor):
         steepest = raster.values[np.isfinite(raster.values)].max(initial=0) if raster else 1
         size = np.abs(samples.y).max(0, initial=0) + steepest * factor * np.abs(ends).sum((0, 2))
         self.allowance = ROUNDING * (size + samples.noise)
+        if not finite.all():  # inputs that differ may round to one unit point, with a rise between
+            self.allowance = self.allowance + rise_over(_TIED, samples)
 
         # Tensors have the axes (d, k, 2m, b), or the last of them: inputs, candidate samples,
         # columns and boxes. With the long axis last, torch's loops are several times faster.
@@ -149,9 +157,11 @@ class Cones(Corridor):
         return Band(*self._sides(top, boxes.centre, allowance), slope)
 
     def check(self) -> None:
-        """Test every pair of samples."""
+        """Test every pair of samples, and the faces on which a regional constant changes."""
         stretch, i, j, output = self._steepest_pair(1.0)
         if stretch <= 1:
+            if self.raster:  # a pair gets the largest K between them, which may hold on only a part
+                self.interval(self.raster.faces_near(self.samples.u))
             return
         samples, noise = self.samples, self.samples.noise[output]
         step, rise = samples.u[j] - samples.u[i], samples.y[j, output] - samples.y[i, output]
@@ -173,7 +183,14 @@ class Cones(Corridor):
         )
 
     def strain(self) -> float | None:
-        return self._steepest_pair(0.0)[0] if np.isfinite(self.up + self.down).all() else None
+        if self.bounded:
+            return self._steepest_pair(0.0)[0]
+        trend = np.where(np.isinf(self.up + self.down), np.clip(0, self.low, self.high), self.trend)
+        rates = np.array([self.high - trend, trend - self.low])
+        if not ((rates > 0) & (rates < np.inf)).any():
+            return None
+        shape = self.low, self.high, self.norm, self.factor, self.raster, trend
+        return type(self)(self.assumption, self.samples, self.compute, *shape)._steepest_pair(0)[0]
 
     def design(self, goal: Goal) -> Design | None:
         if not self.closes:
@@ -200,7 +217,7 @@ class Cones(Corridor):
     def cuts(self) -> list[Array] | None:
         """The 1-norm and the max norm are linear between the planes that a lattice lies on."""
         if not self.bounded:  # along an axis with an infinite limit, it jumps at every sample
-            jumps = np.isinf(self.up + self.down).any(0)
+            jumps = np.isinf((self.up + self.down).max(0))
             return [
                 np.unique(axis) if jump else axis[:0]
                 for axis, jump in zip(self.samples.u.T, jumps, strict=True)
@@ -225,6 +242,10 @@ class Cones(Corridor):
     def footprint(self) -> int:
         searched = 1 if self.compute.neighbors == "tree" else _NEIGHBORS
         return super().footprint * max(searched, 1 if len(self.factor) > FIELD else 3)
+
+    @property
+    def effort(self) -> float:
+        return self.footprint + (_LOOKUPS * self.raster.effort if self.raster else 0)
 
     def lipschitz(self, lengths: Array) -> Array:
         rates = np.maximum(abs(self.low), abs(self.high)) / lengths

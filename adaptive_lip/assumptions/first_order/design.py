@@ -46,7 +46,7 @@ class _Designer:
     def __init__(self, samples: Samples, goal: Goal, slants: Slants) -> None:
         self.samples, self.goal, self.slants, domain = samples, goal, slants, samples.domain
         self.d, self.regional = domain.d, slants.table.windows.size > 1
-        self.tolerance = np.maximum(goal.tolerance - 4 * slants.allowance, goal.tolerance * 1e-6)
+        self.tolerance = np.maximum(goal.tolerance - 4 * slants.allowance, goal.tolerance / 4)
         self.scouts = qmc.Sobol(self.d, rng=0).random(512)
         constants = slants.table.over(self.scouts, self.scouts)
         self.typical = float(np.mean(constants**self.d)) ** (1 / self.d)

@@ -15,10 +15,12 @@ from ...errors import InputError
 from ...samples import Samples
 from ..arguments import limit_arrays, read_limits, show_limits
 from ..base import Assumption, Corridor, Design, Goal
+from ..rounding import rise_over
 from .axis_design import lay_out
-from .axis_grid import Grid, Lines, Planes
+from .axis_grid import SAME_PLANE, Grid, Lines, Planes
 from .corners import ceiling, corner_bits, mean_slope, times
 
+_SMALL_CELL = 8  # inputs up to which the corners of a cell are few
 _MOST_INPUTS = 20  # one cell of a grid then has a million corners
 
 
@@ -78,12 +80,15 @@ class AxisCorridor(Corridor):
         self.assumption, self.limits = assumption, limits
         self.m, self.d = limits.shape[1:]
         self.closes = bool(np.isfinite(limits).all())
+        self.drift = 0.0 if self.closes else ROUNDING
+        # Too few samples for one cell. In many inputs, finding that out would take very long.
+        self._blank = self.d > _SMALL_CELL and len(samples) < 2**self.d
         self.planes = [Planes.of(axis) for axis in samples.u.T]
         self._bends = compute.tensor(np.stack([-limits[0], limits[1]]) / 2)  # of f, and of −f
 
     @cached_property
     def grid(self) -> Grid:
-        radius = self.samples.noise + self._allowance
+        radius = self.samples.noise + self.allowance
         return Grid.of(self.samples, self.planes, self.limits, radius, self.order)
 
     @property
@@ -92,11 +97,17 @@ class AxisCorridor(Corridor):
         return np.argsort(-self.lengths, kind="stable").tolist()
 
     def at(self, u: Tensor) -> tuple[Tensor, Tensor]:
+        if self._blank:
+            high = u.new_full((len(u), self.m), np.inf)
+            return -high, high
         cells = self._cells(u, right=True)
         upper, lower = self._ceilings(cells, u[:, :, None])[..., 0]
         return -lower, upper
 
     def band(self, boxes: Boxes, slope: Tensor | None = None) -> Band:
+        if self._blank:
+            low, high = self.at(boxes.low)
+            return Band(low, high, low.new_zeros(*low.shape, self.d) if slope is None else slope)
         if slope is None:
             piece, (upper, lower), _ = self._piece(boxes, self._cells(boxes.centre, right=True))
             slope = mean_slope(-lower, upper, piece.half)
@@ -112,6 +123,8 @@ class AxisCorridor(Corridor):
 
     def width(self, boxes: Boxes) -> Tensor:
         """The cross terms, which are f's own, are the same in U and L, and cancel."""
+        if self._blank:
+            return super().width(boxes)
         widths = boxes.low.new_full((len(boxes), self.m), -np.inf)
         for rows, _, corners, sags in self._pieces(boxes):
             sag, pad = sags.sum(0), ROUNDING * corners.abs().amax((0, -1))
@@ -125,7 +138,7 @@ class AxisCorridor(Corridor):
             return
         line = self._lines[0]
         most, least = samples.y[line.highest, range(self.m)], samples.y[line.lowest, range(self.m)]
-        if (excess := most - least - 2 * (samples.noise + self._allowance)).max() > 0:
+        if (excess := most - least - 2 * (samples.noise + self.allowance)).max() > 0:
             place, output = np.unravel_index(excess.argmax(), excess.shape)
             index = [int(line.lowest[place, output]), int(line.highest[place, output])]
             half = (most - least)[place, output] / 2
@@ -140,7 +153,7 @@ class AxisCorridor(Corridor):
             )
             message = self._message(bend.samples, bend.output, remedy)
             raise self.refuted(message, bend.samples, needed)
-        if len(crossed := np.argwhere(self.grid.low > self.grid.high)):
+        if not self._blank and len(crossed := np.argwhere(self.grid.low > self.grid.high)):
             node = np.unravel_index(crossed[0, 0], tuple(map(len, self.grid.nodes)))
             u = np.array([[axis[k] for axis, k in zip(self.grid.nodes, node, strict=True)]])
             index = np.abs(samples.u - u).sum(1).argsort()[: 2 * self.d].tolist()
@@ -149,7 +162,7 @@ class AxisCorridor(Corridor):
             raise self.refuted(self._message(index, crossed[0, 1], remedy), index)
 
     def strain(self) -> float | None:
-        if not self.closes:
+        if not self.closes and not self._room.any():
             return None
         return max(self._sharpest.strain, 0.0) if self._sharpest else 0.0
 
@@ -164,12 +177,12 @@ class AxisCorridor(Corridor):
         return np.maximum(shares, 1e-3) * (roots.max() or 1.0)
 
     @cached_property
-    def cuts(self) -> list[Array]:
-        return [axis[1:-1] for axis in self.grid.nodes]
+    def cuts(self) -> list[Array] | None:
+        return None if self._blank else [axis[1:-1] for axis in self.grid.nodes]
 
     @property
     def footprint(self) -> int:
-        return 2**self.d * (16 * self.m + 2) + 8 * self.d * self.m
+        return (1 if self._blank else 2**self.d) * (16 * self.m + 2) + 8 * self.d * self.m
 
     def _cells(self, u: Tensor, *, right: bool) -> Tensor:
         """Shape (b, d): the cell of each point; on a node, that to its right or to its left."""
@@ -259,16 +272,25 @@ class AxisCorridor(Corridor):
         return [Lines.along(j, self.planes, self.samples.y) for j in range(self.d)]
 
     @cached_property
-    def _allowance(self) -> Array:
+    def allowance(self) -> Array:
         """Shape (m,): for the rounding of values and of positions, which needs f's slopes."""
         y, noise = self.samples.y, self.samples.noise
         size = np.abs(y).max(0, initial=0) + noise
         size += np.where(np.isfinite(self.limits), abs(self.limits), 0).sum((0, 2))
+        limited = self.closes  # whether the limits and the lines bound the slope along every axis
         for line in self._lines if len(y) else ():
-            a, b = line.extremes()
+            a, b = line.extremes() if self.closes else line.neighbors()
             rises = abs(y[line.highest[b, 0]] - y[line.lowest[a, 0]]) + 2 * noise
             size += (rises / (line.x[b] - line.x[a])[:, None]).max(0, initial=0)
-        return ROUNDING * size
+            limited &= len(a) > 0
+        return ROUNDING * size + (0 if limited else rise_over(2 * SAME_PLANE, self.samples))
+
+    @cached_property
+    def _room(self) -> Array:
+        """Shape (2, m, d): how far each limit is from where strain is 0; 0 if it has no size."""
+        half = (self.limits[1] - self.limits[0]) / 2
+        room = np.where(np.isfinite(half), half, [-self.limits[0], self.limits[1]])
+        return np.nan_to_num(room, posinf=0).clip(0)
 
     @cached_property
     def _sharpest(self) -> Bend | None:
@@ -284,7 +306,7 @@ class AxisCorridor(Corridor):
     def _sharpest_of(self, j: int, triples: Index) -> Bend:
         line, (a, k, b), (low, high) = self._lines[j], triples, self.limits[..., j]
         left, right = (line.x[k] - line.x[a])[:, None], (line.x[b] - line.x[k])[:, None]
-        slack, found = 2 * (self.samples.noise + self._allowance), []
+        slack, found = 2 * (self.samples.noise + self.allowance), []
         for sign, limit in ((1, high), (-1, low)):
             outer, inner = (line.highest, line.lowest)[::sign]
             index = np.stack([outer[a], inner[k], outer[b]])
@@ -293,7 +315,7 @@ class AxisCorridor(Corridor):
             reaches = 2 * (sag - sign * slack) / (left * right)
             excess = sign * (reaches - limit)
             with np.errstate(all="ignore"):
-                strain = np.nan_to_num(1 + 2 * excess / (high - low), nan=-np.inf)
+                strain = np.nan_to_num(1 + excess / self._room[int(sign > 0), :, j], nan=-np.inf)
             worst = np.where(excess > 0, strain, -np.inf) if excess.max() > 0 else strain
             row, output = map(int, np.unravel_index(worst.argmax(), worst.shape))
             at, named = (row, output), index[:, row, output].tolist()

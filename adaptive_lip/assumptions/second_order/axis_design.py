@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 _GAPS = 240  # tried along each axis
 _STATES = 400  # partial grids kept from one axis to the next
 _OUTPUTS = 8  # with more kinds of output than this, each axis takes the worst of them
+_INSET_INPUTS = 6  # with more, the nodes that insets add on the faces far outnumber the runs
 _MOST_NODES = 1e7  # along one axis, for the samples in hand to be matched against them
 # Points that stand in for a failed node, in gaps from it: one close by, or else a pair around it.
 _DETOURS = ((1e-3,), (-0.04, 0.04))
@@ -99,7 +100,8 @@ def lay_out(corridor: "AxisCorridor", goal: Goal) -> Design | None:
         kept = [a.places[a.count >= least] for a, least in zip(corridor.planes, full, strict=True)]
         starts += [kept] * (min(map(len, kept)) > 1)
     plans = []
-    for share in (1.0, 0.5, 0.0) if noise.any() else (1.0, 0.0):
+    shares = (1.0, 0.5, 0.0) if noise.any() else (1.0, 0.0)
+    for share in shares if d <= _INSET_INPUTS else (0.0,):
         insets, gain = _insets(corridor.order, costs.max(0), share)
         if (budget := MARGIN - (gain - 1) * noise).min() > 0:
             for kept in starts:

@@ -6,9 +6,9 @@ from math import prod
 from typing import Self
 
 import numpy as np
-from numba import njit
 
 from ...arrays import ROUNDING, Array, Index
+from ...geometry.compiled import kernel
 from ...samples import Samples
 
 # Coordinates this close are one plane: a round trip through physical units moves them less.
@@ -76,6 +76,11 @@ class Lines:
         first = np.flatnonzero(np.diff(self.line, prepend=-1))
         last = np.append(first[1:], len(self.line)) - 1
         return first[last > first], last[last > first]
+
+    def neighbors(self) -> tuple[Index, Index]:
+        """Each place that has a next one on its line, and that next one."""
+        first = np.flatnonzero(np.diff(self.line) == 0)
+        return first, first + 1
 
     def triples(self) -> Iterator[Index]:
         """Three places on a line, shape (3, k): neighbours, then ever farther apart for noise."""
@@ -147,7 +152,7 @@ def _kept_planes(planes: list[Planes], n: int, m: int) -> list[np.ndarray]:
     return kept
 
 
-@njit(cache=True)
+@kernel()
 def _sweep(lines: Array, x: Array, limits: Array) -> None:
     """Lower the ceilings of f and −f, shape (2, before, len(x), after, m), along each line."""
     hull, back = np.empty(len(x), np.intp), -x[::-1]
@@ -167,7 +172,7 @@ def _sweep(lines: Array, x: Array, limits: Array) -> None:
                         _extrapolate(top[::-1], other[::-1], back, bend)
 
 
-@njit(cache=True)
+@kernel()
 def _interpolate(top: Array, x: Array, low: float, hull: Index) -> None:
     """f − low·x²/2 is convex, so it lies under the lower hull of its ceilings."""
     size = 0
@@ -184,7 +189,7 @@ def _interpolate(top: Array, x: Array, low: float, hull: Index) -> None:
             top[k] = min(top[k], _between(top, x, low, hull[edge], k, hull[edge + 1]))
 
 
-@njit(cache=True)
+@kernel()
 def _between(top: Array, x: Array, low: float, a: int, k: int, b: int) -> float:
     left, right = x[k] - x[a], x[b] - x[k]
     sag = -low * left * right / 2
@@ -192,7 +197,7 @@ def _between(top: Array, x: Array, low: float, a: int, k: int, b: int) -> float:
     return line + sag + ROUNDING * (abs(top[a]) + abs(top[b]) + abs(sag))
 
 
-@njit(cache=True)
+@kernel()
 def _extrapolate(top: Array, other: Array, x: Array, high: float) -> None:
     """Carry a ceiling on f′ forward: it is at most a chord behind it, plus what f″ can add."""
     slope = np.inf

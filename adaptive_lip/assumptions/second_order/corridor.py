@@ -21,6 +21,7 @@ from .programs import accuse
 from .sites import OWN_WEIGHTS, Sites
 
 _CORNER_INPUTS = 6  # with more, a box has too many corners, and bands come from its centre
+_PIVOTING = 40  # the effort of one linear program, for each entry of its basis
 _THINNING = 4  # far samples are compared in subsets, each this many times smaller than the last
 
 
@@ -28,7 +29,7 @@ class Evidence(NamedTuple):
     """Some sites, and by how much the limits must widen to fit them: negative if they do fit."""
 
     excess: float
-    limit: float  # half the range of the limits there
+    limit: float  # half the range of the limits there, or the one limit that is finite
     sites: Index
     output: int
 
@@ -57,6 +58,7 @@ class CurvatureCorridor(Corridor):
         self.assumption, self.limits, self.sides = assumption, limits, sides
         self.d, self.m = samples.domain.d, samples.y.shape[1]
         self.closes = limits.bounded
+        self.drift = 0.0 if limits.finite else ROUNDING
 
     @cached_property
     def sites(self) -> Sites:
@@ -102,6 +104,8 @@ class CurvatureCorridor(Corridor):
             return
         self._check_repeats()
         if (evidence := self._evidence) is None or evidence.excess <= 0:
+            for raster in self.limits.rasters if self.d <= _CORNER_INPUTS else ():
+                self.interval(raster.faces_near(self.samples.u))
             return
         index = sorted(self.sites.first[evidence.sites].tolist())
         named = ", ".join(self.samples.describe(i, evidence.output) for i in index)
@@ -120,7 +124,7 @@ class CurvatureCorridor(Corridor):
         )
 
     def strain(self) -> float | None:
-        if not self.limits.bounded:
+        if not self.limits.sized:
             return None
         evidence = self._evidence if len(self.samples) else None
         return 0.0 if evidence is None else max(evidence.strain, 0.0)
@@ -136,6 +140,17 @@ class CurvatureCorridor(Corridor):
     def footprint(self) -> int:
         corners = 2**self.d if self.d <= _CORNER_INPUTS else (self.d + 1) ** 2
         return corners * (8 * self.m + self.d + 4)
+
+    @property
+    def effort(self) -> float:
+        d, own = self.d, self.m if self.m <= OWN_WEIGHTS else 0
+        point = (d + 1) ** 2 * (_PIVOTING * (2 + own) + self.m / 4)
+        point += (d + 1) * sum(raster.effort for raster in self.limits.rasters)
+        return self.footprint + point * (2**d / 4 if d <= _CORNER_INPUTS else 3 + d / 8)
+
+    @cached_property
+    def allowance(self) -> Array:
+        return self.sites.allowance if len(self.samples) else super().allowance
 
     @property
     def _point_footprint(self) -> int:
@@ -215,9 +230,11 @@ class CurvatureCorridor(Corridor):
         total = sites.total(u, index, tensor(weights), nothing, outputs)
         halves = ((sites.z[index] - sites.z[suspects, None, None]) ** 2).sum(-1) / 2
         size = np.maximum((abs(weights) * halves).sum(1), 1e-300)
+        room = torch.where(total.least.isinf(), total.most, (total.most - total.least) / 2)
         with np.errstate(all="ignore"):
-            excess, limit = host(total.ends()[0]) / size, host(total.most - total.least) / size / 2
-            share = np.where((limit > 0) & (limit < np.inf), excess / limit, excess * 1e100)
+            excess, limit = host(total.ends()[0]) / size, host(room) / size
+            unsized = np.where(excess > 0, excess * 1e100, -np.inf)
+            share = np.where((limit > 0) & (limit < np.inf), excess / limit, unsized)
         row, slot = np.unravel_index(np.nan_to_num(share, nan=-np.inf).argmax(), share.shape)
         used = abs(weights[row, :, slot]) > 1e-12 * abs(weights[row, :, slot]).max()
         return Evidence(

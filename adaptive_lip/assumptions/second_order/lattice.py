@@ -16,6 +16,7 @@ from itertools import product
 import numpy as np
 
 from ...arrays import Array
+from ...geometry.lattices import crossed
 from .corners import corner_bits
 
 _CENTRED_INPUTS = 7  # with more, the faces are too many to count, and a plain grid is used
@@ -44,10 +45,10 @@ class Lattice:
     def _blocks(self) -> Iterator[Array]:
         steps, squares = self.steps.astype(int), (self.sides / self.steps) ** 2
         if not self.centred:
-            yield _crossed([np.arange(0, n + 1, 2) for n in steps])
+            yield crossed([np.arange(0, n + 1, 2) for n in steps])
             return
         for odd, projected in product((0, 1), corner_bits(len(steps)) > 0):
-            block = _crossed(
+            block = crossed(
                 [
                     np.array([end for end in (0, n) if end % 2 != odd], int)
                     if onto_face
@@ -140,7 +141,3 @@ def _centred_count(steps: Array, squares: Array) -> Array:
     odd, even = blocks(2 - ends, (steps + 1) // 2), blocks(ends, steps // 2 + 1)
     odd -= blocks(2 - ends, ends) * projected.any(1)
     return np.where(needed, odd + even, even - blocks(ends, (steps - 1) // 2)).sum(1)
-
-
-def _crossed(axes: list[np.ndarray]) -> Array:
-    return np.stack(np.meshgrid(*axes, indexing="ij"), -1).reshape(-1, len(axes))

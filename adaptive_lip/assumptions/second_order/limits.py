@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from ...arrays import Array
+from ...geometry.lattices import crossed
 from ..regional import Raster
 
 Ceiling = Array | Raster  # shape (m,), or one regional constant for all the outputs
@@ -32,6 +33,17 @@ class Limits:
         return all(np.isfinite(_rows(end)).any(0).all() for end in (self.down, self.up))
 
     @cached_property
+    def finite(self) -> bool:
+        """Whether every limit is finite everywhere."""
+        return all(np.isfinite(_rows(end)).all() for end in (self.down, self.up))
+
+    @property
+    def sized(self) -> bool:
+        """Whether they say more than a sign."""
+        ends = [_rows(end) for end in (self.down, self.up)]
+        return self.bounded or any(((end > 0) & (end < np.inf)).any() for end in ends)
+
+    @cached_property
     def largest(self) -> Array:
         """Shape (m or 1,): the size of the largest finite limit."""
         rows = [_rows(end) for end in (self.down, self.up)]
@@ -42,7 +54,7 @@ class Limits:
         for raster in self.rasters:
             middles = [(axis[1:] + axis[:-1]) / 2 for axis in raster.edges]
             if not self.symmetric:
-                centres = np.stack(np.meshgrid(*middles), -1)
+                centres = crossed(middles)
                 if not np.less_equal(*self.over(centres, centres)).all():
                     return False
         return True

@@ -5,9 +5,9 @@ from threading import Lock
 from typing import Any
 
 import numpy as np
-from numba import njit
 
 from ...arrays import Array, Index
+from ...geometry.compiled import kernel
 from .corners import corner_bits
 
 _LOCK = Lock()  # a model may predict from several threads
@@ -52,7 +52,7 @@ class CornerMemo:
         return known
 
 
-@njit(cache=True)
+@kernel()
 def _look_up(
     low: Array, high: Array, bits: Index, table: Index, points: Array, count: int
 ) -> tuple[Index, int]:

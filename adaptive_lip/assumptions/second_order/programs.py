@@ -7,16 +7,16 @@ first d + 1 columns are the identity at a prohibitive cost, so a solution always
 """
 
 import numpy as np
-from numba import njit
 
 from ...arrays import Array, Index
+from ...geometry.compiled import kernel
 
 _PROHIBITIVE = 1e7  # relative to the largest true cost
 # Equal costs are common on grids. Breaking ties the same way everywhere keeps one triangulation.
 _JITTER = 1e-7
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def weigh(
     points: Array,
     pools: Index,
@@ -103,7 +103,7 @@ def weigh(
     return index, weights, balls
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def accuse(
     suspects: Index,
     pools: Index,
@@ -153,7 +153,7 @@ def accuse(
     return index, weights
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _offsets(
     point: Array, pool: Index, sites: Array, columns: Array, squares: Array, scales: Array
 ) -> None:
@@ -172,7 +172,7 @@ def _offsets(
             columns[j, r + i] /= scales[j]
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _identity(basis: Index, inverse: Array) -> None:
     """A basis holds its columns in row 0, and in row 1 a 1 for each that enters negated."""
     inverse[:] = 0.0
@@ -180,7 +180,7 @@ def _identity(basis: Index, inverse: Array) -> None:
         basis[0, i], basis[1, i], inverse[i, i] = i, 0, 1.0
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _start(columns: Array, basis: Index, inverse: Array) -> None:
     """All the weight on the nearest site, with the identity making up the difference."""
     r = len(inverse)
@@ -192,7 +192,7 @@ def _start(columns: Array, basis: Index, inverse: Array) -> None:
             basis[1, j], inverse[j, j] = 1, -1.0
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _solve(columns: Array, costs: Array, basis: Index, inverse: Array, work: Array) -> None:
     """The revised simplex method from a feasible basis. Leaves the dual in `work[0]`."""
     r, width = columns.shape
@@ -250,7 +250,7 @@ def _solve(columns: Array, costs: Array, basis: Index, inverse: Array, work: Arr
         basis[0, leaving], basis[1, leaving] = entering, negated
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _refine(columns: Array, basis: Index, inverse: Array) -> None:
     """Take the pivots' rounding out of the solution, which is the inverse's first column."""
     r = len(inverse)
@@ -262,7 +262,7 @@ def _refine(columns: Array, basis: Index, inverse: Array) -> None:
             inverse[i, 0] += miss * inverse[i, j]
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _read(
     columns: Array, basis: Index, inverse: Array, pool: Index, index: Index, weights: Array
 ) -> None:

@@ -13,6 +13,7 @@ from ...arrays import ROUNDING, Array, Index
 from ...compute import Compute, host
 from ...geometry.threads import in_threads
 from ...samples import Samples
+from ..rounding import rise_over
 from .corners import times
 from .limits import Limits
 from .programs import weigh
@@ -20,6 +21,7 @@ from .programs import weigh
 OWN_WEIGHTS = 8  # outputs, at most, that get a program each; a larger field shares its weights
 _FLAT = 1e-10  # samples this near a plane, in unit coordinates, do not span the domain
 _LARGEST_MISS = 2.0**-36  # weights that miss their equalities by more prove nothing
+_LARGEST_DRIFT = 2.0**-48  # the same under an infinite limit, where no slope pays for a miss
 _ROUNDS = 12  # times, at most, that a pool is enlarged
 
 
@@ -49,9 +51,10 @@ class Sites:
 
     def __init__(self, samples: Samples, compute: Compute, limits: Limits, sides: Array) -> None:
         self.compute, self.limits, self.sides, self.noise = compute, limits, sides, samples.noise
-        self.u, self.first, self.site_of = np.unique(
+        self.u, self.first, site_of = np.unique(
             samples.u, axis=0, return_index=True, return_inverse=True
         )
+        self.site_of = site_of.ravel()  # NumPy 2.0.0 gives a column
         self.z = self.u * sides
         self.y, excess = samples.y[self.first], np.zeros((len(self.u), 1))
         if len(self.u) < len(samples):
@@ -60,6 +63,8 @@ class Sites:
             np.maximum.at(most, self.site_of, samples.y)
             self.y, excess = (least + most) / 2, (most - least) / 2
         self.sizes, self.spans = self._sizes()
+        if not (limits.finite and self.spans):  # f may be far steeper than one simplex shows
+            self.sizes[1:] += rise_over(ROUNDING, samples) / ROUNDING
         self.allowance = ROUNDING * self.sizes.sum(0)
         self.radius = np.maximum(samples.noise - excess, 0) + self.allowance
         d = len(sides)
@@ -144,7 +149,8 @@ class Sites:
             value = (weights * y[chosen, columns[:, None]]).sum(1)
             spread = (size * radius[chosen, columns[:, None]]).sum(1)
             spread = spread + (miss * sizes.T[columns]).sum(-1)
-        spread = torch.where(miss.amax(-1) <= _LARGEST_MISS * size.sum(1), spread, np.inf)
+        allowed = _LARGEST_MISS if self.limits.finite else _LARGEST_DRIFT
+        spread = torch.where(miss.amax(-1) <= allowed * size.sum(1), spread, np.inf)
         pull, push = weights.clamp(min=0) * halves, weights.clamp(max=0) * halves
         if not self.limits.rasters:
             pull, push = pull.sum(1, keepdim=True), push.sum(1, keepdim=True)
