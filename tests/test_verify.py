@@ -174,3 +174,16 @@ def test_a_store_with_no_result(tmp_path):
     al.Loop(None, SQUARE, al.Lipschitz(1), target=0.1, store=tmp_path / "runs.db")
     with pytest.raises(al.InputError, match="no result"):
         al.verify(tmp_path / "runs.db")
+
+
+@pytest.mark.parametrize("field", ["certificate", "calls", "study", "runs", "stop"])
+def test_a_result_that_lacks_a_field_is_a_store_error(field, tmp_path, monkeypatch):
+    STUDIES["plateaus"](path := tmp_path / "runs.db")
+    get = Ledger.get
+
+    def without_field(ledger, name):
+        return {key: value for key, value in get(ledger, name).items() if key != field}
+
+    monkeypatch.setattr(Ledger, "get", without_field)
+    with pytest.raises(al.StoreError, match="damaged"):
+        al.verify(path)

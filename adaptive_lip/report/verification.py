@@ -18,6 +18,7 @@ from ..bounds.error import Error, HalfWidth, ModelError
 from ..bounds.guarded import Held
 from ..bounds.refine import Refinement
 from ..campaign.ledger import Ledger
+from ..campaign.store import intact
 from ..compute import host
 from ..errors import AssumptionError, InputError
 from ..learning.estimate import METHOD as ESTIMATE
@@ -88,6 +89,11 @@ def verify(
     ledger = Ledger.read(path)
     if (saved := ledger.get("result")) is None:
         raise InputError(f"{path} holds no result yet, so there is no bound to verify.")
+    with intact():
+        return _verdict(ledger, saved, surrogate, device)
+
+
+def _verdict(ledger: Ledger, saved: Plain, surrogate: Any, device: Any) -> Verification:
     certificate, notes = Certificate.restore(saved["certificate"]), []
     if stale := saved["calls"] != ledger.calls or not same(saved["study"], ledger.get("study")):
         notes.append(
