@@ -24,6 +24,7 @@ from .samples import Samples
 from .sampling.choice import strategy_for
 from .sampling.choosing import coarsest_grid, rounds
 from .sampling.estimating import Estimating
+from .sampling.placing import distinct
 from .sampling.strategy import Request, Standing, Strategy
 from .study import Study
 from .surrogates.base import Training
@@ -115,7 +116,10 @@ class _Run:
         self.history: list[Round] = []
         strategy = self._strategy()
         self.estimated = isinstance(strategy, Estimating)
-        (self._estimate if self.estimated else self._certify)(strategy)
+        if isinstance(strategy, Estimating):
+            self._estimate(strategy)
+        else:
+            self._certify(strategy)
 
     def _certify(self, whole: Strategy) -> None:
         """The whole pool is bounded first: no part of it does better."""
@@ -135,14 +139,19 @@ class _Run:
             self.used, self.history = self.everything, []
         self.model, self.certificate = self.strategy.conclude(pool.take(self.used))
 
-    def _estimate(self, strategy: Strategy) -> None:
+    def _estimate(self, strategy: Estimating) -> None:
         study, pool, self.strategy = self.study, self.pool, strategy
         self.used, self.standing = self._follow(strategy)
+        every = np.concatenate([self.used, np.setdiff1d(self.everything, self.used)])
+        # The nearest rows stood in for the probes, and may be far from the simulator's extremes.
+        doubt = strategy.doubt(pool.take(every)) if self.standing.met else None
+        if doubt and (doubt.least > self.targets).any():
+            strategy.distrust()
+            self.used, self.standing = every, Standing(np.inf)
         self.model, self.certificate = strategy.conclude(pool.take(self.used))
         if not self.standing.met and not isinstance(self.model, Held):
             # With no rows left to probe it, the estimate keeps the whole margin that `certify` has.
-            rest = np.setdiff1d(self.everything, self.used)
-            self.used = np.concatenate([self.used, rest])
+            self.used = every
             if study.surrogate is None:
                 self.model = Patchwork().train(Training(pool, study.assumptions))
             terms = study.assumptions, study.method, study.compute
@@ -197,12 +206,13 @@ class _Run:
     def next_points(self, n: int) -> Array:
         pool, nowhere = self.pool, self.pool.u[:0]
         request = Request(nowhere, nowhere, n, max(n, 100_000), mending=not self._grid_design())
-        strategy = self.strategy
-        if self.estimated:
-            (strategy := self._strategy()).assess(pool)
-        points = strategy.propose(pool, request)
-        if not len(points) and self.estimated:
-            points = sobol(n, pool.domain.d, self.rng)
+        if not self.estimated:
+            return pool.domain.from_unit(self.strategy.propose(pool, request))
+        strategy = Estimating(replace(self.study, coverage=0.0), self.rng)
+        strategy.assess(pool)
+        doubt = strategy.doubt(pool)
+        points = np.vstack([doubt.places if doubt else nowhere, strategy.propose(pool, request)])
+        points = distinct(points, pool.u) if len(points) else sobol(n, pool.domain.d, self.rng)
         return pool.domain.from_unit(points)
 
 

@@ -98,6 +98,7 @@ def test_an_audit_cut_short_is_resumed(tmp_path, smooth):
     store = tmp_path / "runs.db"
     cut = run(wave, store=store, max_calls=smooth.calls - 30)
     assert (cut.stop, cut.certificate.audit) == ("budget", None)
+    assert "Only the audit is left, which takes 30 more runs" in cut.remedy
     result = run(wave, store=store, rng=5)
     assert (result.stop, result.calls) == ("target", smooth.calls)
     assert run(wave, store=store).calls == smooth.calls
@@ -140,9 +141,10 @@ def test_each_output_of_a_field_has_its_own_bound():
     assert_holds(result, f)
 
 
-def test_a_constant_function():
+def test_a_loop_claims_nothing_finer_than_it_tested():
     result = run(lambda X: 0 * X[:, 0])
-    assert (result.stop, result.certificate.bound) == ("target", 0)
+    assert (result.stop, result.certificate.bound) == ("target", pytest.approx(0.02))
+    assert_allclose(result.interval(GRID)[1], 0.02)
 
 
 @pytest.mark.parametrize("calls", [1, 5, 20, 60])

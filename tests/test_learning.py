@@ -15,7 +15,7 @@ import adaptive_lip as al
 from adaptive_lip.band import Boxes
 from adaptive_lip.bounds.audit import runs_needed
 from adaptive_lip.learning.atlas import Atlas
-from adaptive_lip.learning.flaws import Zoom
+from adaptive_lip.learning.flaws import LineSearch
 from adaptive_lip.learning.kernel import ORDERS, Kernel, _Likelihood, matern, tune
 from adaptive_lip.learning.patch import Outlook, Patch, Runs
 from adaptive_lip.samples import Samples
@@ -142,6 +142,17 @@ def test_bands_and_constants_hold_across_seams(assume):
     assert band.high - band.low < 1e-5
 
 
+def test_a_smooth_patch_has_a_band_as_narrow_as_its_curvature():
+    u = np.random.default_rng(0).random((120, 3))
+    y = np.c_[np.sin(3 * u[:, 0] + u[:, 1]), u[:, 1] * np.exp(u[:, 2])]
+    function = al.Patchwork().fit(u, y, domain=[(0, 1)] * 3).function_
+    for seed in range(3):
+        assert_encloses(function, 3, rng=seed)
+    centre = torch.tensor(u[:20] / 2 + 0.25)
+    band = function.band(Boxes(centre - 0.02, centre + 0.02))
+    assert (band.high - band.low).max() < 4 * (3 * 0.02 + 0.02) ** 2
+
+
 @pytest.mark.parametrize(("coverage", "runs"), [(0.95, 72), (0.99, 368)])
 def test_audit_sizes(coverage, runs):
     assert runs_needed(coverage) == runs
@@ -167,14 +178,17 @@ def test_a_prediction_that_is_nan_is_a_miss():
         (lambda x: abs(x - 0.371), None),
         (lambda x: np.tanh(3e3 * (x - 0.371)), None),
         (lambda x: x + 0.2 * (x > 0.371), "jump"),
+        (lambda x: np.where(abs(x - 0.371) < 1e-5, np.nan, x + 0.2 * (x > 0.371)), "jump"),
+        (lambda x: np.where(abs(x - 0.371) < 1e-5, np.nan, np.tanh(3e3 * (x - 0.371))), None),
         (lambda x: x + 0.1 * np.sin(1e12 * x**2), "noise"),
     ],
 )
-def test_zooming_tells_flaws_from_steep_places(f, verdict):
-    zoom = Zoom.between(np.array([[0.3], [0.4]]), 1)
-    while zoom and not zoom.finished:
-        zoom = zoom.closer(f(zoom.points), np.full(1, 1e-3))
-    assert (zoom and ("noise" if zoom.is_noise(0) else "jump")) == verdict
+def test_a_line_search_tells_flaws_from_steep_places(f, verdict):
+    line = LineSearch.between(np.array([[0.3], [0.4]]), 1)
+    while line and not line.finished:
+        ran = np.isfinite(y := f(line.points))[:, 0]
+        line = line.closer(y[ran], ran, np.full(1, 1e-3))
+    assert (line and ("noise" if line.is_noise(0) else "jump")) == verdict
 
 
 def test_rounded_runs_answer_one_asked_point_each():

@@ -18,7 +18,7 @@ _CAPACITY = (48, 100, 200, 320, 500, 700, 900)  # runs in one patch, by the numb
 _STALE = 0.2  # a kernel is chosen again once the runs have grown by this share
 _NARROWEST = 1e-6  # side of a box that is still split
 _CANDIDATES = 200
-_LOUDEST = 3.0  # the most that one surprise multiplies the bars around it
+_WIDEST = 3.0  # the most that one surprise multiplies the bars around it
 _SCATTER = 0.02  # of the allowed error: what a fit may put down to noise that nobody stated
 
 
@@ -64,7 +64,7 @@ class Atlas:
     """
 
     def __init__(self, d: int, unit: Array, noise: Array, *, smoothing: bool = False) -> None:
-        self.unit, self.noise, self.size, self.alarms = unit, noise, 0, np.empty(0)
+        self.unit, self.noise, self.size, self.surprises = unit, noise, 0, np.empty(0)
         self._scatter = 1e9 if smoothing else _SCATTER + (noise / unit).max()
         self._capacity = _CAPACITY[min(d, len(_CAPACITY)) - 1]
         self._regions = [_Region(np.zeros(d), np.ones(d))]
@@ -80,11 +80,11 @@ class Atlas:
 
     def fit(self, samples: Samples, surprises: Array | float = 1.0) -> None:
         """Take in the samples past `size`, each of which was off by so many times its bar."""
-        news = np.broadcast_to(np.clip(surprises, 1, _LOUDEST), len(samples) - len(self.alarms))
-        alarms = np.append(self.alarms, news)
-        runs = Runs(samples.u, samples.y / self.unit, alarms, self.noise / self.unit, self._scatter)
+        new = np.broadcast_to(np.clip(surprises, 1, _WIDEST), len(samples) - len(self.surprises))
+        every, noise = np.append(self.surprises, new), self.noise / self.unit
+        runs = Runs(samples.u, samples.y / self.unit, every, noise, self._scatter)
         waiting, done = self._regions[::-1], []
-        with _one_thread():
+        with one_thread():
             while waiting:
                 region = waiting.pop()
                 if region.patch and (region.distance(runs.u[self.size :]) > region.reach).all():
@@ -92,7 +92,7 @@ class Atlas:
                     continue
                 fitted = self._refit(region, runs)
                 (done if len(fitted) == 1 else waiting).extend(fitted)
-        self._regions, self.size, self.alarms = done, len(samples), alarms
+        self._regions, self.size, self.surprises = done, len(samples), every
 
     def bar(self, u: Array) -> Array:
         """Shape (b, m): the highest bar that a patch gives at each point."""
@@ -102,6 +102,23 @@ class Atlas:
                 bars[near] = np.maximum(bars[near], region.patch.bar(u[near]))
         return bars
 
+    def predict(self, u: Array) -> Array:
+        """Shape (b, m): at each point, the interpolant of the patch that holds it."""
+        nearest = np.argmin([region.distance(u) for region in self._regions], axis=0)
+        patches = self.patches
+        return (
+            np.vstack([patches[i].value(x[None]) for i, x in zip(nearest, u, strict=True)])
+            * self.unit
+        )
+
+    def unexplained(self) -> Array:
+        """Shape (size,): each run's error when it is left out, allowing for how isolated it is."""
+        errors = np.zeros(self.size)
+        for patch in self.patches:
+            own = ((patch.sites >= patch.low) & (patch.sites <= patch.high)).all(1)
+            errors[patch.members[own]] = patch.unexplained[own]
+        return errors
+
     def pick(
         self, most: int, level: float, pending: Array, allowed: Callable[[Array], Mask]
     ) -> Array:
@@ -110,7 +127,7 @@ class Atlas:
         heap = [(-patch.survey.values[0], i) for i, patch in enumerate(patches)]
         heapq.heapify(heap)
         outlooks: dict[int, tuple[Outlook, int]] = {}
-        with _one_thread():
+        with one_thread():
             while heap and -heap[0][0] > level and len(chosen) < len(pending) + most:
                 i = heapq.heappop(heap)[1]
                 if i not in outlooks:
@@ -127,11 +144,11 @@ class Atlas:
                 heapq.heappush(heap, (-bar, i))
         return np.reshape(chosen[len(pending) :], (-1, pending.shape[1]))
 
-    def tips(self, level: float) -> Array:
+    def turning_points(self, level: float) -> Array:
         """The interpolant's peaks and troughs where the bar is above `level`, highest bar first."""
-        with _one_thread():
-            tips = [patch.tips() for patch in self.patches if patch.survey.values[0] > level]
-        points = np.vstack([np.empty((0, len(self._regions[0].low))), *tips])
+        with one_thread():
+            found = [p.turning_points() for p in self.patches if p.survey.values[0] > level]
+        points = np.vstack([np.empty((0, len(self._regions[0].low))), *found])
         bars = self.bar(points).max(1)
         return points[np.argsort(-bars)[: np.count_nonzero(bars > level)]]
 
@@ -145,15 +162,15 @@ class Atlas:
             "metrics": np.array([kernel.metric for kernel in kernels]),
             "orders": [kernel.order for kernel in kernels],
             "nuggets": [kernel.nugget for kernel in kernels],
-            "alarms": self.alarms,
+            "alarms": self.surprises,  # their name in a store
         }
 
     def recall(self, state: Plain, samples: Samples) -> None:
         kernels = map(Kernel, state["metrics"], state["orders"], state["nuggets"])
         rows = zip(state["boxes"], kernels, state["tuned"], strict=True)
         self._regions = [_Region(*box, kernel, tuned) for box, kernel, tuned in rows]  # type: ignore[call-arg]
-        self.alarms = state["alarms"]
-        self.fit(samples.take(slice(len(self.alarms))))
+        self.surprises = state["alarms"]
+        self.fit(samples.take(slice(len(self.surprises))))
 
     def _refit(self, region: _Region, runs: Runs) -> list[_Region]:
         """The region with a new patch, or its two halves."""
@@ -184,7 +201,7 @@ class Atlas:
         return np.sort(np.random.default_rng(0).permutation(members)[: self._capacity])
 
 
-def _one_thread() -> Any:
+def one_thread() -> Any:
     """On matrices this small, the thread pools of NumPy and SciPy only slow each other down."""
     return _pools().limit(limits=1, user_api="blas")
 

@@ -10,10 +10,11 @@ from scipy.spatial.distance import cdist
 
 from ..arrays import Array, Index
 from .kernel import Kernel, matern, parameters
-from .search import Survey, scattered, survey
+from .search import Survey, around, scattered, survey
 
 OVERLAP = 0.08  # of a side: how far past its box a patch still has a say in predictions
 REACH = 0.3  # of a side: how far past its box it takes runs from
+_FEW_INPUTS = 3  # up to this many, scattered tries come near every corner and edge
 
 # The bar at x is the larger of two extrapolations from the errors that the runs near x show when
 # each is left out. Both scale those errors by t, the power function at x over that at the run.
@@ -29,14 +30,14 @@ class Runs:
 
     Attributes:
         u, y: shapes (n, d) and (n, m).
-        alarms: shape (n,); how many times its bar each run was off when it was new, at least 1.
+        surprises: shape (n,); how many times its bar each run was off when new, at least 1.
         noise: shape (m,).
         scatter: the standard deviation that a fit may leave unexplained.
     """
 
     u: Array
     y: Array
-    alarms: Array
+    surprises: Array
     noise: Array
     scatter: float
 
@@ -58,6 +59,7 @@ class Patch:
     Attributes:
         weights, offset: the interpolant is offset + kernel(u, sites) @ weights.
         left_out: shape (n, m); the error at each run of the interpolant of all the others.
+        unexplained: shape (n,); the largest of those beyond the noise, over the power function.
     """
 
     def __init__(self, low: Array, high: Array, kernel: Kernel, runs: Runs, members: Index) -> None:
@@ -82,10 +84,17 @@ class Patch:
         self.left_out = self.weights / precision
         self._misfit = np.maximum(np.abs(gram @ self.weights + self.offset - y) - self.noise, 0)
         # The kernel was chosen on these very runs, so their errors flatter it.
-        errors = np.maximum(np.abs(self.left_out) - self.noise, 0) * runs.alarms[members, None]
+        errors = np.maximum(np.abs(self.left_out) - self.noise, 0)
+        self.unexplained = (errors * np.sqrt(precision)).max(1)
+        errors *= runs.surprises[members, None]
         errors *= n / max(n - parameters(d), n / 2)
         self._smooth = (_SMOOTH * errors) ** 2 * precision
         self._rough = (_ROUGH * errors * precision ** (_ROUGH_POWER / 2)) ** 4
+
+    def value(self, u: Array) -> Array:
+        """Shape (b, m): the interpolant at points (b, d)."""
+        apart = cdist((u - self.low) @ self.kernel.metric, self._z)
+        return self.offset + matern(apart, self.kernel.order) @ self.weights
 
     def bar(self, u: Array) -> Array:
         """Shape (b, m): the estimated error at points (b, d), beyond the noise."""
@@ -107,16 +116,22 @@ class Patch:
         )
         jitter = np.linalg.norm(step / sides, axis=1, keepdims=True) * rng.normal(size=step.shape)
         between = self.sites[first] + step / 2 + 0.3 * jitter * sides / np.sqrt(d)
-        found = survey(self.bar, low, high, np.vstack([spread, between]), self.sites, rng)
+        starts = [spread, between]
+        if d > _FEW_INPUTS:  # and near the extreme runs, where scattered tries then never fall
+            output = self._y[:, np.abs(self.left_out).max(0).argmax()]
+            centres = self.sites[[output.argmin(), output.argmax(), odds.argmax()]]
+            starts.append(around(centres, spread, rng))
+        found = survey(self.bar, low, high, np.vstack(starts), self.sites, rng)
         inside = ((self.sites >= low) & (self.sites <= high)).all(1)
         peaks = np.maximum(found.peaks, 2 * self._misfit[inside].max(0, initial=0))
         return Survey(found.points, found.values, peaks)
 
-    def tips(self) -> Array:
+    def turning_points(self) -> Array:
         """The interpolant's top and bottom, if inside the box. It would round off a spike there."""
         rng, sides = np.random.default_rng(len(self.members)), self.high - self.low
         low, high = np.clip([self.low - OVERLAP * sides, self.high + OVERLAP * sides], 0, 1)
-        weights = self.weights[:, [np.abs(self.left_out).max(0).argmax()]]
+        output = np.abs(self.left_out).max(0).argmax()
+        weights = self.weights[:, [output]]
 
         def height(sign: int, u: Array) -> Array:
             apart = cdist((u - self.low) @ self.kernel.metric, self._z)
@@ -124,8 +139,8 @@ class Patch:
 
         starts = np.vstack([scattered(low, high, rng), self.survey.points])
         found = [survey(partial(height, s), low, high, starts, self.sites, rng) for s in (1, -1)]
-        tips = np.array([item.points[0] for item in found])
-        return tips[((tips >= self.low) & (tips <= self.high)).all(1)]
+        points = np.array([item.points[0] for item in found])
+        return points[((points >= self.low) & (points <= self.high)).all(1)]
 
     def suspects(self) -> Array:
         """Shape (2, d): two runs with a steep step between them that the others do not explain."""

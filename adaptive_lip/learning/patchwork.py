@@ -18,6 +18,8 @@ from .atlas import Atlas
 from .kernel import matern
 from .patch import OVERLAP
 
+_MOMENTS = 1e7  # floats that a patch's Hessian may take to work out; a large field does without
+
 
 class Blend(Frozen):
     """Σ w_p g_p / Σ w_p, held between `limits`; g_p(u) = offset_p + Σ_i weights_i k_p(u, site_i).
@@ -45,7 +47,7 @@ class Blend(Frozen):
         self._orders = self.orders.long().tolist()
         (count, d), m, most = self.low.shape, self.offsets.shape[1], max(np.diff(starts))
         self.forward_footprint = int(4 * most + 4 * m + 4 * count * d)
-        self.footprint = 2 * self.forward_footprint + 16 * m * (d + 1)
+        self.footprint = 2 * self.forward_footprint + m * (d + 1) * (16 + 4 * d)
         sums = torch.stack([self.weights[rows].abs().sum(0) for rows in self._rows])
         self.derive("slop", ROUNDING * (sums + self.offsets.abs()))
         self.derive("norms", torch.zeros(0))
@@ -172,8 +174,31 @@ class Blend(Frozen):
             remainder = 4 / 3 * reach**1.5
         else:  # half the root of the kernel's fourth derivative at 0, times reach²
             remainder = (0.75 / (2 * order - 1) / (2 * order - 3)) ** 0.5 * reach**2
-        width = self._norms()[p] * remainder + self.slop[p] * (2 + reach)
+        width = self._norms()[p] * remainder
+        if order > 2 and weights.numel() * len(metric) ** 2 <= _MOMENTS:
+            # One more term of the Taylor series leaves far less to the norm, which is large. The
+            # factor is the root of the kernel's sixth derivative at 0, over 3!.
+            factor = (15 / (2 * order - 1) / (2 * order - 3) / (2 * order - 5)) ** 0.5 / 6
+            hessian = self._hessian(p, z, sites, r).abs()
+            bend = torch.einsum("bmjk,bj,bk->bm", hessian, boxes.half, boxes.half) / 2
+            size = z.norm(dim=1, keepdim=True) + sites.norm(dim=1).max() + 1
+            rounding = self.slop[p] * (size * boxes.half @ metric.norm(dim=1)[:, None]) ** 2
+            width = torch.minimum(width, bend + rounding + self._norms()[p] * factor * reach**3)
+        width = width + self.slop[p] * (2 + reach)
         return Band.around(self._value(p, r), slope @ metric.T, width)
+
+    def _hessian(self, p: int, z: Tensor, sites: Tensor, r: Tensor) -> Tensor:
+        """Of g_p in unit coordinates, shape (b, m, d, d), at points as `_placed` gives them."""
+        order, metric, weights = self._orders[p], self.metrics[p], self.weights[self._rows[p]]
+        bend = matern(r, order - 2) / (2 * order - 1) / (2 * order - 3)
+        at, sites = (z @ metric.T)[:, None], sites @ metric.T
+        # Σ bend·weight·(at − site)(at − site)ᵀ, multiplied out so that sums run over sites once.
+        first = weights[:, :, None] * sites[:, None]
+        second = torch.tensordot(bend, first[..., None] * sites[:, None, None], 1)
+        half = ((bend @ weights)[..., None] * at / 2 - torch.tensordot(bend, first, 1))[..., None]
+        cross = half * at[:, :, None]
+        pull = matern(r, order - 1) @ weights / (2 * order - 1)
+        return second + cross + cross.mT - pull[..., None, None] * (metric @ metric.T)
 
 
 class Patchwork(Surrogate):

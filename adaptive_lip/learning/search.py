@@ -26,6 +26,13 @@ def scattered(low: Array, high: Array, rng: np.random.Generator) -> Array:
     return low + points * (high - low)
 
 
+def around(centres: Array, spread: Array, rng: np.random.Generator) -> Array:
+    """A step from a centre towards each point of `spread`: of any length, along some axes."""
+    starts, count = centres[rng.integers(len(centres), size=len(spread))], (len(spread), 1)
+    moved = rng.random(spread.shape) < spread.shape[1] ** -rng.random(count)
+    return starts + moved * 30 ** -rng.random(count) * (spread - starts)
+
+
 def survey(
     function: Callable[[Array], Array],
     low: Array,

@@ -1,177 +1,164 @@
 """The strategy with no constants to go by: learn an error bar, probe it, and audit the result."""
 
 from copy import copy
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
 from math import ceil, isqrt
 
 import numpy as np
 from scipy.spatial import KDTree
 
-from ..arrays import Array, Plain, brief
+from ..arrays import Array, Plain
 from ..assumptions.combined import corridor_of
 from ..bounds.audit import COVERAGE, Audit, runs_needed
-from ..bounds.certificate import Cells, Certificate
+from ..bounds.certificate import Certificate
 from ..bounds.guarded import Held
 from ..geometry.picking import untried
+from ..learning import extremes
 from ..learning.atlas import Atlas, fewest_runs
-from ..learning.estimate import METHOD, SLACK, Estimate, too_few
-from ..learning.flaws import Zoom
+from ..learning.estimate import SLACK, Estimate
+from ..learning.flaws import LineSearch, conflict
 from ..learning.patchwork import Blend, Patchwork, stated_limits
+from ..learning.support import Doubt, doubt_about
 from ..samples import Samples
 from ..study import Study
 from ..surrogates.choice import Model, frozen_for
 from ..surrogates.wrapped import Wrapped
-from . import placing
+from . import diagnosis, failures, placing
 from .forecast import Forecast
 from .imitation import SHARE, imitate, trained
+from .memory import Memory, Stage
 from .strategy import Request, Standing, Strategy
 
 _GROWTH = 0.15  # of the runs so far: the size of a round
 _LEVEL = 0.8  # a round takes the places whose bar is above this share of the aim
 _EXPLORE = 0.15  # for each such place, this many runs go where runs are sparsest
-_CHECKS = 1.5  # the runs grow by this factor between looks for a jump or noise
-_HARMLESS = 1 / 40  # of the target: a jump that a fit can absorb
-_FATAL = 0.6  # of the target: noise that leaves too little of it
+_LOOKS = 1.5  # the runs grow by this factor between looks for a jump or noise
 _PATIENCE = 20_000  # runs before a bound that does not fall is given up on, if there is no noise
 
 
-@dataclass
-class _Memory:
-    """What a campaign must know to go on in another process, besides the atlas.
-
-    Attributes:
-        turn: counts the changes, so that the later of two memories is known.
-        laid: how much of the opening has been proposed.
-        aim: the highest bar that will do, in the atlas's units.
-        calm: runs since the last surprise that were made while the bars were under the aim.
-        check, best: the runs and the highest bar at the last look for flaws, and at the lowest.
-        found: shape (m,); the size of the noise or jumps that were found.
-        drawn: the points of the audit, drawn after `since` runs. The fit is frozen while it is set.
-        barren: a box around the place where runs only fail.
-    """
-
-    seed: int
-    aim: float
-    turn: int = 0
-    laid: int = 0
-    calm: int = 0
-    check: list[float] = field(default_factory=lambda: [0, np.inf])
-    best: list[float] = field(default_factory=lambda: [0, np.inf])
-    found: Array | float = 0.0
-    notes: list[str] = field(default_factory=list)
-    trouble: str | None = None
-    audits: int = 0
-    drawn: Array | None = None
-    since: int = 0
-    audit_failures: int = 0
-    barren: Array | None = None
-
-
 class Estimating(Strategy):
-    """Sample where the learnt bar is highest; once it is low enough and holds, audit."""
+    """Sample where the learnt bar is highest; once it is low enough and holds, audit.
+
+    `assess` takes in the new runs, `_stage` says what is due, and `propose` gives its points.
+    """
 
     atlas: Atlas
 
     def __init__(self, study: Study, rng: np.random.Generator) -> None:
         super().__init__(study, rng)
         study.method.check(study.corridor(study.no_samples()))
-        self.d, self.coverage = (
-            study.domain.d,
-            COVERAGE if study.coverage is None else study.coverage,
-        )
+        self.d = study.domain.d
+        self.coverage = COVERAGE if study.coverage is None else study.coverage
         self.named = not isinstance(study.surrogate, Held | Patchwork | None)
-        self.kept = _Memory(int(rng.integers(2**62)), aim=1 - SHARE * self.named)
-        self.zoom: Zoom | None = None
+        self.kept = Memory(int(rng.integers(2**62)), aim=1 - SHARE * self.named)
+        self.line: LineSearch | None = None
         self.audit: Audit | None = None
         self._saved: Plain | None = None  # an atlas still to be rebuilt
         self._settled: tuple[int, Model | None, Estimate] | None = None
-        self._holes, self._zoom_asked = np.empty((0, self.d)), False
+        self._over_target, self._line_asked = np.empty((0, self.d)), False
+
+    @property
+    def frozen(self) -> bool:
+        """Whether the bars have been probed, and the fit is held still for an audit."""
+        return self.kept.audit_points is not None
 
     def assess(self, samples: Samples) -> Standing:
         self.glance(samples)
         self._open_atlas(samples)
-        kept, self.audit = self.kept, None
+        kept, self.audit, target = self.kept, None, self.study.targets(samples)
         kept.turn += 1
-        if self.zoom:
-            self._zoom_in(samples, self.zoom)
-        if kept.drawn is not None and not self._holds(samples):
-            kept.drawn = None
-        if kept.drawn is None and not (self.zoom or kept.trouble):
+        if (clash := conflict(samples, diagnosis.FATAL * target)) is not None:
+            kept.audit_points = None
+            return Standing(np.inf, trouble=f"{clash} {diagnosis.CONFLICT}")
+        if self.line:
+            self._step_line(samples, self.line)
+        if self.frozen and not self._holds(samples):
+            kept.audit_points = None
+        if not (self.frozen or self.line or kept.trouble):
             self._learn(samples)
             self._review(samples)
-        if len(samples) < fewest_runs(self.d) or kept.barren is not None:
+        if region := kept.region:
+            if not region.still_fails(samples.u):  # the simulator was mended
+                kept.region = None
+            else:
+                trouble = region.describe(samples.domain) if region.outlined else None
+                return Standing(np.inf, trouble=trouble, failing=region.outlined)
+        if self.frozen:
+            bound = float(self._estimate(samples).up_to(target).bounds.max())
+            met = self.audit is not None or not self.coverage
+            return Standing(bound, met, remaining=None if met else self._audit_left(samples))
+        if len(samples) < fewest_runs(self.d) or self.named:
             return Standing(np.inf, trouble=kept.trouble)
-        if kept.drawn is None and not self.named:
-            bounds = SLACK * self.atlas.peaks * self.atlas.unit + self.atlas.noise
-            return Standing(float(bounds.max()), trouble=kept.trouble)
-        if kept.drawn is None:
-            return Standing(np.inf, trouble=kept.trouble)
-        bound = self._estimate(samples).widened(self.study.targets(samples)).bounds.max()
-        return Standing(float(bound), met=self.audit is not None or not self.coverage)
+        bounds = SLACK * self.atlas.peaks * self.atlas.unit + self.atlas.noise
+        bound, left = float(max(bounds.max(), target.max())), None
+        if self.atlas.peaks.max() <= kept.aim:
+            runs = max(self._probes_needed(len(samples)) - kept.probes, 1) + self._audit_size()
+            left = f"The estimate has yet to be tested, which takes at least {runs:,} more runs."
+        return Standing(bound, trouble=kept.trouble, remaining=left)
 
     def propose(self, samples: Samples, request: Request) -> Array:
         kept, n, pending = self.kept, len(samples), request.pending
-        allowed = partial(placing.promising, good=samples.u, failed=request.failed)
-        size = placing.opening_size(self.d)
-        if not kept.laid:
-            size = int(np.clip(request.wanted, size, 2 * size))
-        if n + len(pending) < size and kept.laid < 4 * size:
-            kept.turn += 1
-            points = placing.opening(self.d, kept.seed)[kept.laid :]
-            rows = np.flatnonzero(allowed(points))[: size - n - len(pending)]
-            kept.laid += int(rows[-1]) + 1 if len(rows) else len(points)
-            if len(rows):
-                return points[rows]
-        if n < fewest_runs(self.d) or (len(pending) and (n < size / 2 or self.zoom)):
-            return pending[:0]
+        if len(points := self._opening(samples, request)) or not n:
+            return points
         kept.turn += 1
-        kept.barren = placing.barren(samples.u, request.failed)
-        if kept.barren is not None:
-            kept.drawn = None
         # The stream follows from the campaign's state, so a new process never draws old points.
         rng = np.random.default_rng([kept.seed, kept.audits, n, len(pending), len(request.failed)])
-        if kept.drawn is not None:
-            return self._draw(samples, request, rng)
-        if self.zoom and self._zoom_asked:  # its runs failed, or were made elsewhere
-            self.zoom = None
-            self._learn(samples)
-        if self.zoom:
-            self._zoom_asked = True
-            return self.zoom.points[1:-1]
-        return self._follow_bars(samples, request, rng)
+        if self.line and self._line_asked and not len(pending):  # some of its runs failed
+            self._step_line(samples, self.line, overdue=True)
+            if not self.line:
+                self._learn(samples)
+        if kept.audit_points is not None:
+            # A failed point is struck off, lest the try beside it be taken for its run.
+            live = untried(kept.audit_points, request.failed)
+            kept.audit_points = kept.audit_points[live]
+            kept.audit_failures += int((~live).sum())
+        streak = failures.longest_streak(request.failed, samples.u)
+        stage, kept.unsure = self._stage(n, len(pending), streak), streak > 0
+        if stage is Stage.CHECKING_FAILURES:
+            points = self._check_failures(samples, request, rng)
+        if kept.trouble or (kept.region and kept.region.outlined):
+            # The loop hears of this from `assess`, which it calls once there is one more run.
+            return placing.beside(samples.u, request.failed, rng)[: not len(pending)]
+        if stage is Stage.CHECKING_FAILURES or stage is Stage.OPENING:
+            return points
+        if stage is Stage.LOCATING_A_JUMP:
+            assert self.line
+            self._line_asked = True
+            return pending[:0] if len(pending) else self.line.to_run(request.failed)
+        if stage is Stage.AUDITING:
+            return self._draw_audit(samples, request, rng)
+        tries = failures.retries(request.failed, samples.u, pending, rng)
+        request = replace(request, pending=np.vstack([pending, tries]))
+        if stage is Stage.REFINING:
+            return np.vstack([tries, self._refine(samples, request, rng)])
+        return np.vstack([tries, self._probe(samples, request)])
 
     def conclude(self, samples: Samples) -> tuple[Model, Certificate]:
-        study, kept = self.study, self.kept
-        estimate = self._estimate(samples).widened(study.targets(samples))
-        model, assumptions = (
-            self._settle(samples)[0],
-            (*study.assumptions, estimate.learnt(samples)),
-        )
+        study, kept, target = self.study, self.kept, self.study.targets(samples)
+        model, estimate, doubt = self._settle(samples)[0], self._estimate(samples), None
+        if not self.frozen:
+            doubt = self.doubt(samples)
+            estimate = estimate.widened(doubt)
+        estimate = estimate.up_to(target)
+        assumptions = (*study.assumptions, estimate.learnt(samples))
         if isinstance(study.surrogate, Held):
             corridor = corridor_of(assumptions, samples, study.compute)
             model = copy(study.surrogate).hold(model, assumptions, corridor, estimate.bounds.max(0))
         assert model is not None
-        if len(samples) < fewest_runs(self.d):
-            return model, too_few(samples, study.assumptions)
-        found = estimate.finding(samples, (*kept.notes, *study.method.unused))
-        certificate = replace(Certificate.of(found, METHOD, samples, assumptions), audit=self.audit)
-        if kept.barren is None:
-            return model, certificate
-        (low, high), cells = samples.domain.from_unit(kept.barren), certificate.cells
-        ends = " to ".join(f"({samples.domain.describe(end)})" for end in (low, high))
-        return model, replace(
-            certificate,
-            notes=(f"Runs only fail in the box from {ends}.", *certificate.notes),
-            bound=np.inf,
-            bounds=np.full(samples.shape, np.inf),
-            worst=(low + high) / 2,
-            cells=Cells(
-                np.vstack([cells.low, low]),
-                np.vstack([cells.high, high]),
-                np.append(cells.bounds, np.inf),
-            ),
-        )
+        clash = conflict(samples, diagnosis.HARMLESS * target)
+        notes = (*([clash] if clash else []), *kept.notes, *study.method.unused)
+        certificate = estimate.certificate(samples, study.assumptions, notes, doubt)
+        certificate = replace(certificate, audit=self.audit)
+        return model, kept.region.voids(certificate) if kept.region else certificate
+
+    def doubt(self, samples: Samples) -> Doubt | None:
+        """What these runs leave open, if they begin with those that were assessed."""
+        return doubt_about(self.atlas, samples)
+
+    def distrust(self) -> None:
+        """Count the bars as unprobed: the runs that were asked for could not be made."""
+        self.kept.audit_points = None
 
     def forecast(self, samples: Samples) -> Forecast:
         """Rough: each patch's bar is taken to fall with its spacing to the power of its order."""
@@ -185,48 +172,118 @@ class Estimating(Strategy):
         powers = [min(self.d / (patch.kernel.order + 1), 1.5) for patch in patches]
         growth = np.maximum(self.atlas.peaks.max(1) / self.kept.aim, 1) ** powers
         runs = self.atlas.size * min(sizes @ growth / sizes.sum(), 20)
-        if self.kept.drawn is None:
-            runs = max(runs, n, placing.opening_size(self.d)) + self._probes(n)
-        attempt = self.kept.audits + (self.kept.drawn is None or not len(self.kept.drawn))
-        audit = runs_needed(self.coverage, attempt=attempt) if self.coverage else 0
-        return Forecast(max(ceil(runs) + audit, n))
+        if not self.frozen:
+            runs = max(runs, n, placing.opening_size(self.d)) + self._probes_needed(n)
+        return Forecast(max(ceil(runs) + self._audit_size(), n))
 
     def memory(self) -> Plain:
         atlas = self.atlas.state() if hasattr(self, "atlas") else self._saved
-        zoom = self.zoom and {"asked": self._zoom_asked, **vars(self.zoom)}
-        return {"kept": dict(vars(self.kept)), "atlas": atlas, "zoom": zoom}
+        line = self.line and {"asked": self._line_asked, **self.line.state()}
+        return {"kept": self.kept.state(), "atlas": atlas, "zoom": line}
 
     def recall(self, memory: Plain) -> bool:
         if memory["kept"]["turn"] <= self.kept.turn:
             return False
-        self.kept, self._saved, zoom = _Memory(**memory["kept"]), memory["atlas"], memory["zoom"]
-        self.zoom = zoom and Zoom(zoom["points"], zoom["odd"])
-        self._zoom_asked, self._settled = bool(zoom and zoom["asked"]), None
+        self.kept, self._saved = Memory.restore(memory["kept"]), memory["atlas"]
+        line = memory["zoom"]  # a line search, by its name in a store
+        self.line = line and LineSearch.restore(line)
+        self._line_asked, self._settled = bool(line and line["asked"]), None
         vars(self).pop("atlas", None)
         return True
 
-    def _follow_bars(self, samples: Samples, request: Request, rng: np.random.Generator) -> Array:
-        """The places with the highest bars. If all are low enough, they are probed all the same."""
-        kept, n, pending = self.kept, len(samples), request.pending
+    # Which points next.
+
+    def _stage(self, n: int, pending: int, streak: int) -> Stage:
+        """What is due with n runs, given the longest streak of failures at one place."""
+        if pending and n < placing.opening_size(self.d) / 2:
+            return Stage.OPENING
+        if self.line:
+            return Stage.LOCATING_A_JUMP
+        if streak >= (1 if self.frozen or n < fewest_runs(self.d) else failures.STREAK):
+            return Stage.CHECKING_FAILURES
+        if n < fewest_runs(self.d):
+            return Stage.OPENING
+        if self.frozen:
+            return Stage.AUDITING
+        return Stage.REFINING if self.atlas.peaks.max() > self.kept.aim else Stage.PROBING
+
+    def _opening(self, samples: Samples, request: Request) -> Array:
+        """What is left of the even start. A wide pool of workers gets up to twice as much."""
+        kept, have = self.kept, len(samples) + len(request.pending)
+        size = placing.opening_size(self.d)
+        if not kept.opened:
+            size = int(np.clip(request.wanted, size, 2 * size))
+        if have >= size or kept.opened >= 4 * size:
+            return request.pending[:0]
+        kept.turn += 1
+        points = placing.opening(self.d, kept.seed)[kept.opened :]
+        rows = np.flatnonzero(placing.promising(points, samples.u, request.failed))[: size - have]
+        kept.opened += int(rows[-1]) + 1 if len(rows) else len(points)
+        return points[rows]
+
+    def _check_failures(
+        self, samples: Samples, request: Request, rng: np.random.Generator
+    ) -> Array:
+        kept, good, failed = self.kept, samples.u, request.failed
+        if not len(failures.inside_region(failed, good)):
+            return failures.retries(failed, good, request.pending, rng)
+        if len(request.pending):
+            return good[:0]
+        kept.region, kept.audit_points = failures.FailingRegion.of(failed, good, kept.region), None
+        return failures.outline(failed, good, rng)
+
+    def _refine(self, samples: Samples, request: Request, rng: np.random.Generator) -> Array:
+        """The places with the highest bars, and a few where runs are sparsest."""
+        n, busy = len(samples), len(request.pending)
+        most = max(4, int(_GROWTH * n), min(request.wanted + busy, n)) - busy
+        level = max(_LEVEL * self.kept.aim, self.atlas.peaks.max() / 30)
+        first = samples.u[:0] if self.kept.searched else self._search(samples)
+        picks = self._highest_bars(samples, request, first, most, level)
+        extra = int(_EXPLORE * len(picks) + rng.random())
+        spare = rng.random((500 + 4 * extra, self.d))
+        spare = spare[placing.promising(spare, samples.u, request.failed)]
+        taken = np.vstack([samples.u, request.pending, picks])
+        return np.vstack([picks, placing.farthest(extra, spare, taken)])
+
+    def _probe(self, samples: Samples, request: Request) -> Array:
+        """Runs where the bars are likeliest to be wrong: at extremes, and at the highest bars."""
+        kept, first = self.kept, [samples.u[:0]]
+        most = self._probes_needed(len(samples)) - kept.probes - len(request.pending)
+        starting = not (kept.probes or len(request.pending))
+        if starting or not kept.searched:
+            first.append(self._search(samples))
+        if starting:
+            first.append(extremes.flanks(self.atlas, samples, placing.opening_size(self.d)))
+            first.append(self.atlas.turning_points(0.05 * kept.aim)[: most // 2])
+        most = max(most, not len(request.pending))  # it takes a new run to move on
+        return self._highest_bars(samples, request, np.vstack(first), most, -np.inf)
+
+    def _search(self, samples: Samples) -> Array:
+        self.kept.searched = True
+        return extremes.places_to_try(self.atlas, samples)
+
+    def _highest_bars(
+        self, samples: Samples, request: Request, first: Array, most: int, level: float
+    ) -> Array:
+        """`first` and the places over the target, then the highest bars: `most` in all."""
         allowed = partial(placing.promising, good=samples.u, failed=request.failed)
-        most = max(4, int(_GROWTH * n), min(request.wanted + len(pending), n)) - len(pending)
-        highest, first, self._holes = self.atlas.peaks.max(), self._holes, pending[:0]
-        level = max(_LEVEL * kept.aim, highest / 30 if kept.barren is None else 0)
-        if highest <= kept.aim and kept.barren is None:
-            most, level = self._probes(n) - kept.calm - len(pending), -0.5
-            if not (kept.calm or len(pending)):
-                first = np.vstack([first, self.atlas.tips(0.05 * kept.aim)[: most // 2]])
-        first = first[allowed(first) & untried(first, samples.u)]
-        most, pending = min(most - len(first), request.batch_size or n), np.vstack([pending, first])
-        picks = self.atlas.pick(most, level, pending, allowed)
-        extra = int(_EXPLORE * len(picks) * (level > 0) + rng.random())
-        spare, taken = rng.random((500 + 4 * extra, self.d)), np.vstack([samples.u, pending, picks])
-        return np.vstack([first, picks, placing.farthest(extra, spare[allowed(spare)], taken)])
+        first, self._over_target = np.vstack([self._over_target, first]), first[:0]
+        first = placing.distinct(first, np.vstack([samples.u, request.pending]))
+        first = first[allowed(first)]
+        most = min(most - len(first), request.batch_size or len(samples))
+        picks = self.atlas.pick(most, level, np.vstack([request.pending, first]), allowed)
+        return np.vstack([first, picks])
+
+    def _probes_needed(self, n: int) -> int:
+        """How many runs at the weakest places must be no surprise before an audit."""
+        return max(4 * (self.d + 1), isqrt(n))
+
+    # What the new runs show.
 
     def _open_atlas(self, samples: Samples) -> None:
         if hasattr(self, "atlas"):
             return
-        target, noise = self.study.targets(samples), samples.noise + self.kept.found
+        target, noise = self.study.targets(samples), samples.noise + self.kept.roughness
         self.atlas = Atlas(self.d, np.where(noise < target, target - noise, target), noise)
         saved, self._saved, self._settled = self._saved, None, None
         if saved:
@@ -236,18 +293,20 @@ class Estimating(Strategy):
 
     def _learn(self, samples: Samples) -> None:
         """Test the predictions that were made for the new runs, and then take them in."""
-        atlas, kept, new = self.atlas, self.kept, samples.take(slice(self.atlas.size, None))
-        if not len(new):
+        atlas, kept, known = self.atlas, self.kept, self.atlas.size
+        if not len(new := samples.take(slice(known, None))):
             return
         blend, highest = Blend.of(atlas, stated_limits((), samples)), atlas.peaks.max()
-        compute, trusted = self.study.compute, atlas.size >= fewest_runs(self.d)
+        compute, trusted = self.study.compute, known >= fewest_runs(self.d)
         errors = compute.map(blend.to(compute.device), new.u, blend.forward_footprint) - new.y
         errors, bars = (np.abs(errors) - atlas.noise) / atlas.unit, atlas.bar(new.u)
-        # A surprise matters if it comes near the bound that would be reported.
+        # A surprise matters if it comes near the highest bar, or near the aim.
         matters = min(SLACK * highest, kept.aim) / 2 + 0.01
-        calm = trusted and (errors <= np.maximum(0.7 * bars, matters)).all()
-        kept.calm = kept.calm + len(new) * bool(highest <= kept.aim) if calm else 0
+        expected = trusted and (errors <= np.maximum(0.7 * bars, matters)).all()
+        kept.probes = kept.probes + len(new) * bool(highest <= kept.aim) if expected else 0
         atlas.fit(samples, (errors / np.maximum(bars, 0.02)).max(1) if trusted else 1.0)
+        if extremes.new_lead(atlas, samples, known):
+            kept.searched = False
 
     def _review(self, samples: Samples) -> None:
         """Freeze the fit for an audit if it is good enough, or look for why it is not."""
@@ -257,99 +316,92 @@ class Estimating(Strategy):
             values = self.study.compute.map(function, samples.u, function.forward_footprint)
             self._judge_model(np.abs(values - samples.y).max(0) - self.atlas.noise)
         if highest > kept.aim:
-            if n >= max(_CHECKS * kept.check[0], placing.opening_size(self.d)):
+            if n >= max(_LOOKS * kept.last_look[0], placing.opening_size(self.d)):
                 self._look_for_flaws(samples, highest)
-        elif kept.calm >= self._probes(n) and kept.barren is None:
+        elif kept.probes >= self._probes_needed(n) and kept.searched and not kept.unsure:
             estimate, target = self._estimate(samples), self.study.targets(samples)
             if not (over := (estimate.bounds > target).any(1)).any():
-                kept.drawn = np.empty((0, self.d))
+                kept.audit_points = np.empty((0, self.d))
                 return
-            kept.calm, self._holes = 0, estimate.worst[over]
-            self._judge_model(gaps := estimate.gaps.max(0))
+            kept.probes, self._over_target = 0, estimate.worst[over]
+            self._judge_model(gaps := estimate.gaps)
             kept.aim = min(0.9 * kept.aim, max(0.95 - (gaps / self.atlas.unit).max(), 0.05))
 
     def _judge_model(self, gaps: Array) -> None:
         if not (gaps <= 0.9 * self.atlas.unit).all():
-            self.kept.trouble = (
-                f"{self.study.surrogate!r} stays {brief(gaps)} away from what the runs show, "
-                f"against a target of {brief(self.study.target)}, and more runs cannot mend that. "
-                "Use surrogate='auto' or Guarded(...), a larger model, or a looser target."
-            )
+            self.kept.trouble = diagnosis.poor_model(self.study, gaps)
 
     def _look_for_flaws(self, samples: Samples, highest: float) -> None:
+        """Start a line search if the highest bar has not halved; give up if it has long stalled."""
         kept, n = self.kept, len(samples)
-        if highest > kept.check[1] / 2:
-            worst = self.atlas.patches[self.atlas.peaks.max(1).argmax()]
-            ends = worst.suspects()
+        if highest > kept.last_look[1] / 2:
+            ends = self.atlas.patches[self.atlas.peaks.max(1).argmax()].suspects()
             if (ends[0] != ends[1]).any():
-                self.zoom, self._zoom_asked = Zoom.between(ends, samples.y.shape[1]), False
-        kept.check = [n, highest]
-        if highest < 0.7 * kept.best[1]:
-            kept.best = [n, highest]
+                self.line, self._line_asked = LineSearch.between(ends, samples.y.shape[1]), False
+        kept.last_look = [n, highest]
+        if highest < 0.7 * kept.lowest[1]:
+            kept.lowest = [n, highest]
         noisy = self.atlas.noise.any()
-        if n > max(8 * kept.best[0], 20 * placing.opening_size(self.d) if noisy else _PATIENCE):
-            kept.trouble = (
-                f"The last {n - int(kept.best[0]):,} runs did not lower the estimate. The "
-                f"simulator is too {'noisy' if noisy else 'rough'} for this target: loosen it."
-            )
+        if n > max(8 * kept.lowest[0], 20 * placing.opening_size(self.d) if noisy else _PATIENCE):
+            kept.trouble = diagnosis.stalled(n - int(kept.lowest[0]), bool(noisy))
 
-    def _zoom_in(self, samples: Samples, zoom: Zoom) -> None:
-        distances, rows = KDTree(samples.u).query(zoom.points, p=np.inf)
-        if distances.max() > zoom.spacing / 20:
+    def _step_line(self, samples: Samples, line: LineSearch, *, overdue: bool = False) -> None:
+        """Narrow the line search once its runs are in, or, if `overdue`, with those that are."""
+        distances, rows = KDTree(samples.u).query(line.points, p=np.inf)
+        ran = distances <= line.spacing / 20
+        if not (ran.all() or overdue):
             return
         kept, target = self.kept, self.study.targets(samples)
-        harmless = _HARMLESS * target + 4 * samples.noise + kept.found
-        self.zoom, self._zoom_asked = zoom.closer(samples.y[rows], harmless), False
-        if not (self.zoom and self.zoom.finished):
+        harmless = diagnosis.HARMLESS * target + 4 * samples.noise + kept.roughness
+        self.line, self._line_asked = line.closer(samples.y[rows[ran]], ran, harmless), False
+        if not (self.line and self.line.finished):
             return
-        zoom, self.zoom = self.zoom, None
-        output = int((zoom.size / harmless).argmax())
-        noisy, size = zoom.is_noise(output), zoom.size[output]
-        where = samples.domain.describe(samples.domain.from_unit(zoom.points[:1])[0])
-        what = "There is solver noise" if noisy else "There is a jump"
-        which = f" in output {output}" * (len(target) > 1)
-        note = f"{what}{which}: the output changes by {size:.3g} over no distance at {where}."
+        line, self.line = self.line, None
+        sizes, note, kept.trouble = diagnosis.discontinuity(line, samples, target, harmless)
         kept.notes.append(note)
-        found = np.where(zoom.size > harmless, 1.3 * zoom.size, kept.found)
-        if (samples.noise + found > _FATAL * target)[zoom.size > harmless].any():
-            kept.trouble = f"{note} More runs cannot reach the target. " + (
-                "Tighten the solver's tolerance, or loosen the target and state noise=."
-                if noisy
-                else f"Split the domain at the jump, or set a target above {2.5 * size:.3g}."
-            )
-        if noisy or not kept.trouble:  # go on with a fit that smooths it over
-            kept.found, kept.best = found, [len(samples), np.inf]
+        if line.is_noise(int((sizes / harmless).argmax())) or not kept.trouble:
+            # Go on with a fit that smooths it over.
+            kept.roughness, kept.lowest = np.maximum(sizes, kept.roughness), [len(samples), np.inf]
             del self.atlas
             self._open_atlas(samples)
 
-    def _probes(self, n: int) -> int:
-        """How many runs at the weakest places must be no surprise before an audit."""
-        return max(4 * (self.d + 1), isqrt(n))
+    # The audit.
 
-    def _draw(self, samples: Samples, request: Request, rng: np.random.Generator) -> Array:
-        """The points of a new audit, or stand-ins for those of its points that gave no run."""
-        kept = self.kept
-        assert kept.drawn is not None
-        if not len(kept.drawn):
-            if len(request.pending):
-                return kept.drawn
-            kept.audits, kept.since = kept.audits + 1, len(samples)
-        needed = runs_needed(self.coverage, attempt=kept.audits)
-        kept.audit_failures = len(kept.drawn) - int(untried(kept.drawn, request.failed).sum())
+    def _audit_size(self) -> int:
+        """The runs of the audit that is under way, or else of the next."""
+        points = self.kept.audit_points
+        attempt = self.kept.audits + (points is None or not len(points))
+        return runs_needed(self.coverage, attempt=attempt) if self.coverage else 0
+
+    def _audit_left(self, samples: Samples) -> str:
+        left = self._audit_size() - len(self._audit_runs(samples))
+        return f"Only the audit is left, which takes {left:,} more run{'s' * (left != 1)}."
+
+    def _draw_audit(self, samples: Samples, request: Request, rng: np.random.Generator) -> Array:
+        """The points of a new audit, or replacements for those of its points that gave no run."""
+        kept, drawn = self.kept, self.kept.audit_points
+        assert drawn is not None
+        if not len(drawn) and len(request.pending):
+            return drawn
+        needed = self._audit_size()
+        if not len(drawn):
+            kept.audits, kept.audit_start, kept.audit_failures = kept.audits + 1, len(samples), 0
         owed = needed - len(self._audit_runs(samples)) - len(request.pending)
         points = rng.random((max(owed, 0) * (kept.audit_failures < needed), self.d))
-        kept.drawn = np.vstack([kept.drawn, points])
+        kept.audit_points = np.vstack([drawn, points])
         return points
 
     def _audit_runs(self, samples: Samples) -> Samples:
-        assert self.kept.drawn is not None
-        since = self.kept.since
-        return samples.take(since + placing.answers(self.kept.drawn, samples.u[since:]))
+        points, start = self.kept.audit_points, self.kept.audit_start
+        assert points is not None
+        return samples.take(start + placing.answers(points, samples.u[start:]))
 
     def _holds(self, samples: Samples) -> bool:
         """Whether the frozen fit has stood up to the runs since. Sets `audit` if that passed."""
         kept, target = self.kept, self.study.targets(samples)
         if (self._estimate(samples).bounds > target).any():
+            return False
+        if extremes.sets_record(samples, self.atlas.size, self.atlas.noise):
             return False
         if not len(runs := self._audit_runs(samples)):
             return True
@@ -359,6 +411,8 @@ class Estimating(Strategy):
         audit = Audit(runs.X, runs.outputs, errors, tolerance, self.coverage, **facts)
         self.audit = audit if audit.passed else None
         return not audit.misses
+
+    # The model and its estimate.
 
     def _estimate(self, samples: Samples) -> Estimate:
         return self._settle(samples)[1].tested(samples.take(slice(self.atlas.size, None)))

@@ -46,4 +46,12 @@ def imitate(
         values = compute.map(estimate.blend, u, estimate.blend.forward_footprint)
         u, y = np.vstack([lesson.u, u]), np.vstack([lesson.y, values])
         lesson = replace(samples, X=domain.from_unit(u), u=u, y=y, rows=np.arange(len(u)))
-    return min(tries, key=lambda found: found[0])[1:]
+    _, model, found = min(tries, key=lambda found: found[0])
+    proven = found.proven(frozen_for(model, samples, compute), samples, allowed / 10)
+    # A proof in many inputs is too loose for any target. A user's own model must still have it.
+    if (
+        isinstance(model, Surrogate)
+        and not (proven.gaps <= 1.2 * np.maximum(found.gaps, allowed)).all()
+    ):
+        return model, found.searched("The surrogate has too many inputs for a tight proof")
+    return model, proven

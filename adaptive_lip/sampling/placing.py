@@ -7,7 +7,7 @@ from scipy.spatial.distance import cdist
 from scipy.stats import qmc
 
 from ..arrays import Array, Index, Mask
-from ..geometry.picking import doomed
+from ..geometry.picking import doomed, untried
 from ..learning.atlas import fewest_runs
 
 _CORNERED = 6  # with more inputs than this, the corners are too many to run them all
@@ -44,10 +44,16 @@ def promising(points: Array, good: Array, failed: Array) -> Mask:
     return apart & ~doomed(points, good, failed, np.ones(points.shape[1]))
 
 
-def barren(good: Array, failed: Array) -> Array | None:
-    """Shape (2, d): a box around the part of the domain where runs only fail, if there is one."""
-    lost = failed[doomed(failed, good, failed, np.ones(failed.shape[1]))]
-    return np.array([lost.min(0), lost.max(0)]) if len(lost) > failed.shape[1] + 2 else None
+def beside(good: Array, failed: Array, rng: np.random.Generator) -> Array:
+    """Shape (1, d): a new point that is likely to run, near the run farthest from any failure."""
+    safest = good[KDTree(failed).query(good)[0].argmax()]
+    return safest + 0.05 * (rng.random((1, len(safest))) - safest)
+
+
+def distinct(points: Array, taken: Array) -> Array:
+    """The points in their order, without repeats and without those that are `taken`."""
+    points = points[np.sort(np.unique(points, axis=0, return_index=True)[1])]
+    return points[untried(points, taken)]
 
 
 def answers(asked: Array, told: Array) -> Index:

@@ -1,0 +1,156 @@
+"""Where the simulator's extremes may lie, judged from the order of its outputs.
+
+The tail of a sharp peak can be a millionth of its height at every run, so that an interpolant of
+the outputs is flat. Their ranks still rise towards the peak, whatever the scale.
+"""
+
+import numpy as np
+from scipy.optimize import minimize
+from scipy.spatial.distance import cdist
+from scipy.special import ndtri
+from scipy.stats import rankdata
+
+from ..arrays import Array, Index, Mask
+from ..samples import Samples
+from .atlas import Atlas, one_thread
+from .kernel import matern, tune
+from .patch import Patch, Runs
+
+_OUTPUTS = 12  # of a field, only so many are searched: those with the longest tails
+_RUNS = 300  # that one search rests on, at most
+_STARTS = 8  # the best runs, from which the ranks' interpolant is climbed
+_SCATTER = 0.3  # the standard deviation of normal scores that a fit may leave unexplained
+_LONG_TAIL = (
+    4.0  # see `_tail_lengths`, which is about 1 for a uniform sample and 2 for a normal one
+)
+_RECORD = 0.25  # of the outputs' range: a run that widens it by more has found something new
+_STEPS = np.geomspace(0.01, 0.5, 12)  # of the domain: the distances from a peak that are tried
+_NEW = 0.02  # of the domain: a place that is nearer to a run, along every input, has been run
+
+
+def _tail_lengths(y: Array) -> Array:
+    """Shape (m,): how far the highest output is over the median, in units of the 90th centile."""
+    median, high, top = np.quantile(y, [0.5, 0.9, 1], axis=0)
+    return (top - median) / np.maximum(high - median, 1e-300 + 1e-12 * (top - median))
+
+
+def long_tailed(y: Array) -> Mask:
+    """Shape (m,): whether a few outputs tower over the rest, as on the flank of a peak."""
+    return _tail_lengths(y) > _LONG_TAIL
+
+
+def sets_record(samples: Samples, known: int, noise: Array) -> bool:
+    """Whether the runs after the first `known` go well beyond their range, however small it is."""
+    old, new = samples.y[:known], samples.y[known:]
+    beyond = np.maximum(new - old.max(0), old.min(0) - new)
+    rounding = 1e-12 * np.abs(old).max(0)
+    return bool((beyond > _RECORD * np.ptp(old, axis=0) + 2 * noise + rounding).any())
+
+
+def new_lead(atlas: Atlas, samples: Samples, known: int) -> bool:
+    """Whether a run after the first `known` calls for another search: a record, or an outlier."""
+    worst = _outlier(atlas.unexplained(), samples.u)
+    return sets_record(samples, known, atlas.noise) or (worst is not None and worst >= known)
+
+
+def places_to_try(atlas: Atlas, samples: Samples) -> Array:
+    """Unit points (k, d) with no run yet, where the simulator may be extreme; likeliest first."""
+    places = np.vstack([_by_ranks(samples.u, samples.y), _by_errors(atlas, samples.u)])
+    apart = cdist(places, samples.u, "chebyshev").min(1) > _NEW
+    repeated = np.tril(cdist(places, places, "chebyshev") <= _NEW, -1).any(1)
+    return places[apart & ~repeated]
+
+
+def flanks(atlas: Atlas, samples: Samples, even: int) -> Array:
+    """On the line along each input through a sharp peak, the point with the highest bar.
+
+    A peak's flanks take up next to no volume, and a fit can be sure of one that it has not seen.
+    The first `even` runs are evenly spread, and show whether the extremes are sharp.
+    """
+    d, lines = samples.domain.d, []
+    steps = np.multiply.outer(np.append(_STEPS, -_STEPS), np.eye(d)).swapaxes(0, 1)
+    for y in (samples.y, -samples.y):
+        tails = _tail_lengths(np.vstack([y[:even], y.max(0)]))
+        sharpest = np.argsort(-tails)[: min(np.count_nonzero(tails > _LONG_TAIL), _OUTPUTS)]
+        for row in np.unique(y[:, sharpest].argmax(0)):
+            lines += list(np.clip(samples.u[row] + steps, 0, 1))
+    return np.reshape([line[atlas.bar(line).max(1).argmax()] for line in lines], (-1, d))
+
+
+def _by_ranks(u: Array, y: Array) -> Array:
+    """Where the ranks of the outputs (n, m) point to their highest and their lowest values."""
+    varying = np.flatnonzero(np.ptp(y, axis=0))
+    if not len(varying):
+        return u[:0]
+    tails = np.array([_tail_lengths(y[:, varying]), _tail_lengths(-y[:, varying])])
+    chosen = np.argsort(-tails.max(0))[:_OUTPUTS]
+    y, tails, d = y[:, varying[chosen]], tails[:, chosen], u.shape[1]
+    rows = _informative(y)
+    scores = ndtri(rankdata(y[rows], axis=0) / (len(rows) + 1))
+    runs, places = Runs(u[rows], scores, np.ones(len(rows)), 0 * scores[0], _SCATTER), []
+    with one_thread():
+        kernel = tune(runs.u, scores, np.ones(d), None, _SCATTER)
+        fit = Patch(np.zeros(d), np.ones(d), kernel, runs, np.arange(len(rows)))
+        for side, output in np.transpose(np.unravel_index(np.argsort(-tails, None), tails.shape)):
+            sign = 1 - 2 * side
+            best = runs.u[np.argsort(-sign * scores[:, output])[:_STARTS]]
+            summits = _climb(fit, sign * fit.weights[:, output], best)
+            corner = _uphill_corner(runs.u, sign * scores[:, output])
+            if tails[side, output] > _LONG_TAIL:
+                # The interpolant of ranks levels off beyond the runs, short of a peak at a corner.
+                # A sharp peak is missed if one input is misjudged, so half the step is tried too.
+                places += [corner, *summits.round(), *summits, (corner + best[0]) / 2]
+            else:
+                places += [corner, summits[0]]
+    return np.array(places)
+
+
+def _by_errors(atlas: Atlas, u: Array) -> Array:
+    """Corners where a peak may hide under a trend that swamps it in the ranks.
+
+    They are those that the worst explained runs point to, and the neighbours of an outlier that
+    is itself a corner.
+    """
+    errors = atlas.unexplained()
+    worst, pull = u[errors.argmax()], errors**2 @ (u[: len(errors)] - 0.5)
+    places = [worst.round(), pull > 0]
+    if _outlier(errors, u) is not None:
+        places += list(np.abs(worst - np.eye(len(worst))))
+    return np.array(places, float)
+
+
+def _outlier(errors: Array, u: Array) -> int | None:
+    """The run that the others explain worst, if it is a corner and stands far out from the rest."""
+    worst = int(errors.argmax())
+    return worst if long_tailed(errors) and np.isin(u[worst], (0, 1)).all() else None
+
+
+def _informative(y: Array) -> Index:
+    """The rows with the most extreme outputs, and the earliest, which are evenly spread."""
+    ranks = rankdata(y, "ordinal", axis=0)
+    outermost = np.argsort(np.minimum(ranks, len(y) + 1 - ranks).min(1), kind="stable")
+    rest = np.setdiff1d(np.arange(len(y)), outermost[: _RUNS // 4])
+    return np.append(outermost[: _RUNS // 4], rest)[:_RUNS]
+
+
+def _uphill_corner(u: Array, scores: Array) -> Array:
+    """The corner at which a plane fitted to the scores is highest."""
+    return (np.linalg.lstsq(u - u.mean(0), scores)[0] > 0).astype(float)
+
+
+def _climb(fit: Patch, weights: Array, starts: Array) -> Array:
+    """The local maxima of Σ weights·kernel(u, site) that the starts lead to, highest first."""
+    metric, order = fit.kernel.metric, fit.kernel.order
+    sites = fit.sites @ metric
+
+    def depth(flat: Array) -> tuple[float, Array]:
+        z = flat.reshape(starts.shape) @ metric
+        r = cdist(z, sites)
+        pull = matern(r, order - 1) * weights / (2 * order - 1)
+        slope = (pull @ sites - pull.sum(1, keepdims=True) * z) @ metric.T
+        return -(matern(r, order) @ weights).sum(), -slope.ravel()
+
+    box, options = [(0, 1)] * starts.size, {"maxiter": 60}
+    found = minimize(depth, starts.ravel(), jac=True, bounds=box, options=options)
+    summits = found.x.reshape(starts.shape)
+    return summits[np.argsort(-matern(cdist(summits @ metric, sites), order) @ weights)]
