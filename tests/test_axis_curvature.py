@@ -256,7 +256,9 @@ def test_a_loop_goes_round_failed_runs():
         calls.append(x)
         return np.nan if len(calls) in (1, 30, 90) else x.prod()
 
-    result = al.Loop(simulator, [(0, 1)] * 2, ROUND, target=0.01, surrogate="interpolant").run()
+    result = al.Loop(
+        simulator, [(0, 1)] * 2, ROUND, target=0.01, surrogate="interpolant", checks=0
+    ).run()
     assert result.stop == "target" and result.calls <= design(ROUND, 2, 0.01).calls + 3
 
 

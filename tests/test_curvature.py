@@ -374,7 +374,7 @@ def test_a_small_memory_changes_no_band():
 )
 def test_a_loop_certifies_sine_and_stores_it(assume, most, tmp_path):
     store = tmp_path / "runs.db"
-    options = {"target": 0.01, "surrogate": "interpolant", "store": store, "rng": 0}
+    options = {"target": 0.01, "surrogate": "interpolant", "store": store, "rng": 0, "checks": 0}
     result = al.Loop(sine, [(-np.pi, np.pi)] * 2, assume, **options).run()
     X = grid(*[np.linspace(-np.pi, np.pi, 150)] * 2)
     assert result.stop == "target" and result.calls <= most

@@ -74,7 +74,7 @@ def largest(table: Table, low: Array, high: Array, work: Index) -> float:
     return best
 
 
-@kernel()
+@kernel(inline="always")
 def _largest_in_cells(table: Table, work: Index) -> float:
     """The maximum over the cells from work[0] to work[1], both included."""
     d, thinnest = work.shape[1], 1 << 30
