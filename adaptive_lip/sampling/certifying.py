@@ -83,11 +83,16 @@ class Certifying(Strategy):
         over = hopeful & (errors > 1)
         if over.any():  # the others may need no run at all
             hopeful = over
-        if self.spent and d > _PROVABLE:  # every round is dear, so few are made
-            request = replace(request, wanted=max(request.wanted, len(runs)))
         if self._stalled(errors[hopeful].max(initial=0), len(runs)):
             return holes[:0]
-        return self.planner.mend(runs, aspect, holes[hopeful], errors[hopeful], request)
+        if not (self.spent and d > _PROVABLE and hopeful.any()):
+            return self.planner.mend(runs, aspect, holes[hopeful], errors[hopeful], request)
+        # The search saw only a part of the domain, and each one is dear. So a round doubles the
+        # runs, and those that it found no hole for are spread evenly.
+        count = max(request.wanted, len(runs) - len(request.pending))
+        request = replace(request, wanted=count)
+        worst = self.planner.mend(runs, aspect, holes[hopeful], errors[hopeful], request)
+        return np.vstack([worst, sobol(count, d, self.rng)])[: request.batch_size or count]
 
     def aspect(self, corridor: Corridor) -> Array:
         """The metric in which runs are spaced."""
