@@ -55,6 +55,8 @@ class HalfWidth(Error):
 
     def over(self, boxes: Boxes) -> tuple[Tensor, Tensor]:
         bound = _unknown_is_infinite(self.corridor.width(boxes) / 2)
+        if (empty := (bound < 0).any(1)).any():  # no f fits there, which must not pass for narrow
+            self.corridor.ends(boxes.centre[empty])
         return bound, torch.zeros_like(bound)
 
 
