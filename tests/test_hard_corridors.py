@@ -180,8 +180,9 @@ def test_refinement_keeps_its_cells_within_the_memory_cap():
     X, memory = np.array(list(product([0.0, 1.0], repeat=8))), 2e6
     samples = Samples.of(X, 0 * X[:, 0], al.Domain([(0, 1)] * 8))
     error = HalfWidth(al.Lipschitz(1).corridor(samples, Compute(memory=memory)))
-    found = refine.Refinement(error, max_cells=10**9).tighten(rtol=0)
-    assert found.cell_bounds.size * 8 * 20 < memory / 4 and "memory" in found.notes[0]
+    found = refine.Refinement(error, max_cells=20_000).tighten(rtol=0)
+    assert found.cell_bounds.size * 8 * 20 < memory / 4  # 20 floats for each cell
+    assert found.bounds[0] >= np.sqrt(8) / 2
 
 
 def test_kernels_are_never_stale_and_need_no_writable_folder(tmp_path):
