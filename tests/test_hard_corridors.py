@@ -172,8 +172,9 @@ def test_an_oversized_study_ends_in_a_valid_bound(monkeypatch, name, d):
     assert oversized.loop(name, d, surrogate="interpolant").startswith("budget at 30 calls")
 
 
-def test_a_grid_that_the_budget_cannot_finish_is_refused_before_any_call():
-    assert oversized.loop("AxisCurvature", 20).startswith("refused after 0 calls")
+@pytest.mark.parametrize(("name", "d"), [("AxisCurvature", 20), ("regional K", 70)])
+def test_a_study_that_can_get_no_bound_is_refused_before_any_call(name, d):
+    assert oversized.loop(name, d).startswith("refused after 0 calls")
 
 
 def test_refinement_keeps_its_cells_within_the_memory_cap():

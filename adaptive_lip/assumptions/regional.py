@@ -18,6 +18,7 @@ _CELLS = 2**18  # in the table made from a function
 # In many inputs, looking up one box reads most of the table, so the table is kept small.
 _FEW_INPUTS, _COARSE_CELLS = 6, 2**12
 _MOST_CELLS = 2**22
+_MOST_INPUTS = 60  # the table has an axis for each, and a NumPy array at most 64
 _PROBES = 20_000  # about how many pairs of points are tested on the faces
 _OVERLAP = 1e-9  # boxes put to a function overlap, so that a kink on a seam lies inside one
 
@@ -84,6 +85,11 @@ class Raster:
             if source.domain != domain:
                 raise InputError(f"This regional constant was tabulated on {source.domain}.")
             return source
+        if domain.d > _MOST_INPUTS:
+            raise InputError(
+                f"A regional constant takes at most {_MOST_INPUTS} inputs that vary; got "
+                f"{domain.d}. State one constant for the whole domain."
+            )
         if isinstance(source, Regions):
             return source.raster(domain)
         cells = _CELLS if domain.d <= _FEW_INPUTS else _COARSE_CELLS
