@@ -85,7 +85,8 @@ class Result:
     @cached_property
     def surrogate(self) -> Model | None:
         """The model that the certificate is about; None if no run succeeded."""
-        return self._model()
+        model = self._model()
+        return model and model.use(self.study.compute)
 
     @cached_property
     def certificate(self) -> Certificate:
@@ -311,7 +312,7 @@ class Result:
 
 
 def _announced(module: "Portable", guard: bool) -> "Portable":
-    if guard and module.notes:
+    if module.notes and (guard or not module.met):
         warnings.warn(" ".join(module.notes), stacklevel=3)
     return module
 

@@ -25,7 +25,8 @@ from .registry import registered
 from .samples import Samples
 from .surrogates.base import Surrogate
 from .surrogates.choice import Model, new_model
-from .surrogates.wrapped import OWN
+from .surrogates.columns import check_order
+from .surrogates.wrapped import OWN, Wrapped
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,6 +85,8 @@ class Study:
             raise InputError(f"Along some axis, mesh has no node inside {domain}.")
         if isinstance(study.surrogate, Held):
             study.surrogate.bare()  # a bad inner model is refused now, and not after the runs
+        if isinstance(own := unguarded(study.surrogate), Wrapped):
+            check_order(own.inputs or domain.names, domain)
         samples = study.no_samples()
         if (study.targets(samples) <= samples.noise).any():
             raise InputError(

@@ -191,6 +191,8 @@ def test_a_bound_that_is_infinite_or_over_the_target_is_announced(assume, target
     result, path = told(rising, assume, n=3, target=target), tmp_path / "model.onnx"
     with pytest.warns(UserWarning, match=said):
         result.to_torch()
+    with pytest.warns(UserWarning, match="misses the target"):
+        result.to_torch(guard=False)
     with pytest.warns(UserWarning, match=said):
         result.export(path)
     assert said in {item.key: item.value for item in onnx.load(path).metadata_props}["notes"]

@@ -232,3 +232,14 @@ def test_a_faulty_gpu_is_left_alone(fault, why, monkeypatch):
 def test_the_gpu_refuses_to_mix_devices(mistake, work):
     with pytest.raises((RuntimeError, TypeError)):
         mistake(torch.ones(2), torch.ones(2, device="cuda"))
+
+
+@pytest.mark.parametrize("assume", [K, None], ids=repr)
+def test_a_loaded_result_stays_on_its_device(assume, work, tmp_path):
+    run(assume, "cpu", store=tmp_path / "runs.db")
+    result = al.load(tmp_path / "runs.db", device="cuda")
+    assert result.surrogate.function_.device.type == "cuda"
+    assert_holds(result)
+    cpu, gpu = (result.certify(device=device).bound for device in ("cuda", "cpu"))
+    assert gpu == pytest.approx(cpu, rel=0.02)
+    assert_holds(result)

@@ -77,3 +77,10 @@ def test_names_that_differ_only_in_case_are_two_names():
     assert al.certify(model, TABLE.to_numpy(), Y, box, K, rtol=0.5).bound < 9
     with pytest.raises(al.InputError, match="in the order"):
         al.certify(model, TABLE.to_numpy(), Y, dict(reversed(box.items())), K)
+
+
+def test_a_loop_refuses_another_order_before_any_call():
+    model = al.Wrapped(plane, 4, inputs=["b", "a"])
+    for surrogate in model, al.Guarded(model):
+        with pytest.raises(al.InputError, match="in the order"):
+            al.Loop(None, BOX, K, target=1, surrogate=surrogate)

@@ -235,7 +235,8 @@ def estimated_certificate(
     """An estimate from stored runs, or from the `Learnt` among the assumptions if there is one."""
     given = [item for item in assumptions if isinstance(item, Learnt)]
     if given:
-        blend, errors = given[0].blend, given[0].errors.reshape(len(given[0].errors), -1)
+        blend = given[0].blend.on(compute.device)
+        errors = given[0].errors.reshape(len(given[0].errors), -1)
         centres = host(blend.low + blend.high) / 2
         estimate = Estimate(blend, errors, 0 * samples.noise, 0 * errors[0], centres, compute)
         return (

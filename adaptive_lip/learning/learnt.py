@@ -152,7 +152,7 @@ class Tube(Corridor):
 
     def __init__(self, learnt: Learnt, samples: Samples, compute: Compute) -> None:
         super().__init__(samples, compute)
-        self.blend = learnt.blend.to(compute.device)
+        self.blend = learnt.blend.on(compute.device)
         self.errors = compute.tensor(learnt.errors.reshape(len(learnt.errors), -1))
 
     def at(self, u: Tensor) -> tuple[Tensor, Tensor]:
