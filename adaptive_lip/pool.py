@@ -78,6 +78,7 @@ def replay(
     except AssumptionError as error:
         error.X, error.y = X, y
         raise
+    run.certificate = run.certificate.tested_on(pool)
     if held_out is not None:
         run.certificate = audited(run.certificate, run.model.predict, held_out, pool)
     return Replay(run, left_out)

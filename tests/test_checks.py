@@ -96,6 +96,16 @@ def test_stored_runs_that_test_nothing_are_said_to():
     for X, untested in (few, True), (spread / 100, True), (spread, False):
         notes = al.certify(model, X, 0 * X[:, 0], SQUARE, al.Lipschitz(0.02)).notes
         assert (TOO_FEW in notes) == untested
+        notes = al.replay(X, 0 * X[:, 0], SQUARE, al.Lipschitz(0.02), target=1).certificate.notes
+        assert (TOO_FEW in notes) == untested
+
+
+def test_a_run_off_the_grid_refutes_axis_curvature():
+    X, flat = [[0, 0], [0, 1], [1, 0], [1, 1], [0.3, 0.6]], al.AxisCurvature([(-1, 1)] * 2)
+    model, box = al.Wrapped(lambda X: 0 * X[:, 0], 0), [(0, 1)] * 2
+    assert al.certify(model, X, [0, 0, 0, 0, 0.22], box, flat).bound < 0.26
+    with pytest.raises(al.AssumptionError, match="sample 4"):
+        al.certify(model, X, [0, 0, 0, 0, 0.23], box, flat)
 
 
 def test_adopted_constants_are_said_to_come_from_runs(tmp_path):

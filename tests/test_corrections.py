@@ -174,7 +174,7 @@ def test_a_document_that_lacks_a_field_is_a_store_error(name, store, tmp_path):
         del (document[parents[0]] if parents else document)[key]
         ledger.put(name, document)
         try:
-            repr(al.load(copy)), loop(wave, copy, target=0.3).run()
+            repr(al.load(copy)), al.verify(copy), loop(wave, copy, target=0.3).run()
         except al.StoreError:
             errors += 1
     assert errors or name in ("history", "simulator")

@@ -160,6 +160,20 @@ class AxisCorridor(Corridor):
             where = domain.describe(domain.from_unit(u)[0])
             remedy = f"No value at {where} fits all the lines through it, so widen the limits"
             raise self.refuted(self._message(index, crossed[0, 1], remedy), index)
+        if not self._blank:
+            self._check_scattered()
+
+    def _check_scattered(self) -> None:
+        """Samples off the grid add nothing to the corridor, but they must lie in it."""
+        samples, axes = self.samples, zip(self.planes, self.grid.nodes, strict=True)
+        on_grid = np.all([np.isin(axis.places, nodes)[axis.label] for axis, nodes in axes], axis=0)
+        rows = np.flatnonzero(~on_grid)
+        (low, high), y = self.interval(samples.u[rows]), samples.y[rows]
+        excess = np.maximum(low - y, y - high) - samples.noise - self.allowance
+        if (excess > 0).any():
+            row, output = map(int, np.unravel_index(excess.argmax(), excess.shape))
+            remedy = f"It lies {excess.max():.3g} outside what the grid allows, so widen the limits"
+            raise self.refuted(self._message([rows[row]], output, remedy), [rows[row]])
 
     def strain(self) -> float | None:
         if not self.closes and not self._room.any():
