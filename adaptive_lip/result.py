@@ -14,7 +14,9 @@ from .assumptions.base import Corridor
 from .assumptions.combined import corridor_of
 from .bounds.audit import CONFIDENCE, COVERAGE, Audit, runs_needed, share
 from .bounds.certificate import Cells, Certificate, rounded_up
+from .bounds.error import HalfWidth
 from .bounds.guarded import Held
+from .bounds.refine import modest_cells
 from .campaign.runs import Failure, Withdrawn
 from .certification import Method, certify, certify_samples
 from .errors import AssumptionError, InputError, check_options
@@ -130,7 +132,8 @@ class Result:
         bare = self.surrogate.surrogate_ if isinstance(self.surrogate, Held) else None
         if bare is None or np.isinf(vars(bare).get("lipschitz_", 0)).any():
             return None
-        quick = Method(rtol=0.05, max_cells=max(2_000_000 // self.samples.y.shape[1], 10_000))
+        cells = max(2_000_000 // self.samples.y.shape[1], 10_000)
+        quick = Method(rtol=0.05, max_cells=min(cells, modest_cells(HalfWidth(self.corridor))))
         assumptions, compute = self.certificate.assumptions, self.study.compute
         try:
             bound = certify_samples(bare, self.samples, assumptions, quick, compute).bound
