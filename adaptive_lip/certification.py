@@ -8,23 +8,23 @@ import numpy as np
 from .arrays import Array, Index, count, non_negative, numbers
 from .assumptions.base import Assumption, Corridor
 from .assumptions.combined import corridor_of, read_assumptions
-from .bounds.certificate import Certificate, Finding
-from .bounds.constants import Constants, simulator_constant, witnessed
-from .bounds.error import ModelError
-from .bounds.grid import check_cells, grid_bound
-from .bounds.guarded import Held
-from .bounds.mesh import Product
-from .bounds.refine import RTOL, Refinement
-from .bounds.screening import ALL_PAIRS, nearest, suspects
-from .bounds.voronoi import as_product, voronoi_bound
+from .certificates.certificate import Certificate, Finding
 from .compute import MEMORY, Compute
 from .domain import Domain
 from .errors import AssumptionError, InputError, nearest_name
-from .learning.auditing import audited
-from .learning.estimate import estimated_certificate, open_ended
+from .estimation.estimate import estimated_certificate, open_ended
+from .estimation.held_out import audited
+from .mesh import Product
+from .published.constants import Constants, simulator_constant, witnessed
+from .published.grid import check_cells, grid_bound
+from .published.screening import ALL_PAIRS, nearest, suspects
+from .published.voronoi import as_product, voronoi_bound
 from .samples import Samples
-from .surrogates.choice import Model, frozen_for, not_a_model
+from .search.objective import ModelError
+from .search.refinement import RTOL, Refinement
 from .surrogates.frozen import Frozen
+from .surrogates.guard import Held
+from .surrogates.lookup import Model, frozen_for, not_a_model
 
 METHODS = ("refine", "grid", "voronoi", "mesh", "estimate")
 

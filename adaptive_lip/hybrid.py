@@ -14,17 +14,17 @@ from scipy.spatial import KDTree
 from .arrays import Array, Index, brief, non_negative, numbers, per_output
 from .assumptions.base import Corridor
 from .assumptions.combined import corridor_of
-from .bounds.guarded import guarded
 from .campaign.command import Command
 from .campaign.evaluation import Evaluator
 from .campaign.ledger import Ledger
 from .campaign.provenance import SAME_OUTPUT, confirm
 from .campaign.runs import Failure
 from .errors import AssumptionError, InputError
-from .learning.estimate import METHOD as ESTIMATE
+from .estimation.estimate import METHOD as ESTIMATE
+from .persistence import conclude
 from .result import Result
 from .samples import Samples
-from .stored import conclude
+from .surrogates.guard import guarded
 
 _WINDOW = 64  # doubtful points of a batch that are looked at again after each run
 _RECENT = 24  # runs, at least, that are kept apart before the whole corridor is built again

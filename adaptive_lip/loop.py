@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from . import stored
+from . import persistence as stored
 from .arrays import Array, Seed, count, generator
-from .bounds.refine import RTOL
+from .bookkeeping import Journal
 from .campaign.command import Command
 from .campaign.driver import drive
 from .campaign.evaluation import Evaluator
@@ -22,16 +22,16 @@ from .campaign.signals import catching_signals
 from .campaign.store import intact
 from .certification import Method
 from .compute import MEMORY, Compute
+from .designs.forecast import Forecast, check_affordable
 from .errors import AssumptionError, InputError, StoreError, check_options
-from .journal import Journal
+from .methods import strategy_for
 from .progress import Display
 from .result import Result, Stop, explain
 from .samples import Samples
-from .sampling.checks import Checks
-from .sampling.choice import strategy_for
-from .sampling.estimating import Estimating
-from .sampling.forecast import Forecast, check_affordable
-from .sampling.strategy import Request, Standing
+from .search.refinement import RTOL
+from .strategies.base import Request, Standing
+from .strategies.checks import Checks
+from .strategies.estimated import Estimating
 from .study import Study
 
 _AHEAD = 64  # calls made for each point that may be planned beyond the idle workers

@@ -12,25 +12,25 @@ import numpy as np
 from .arrays import Array, Seed, brief, generator, printable
 from .assumptions.base import Corridor
 from .assumptions.combined import corridor_of
-from .bounds.audit import CONFIDENCE, COVERAGE, Audit, runs_needed, share
-from .bounds.certificate import Cells, Certificate, rounded_up
-from .bounds.error import HalfWidth
-from .bounds.guarded import Held
-from .bounds.refine import modest_cells
 from .campaign.runs import Failure, Withdrawn
+from .certificates.audit import CONFIDENCE, COVERAGE, Audit, runs_needed, share
+from .certificates.certificate import Cells, Certificate, rounded_up
 from .certification import Method, certify, certify_samples
 from .errors import AssumptionError, InputError, check_options
-from .learning.auditing import audit_rows, fresh_runs
-from .learning.learnt import Learnt
+from .estimation.held_out import audit_rows, fresh_runs
+from .estimation.learnt import Learnt
 from .samples import Samples
+from .search.objective import HalfWidth
+from .search.refinement import modest_cells
 from .study import Study
-from .surrogates.choice import Model
+from .surrogates.guard import Held
+from .surrogates.lookup import Model
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+    from .export.torch_module import Portable
     from .hybrid import Hybrid
-    from .report.module import Portable
 
 
 class Stop(StrEnum):
@@ -233,13 +233,13 @@ class Result:
 
         With `guard=False`, or with a warning if the guard cannot be carried, it is the bare model.
         """
-        from .report.deployment import portable
+        from .export.deployment import portable
 
         return _announced(portable(self, guard), guard)
 
     def export(self, path: str | os.PathLike[str], *, guard: bool = True) -> "Portable":
         """Write what `to_torch` gives as an .onnx file, and return it."""
-        from .report.deployment import export
+        from .export.deployment import export
 
         return _announced(export(self, path, guard), guard)
 

@@ -14,18 +14,18 @@ from .assumptions.combined import (
     restore_assumptions,
     store_assumptions,
 )
-from .bounds.audit import share
-from .bounds.guarded import Guarded, Held, unguarded
-from .bounds.mesh import Product, read_mesh
+from .certificates.audit import share
 from .certification import Method
 from .compute import Compute
 from .domain import Domain
 from .errors import InputError, ShapeError
+from .mesh import Product, read_mesh
 from .registry import registered
 from .samples import Samples
 from .surrogates.base import Surrogate
-from .surrogates.choice import Model, new_model
 from .surrogates.columns import check_order
+from .surrogates.guard import Guarded, Held, unguarded
+from .surrogates.lookup import Model, new_model
 from .surrogates.wrapped import OWN, Wrapped
 
 

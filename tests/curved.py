@@ -6,10 +6,10 @@ import torch
 import adaptive_lip as al
 from adaptive_lip.assumptions.base import Goal
 from adaptive_lip.band import Boxes
-from adaptive_lip.bounds.error import HalfWidth
-from adaptive_lip.bounds.refine import Refinement
 from adaptive_lip.compute import Compute
 from adaptive_lip.samples import Samples
+from adaptive_lip.search.objective import HalfWidth
+from adaptive_lip.search.refinement import Refinement
 
 
 def corridor(assumption, X, y, noise=0.0, domain=None):

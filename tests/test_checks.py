@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import adaptive_lip as al
-from adaptive_lip.bounds.evidence import TOO_FEW
+from adaptive_lip.certificates.evidence import TOO_FEW
 
 SQUARE = {"a": (-3, 3), "b": (-3, 3)}
 RISING = al.Slopes({"a": (0, np.inf), "b": (0, np.inf)})

@@ -15,7 +15,7 @@ import adaptive_lip as al
 from adaptive_lip.campaign.ledger import Ledger
 from adaptive_lip.campaign.provenance import fingerprint
 from adaptive_lip.campaign.store import sqlite_uri
-from adaptive_lip.sampling.certifying import GuardedModel
+from adaptive_lip.strategies.certified import GuardedModel
 
 from .stores import make
 

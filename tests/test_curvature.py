@@ -8,9 +8,9 @@ from scipy.spatial import Delaunay
 from sklearn.neighbors import KNeighborsRegressor
 
 import adaptive_lip as al
-from adaptive_lip.assumptions.second_order.lattice import thinnest
 from adaptive_lip.band import Boxes
 from adaptive_lip.compute import Compute
+from adaptive_lip.designs.face_lattice import thinnest
 from benchmarks.problems import heat, plate, sine
 
 from .curved import (

@@ -9,9 +9,9 @@ import torch
 
 import adaptive_lip as al
 from adaptive_lip.band import Boxes
-from adaptive_lip.bounds.refine import Leaves
 from adaptive_lip.geometry.table import Table
-from adaptive_lip.sampling.certifying import BareModel
+from adaptive_lip.search.refinement import Leaves
+from adaptive_lip.strategies.certified import BareModel
 
 from .reference import lipschitz_corridor, slopes_corridor, worst_case
 

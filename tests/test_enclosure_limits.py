@@ -5,15 +5,15 @@ from math import comb
 import numpy as np
 import pytest
 import torch
+from adaptive_lip.surrogates.gp.model.kernel_sum import KernelSum
 
 import adaptive_lip as al
 from adaptive_lip.band import Boxes
 from adaptive_lip.surrogates import enclosed
 from adaptive_lip.surrogates.chebyshev import ChebyshevSum
 from adaptive_lip.surrogates.frozen import Reframed
-from adaptive_lip.surrogates.kernel_sum import KernelSum
-from adaptive_lip.surrogates.orthogonal import OrthogonalLayers
-from adaptive_lip.surrogates.sandwich import SandwichLayers
+from adaptive_lip.surrogates.networks.orthogonal import OrthogonalLayers
+from adaptive_lip.surrogates.networks.sandwich import SandwichLayers
 
 ONE = torch.ones(1, dtype=torch.float64)
 ORDERS = pytest.mark.parametrize("m", [1, 150])  # remainders of order 3 and 2

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import adaptive_lip as al
-from adaptive_lip.report import onnx_graph
+from adaptive_lip.export import onnx_graph
 
 BOX = {"a": (0.1, 0.8), "fixed": 3.0, "p": al.Log(1e3, 1e5)}
 INF = np.inf

@@ -11,8 +11,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import adaptive_lip as al
 from adaptive_lip import compute
-from adaptive_lip.bounds import guarded
 from adaptive_lip.compute import Compute
+from adaptive_lip.surrogates import guard as guarded
 
 from .fake_gpu import FakeGpu
 

@@ -10,11 +10,11 @@ import pytest
 
 import adaptive_lip as al
 from adaptive_lip.assumptions.combined import corridor_of, read_assumptions
-from adaptive_lip.bounds import refine
-from adaptive_lip.bounds.error import HalfWidth
 from adaptive_lip.compute import Compute
 from adaptive_lip.geometry.table import Table
 from adaptive_lip.samples import Samples
+from adaptive_lip.search import refinement as refine
+from adaptive_lip.search.objective import HalfWidth
 from benchmarks import oversized
 
 inf = np.inf

@@ -13,13 +13,13 @@ from sklearn.gaussian_process.kernels import Matern
 
 import adaptive_lip as al
 from adaptive_lip.band import Boxes
-from adaptive_lip.bounds.audit import runs_needed
-from adaptive_lip.learning.atlas import Atlas
-from adaptive_lip.learning.flaws import LineSearch
-from adaptive_lip.learning.kernel import ORDERS, Kernel, _Likelihood, matern, tune
-from adaptive_lip.learning.patch import Outlook, Patch, Runs
+from adaptive_lip.certificates.audit import runs_needed
+from adaptive_lip.estimation import exploration as placing
+from adaptive_lip.estimation.atlas import Atlas
+from adaptive_lip.estimation.flaws import LineSearch
+from adaptive_lip.estimation.kernel import ORDERS, Kernel, _Likelihood, matern, tune
+from adaptive_lip.estimation.patch import Outlook, Patch, Runs
 from adaptive_lip.samples import Samples
-from adaptive_lip.sampling import placing
 from adaptive_lip.testing import assert_encloses, assert_no_steeper, check_surrogate
 
 SQUARE = al.Domain([(0, 1)] * 2)

@@ -8,8 +8,8 @@ import pyarrow as pa
 import pytest
 
 import adaptive_lip as al
-from adaptive_lip.bounds.mesh import read_mesh
 from adaptive_lip.campaign.ledger import Ledger
+from adaptive_lip.mesh import read_mesh
 from adaptive_lip.names import Outputs
 
 DOMAIN = al.Domain({"a": (0, 5), "b": (1, 9)})

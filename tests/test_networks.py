@@ -10,9 +10,10 @@ from hypothesis import strategies as st
 
 import adaptive_lip as al
 from adaptive_lip.band import Boxes
-from adaptive_lip.surrogates import enclosed, network
-from adaptive_lip.surrogates.orthogonal import OrthogonalLayers
-from adaptive_lip.surrogates.sandwich import SandwichLayers
+from adaptive_lip.surrogates import enclosed
+from adaptive_lip.surrogates.networks import training as network
+from adaptive_lip.surrogates.networks.orthogonal import OrthogonalLayers
+from adaptive_lip.surrogates.networks.sandwich import SandwichLayers
 from adaptive_lip.testing import assert_encloses
 
 from .test_smooth_surrogates import assert_holds_gradients, points, request, wave

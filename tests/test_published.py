@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
 
 import adaptive_lip as al
-from adaptive_lip.bounds import grid, screening
 from adaptive_lip.compute import Compute
 from adaptive_lip.geometry import voronoi
+from adaptive_lip.published import grid, screening
 from adaptive_lip.samples import Samples
 from benchmarks import references
 

@@ -10,8 +10,8 @@ from matplotlib.figure import Figure
 from typer.testing import CliRunner
 
 import adaptive_lip as al
-from adaptive_lip.bounds.certificate import rounded_up
 from adaptive_lip.campaign.ledger import Ledger
+from adaptive_lip.certificates.certificate import rounded_up
 from adaptive_lip.cli import app
 from adaptive_lip.report import facts
 from adaptive_lip.report.slices import Slice

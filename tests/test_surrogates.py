@@ -13,8 +13,8 @@ from sklearn.utils.estimator_checks import check_estimator
 import adaptive_lip as al
 from adaptive_lip import testing
 from adaptive_lip.band import Band
-from adaptive_lip.bounds import guarded
 from adaptive_lip.surrogates import enclosed
+from adaptive_lip.surrogates import guard as guarded
 from adaptive_lip.surrogates.base import Surrogate
 from adaptive_lip.surrogates.frozen import Frozen
 

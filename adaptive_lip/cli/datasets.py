@@ -79,7 +79,7 @@ def certify(
 
     With no assumption, the error is estimated from the runs.
     """
-    from ..surrogates.choice import new_model
+    from ..surrogates.lookup import new_model
 
     file, box, X, y, notes = _dataset(context.params, Table.runs)
     inside = box.contains(X)

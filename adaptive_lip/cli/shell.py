@@ -19,7 +19,7 @@ from ..arrays import Plain, printable
 from ..errors import AdaptiveLipError
 
 if TYPE_CHECKING:
-    from ..bounds.certificate import Certificate
+    from ..certificates.certificate import Certificate
     from ..result import Result
 
 app = typer.Typer(

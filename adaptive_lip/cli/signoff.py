@@ -7,7 +7,7 @@ from typer import Option
 
 import adaptive_lip as al
 
-from ..report.files import destination
+from ..files import destination
 from .shell import Campaign, Reply, command, result_data
 from .stores import as_it_stands, output_names, store_of
 from .writing import Destination
@@ -55,8 +55,8 @@ def export(
 
     The exit status is 1 if the bound of what was written misses the target.
     """
-    from ..bounds.certificate import rounded_up
-    from ..report import deployment
+    from ..certificates.certificate import rounded_up
+    from ..export import deployment
 
     model = Destination(destination(to, ".onnx"), "export", [campaign, store_of(campaign)])
     with as_it_stands(campaign) as (store, note), model.writing() as draft:

@@ -12,7 +12,7 @@ from scipy.spatial import KDTree
 
 from ..campaign.ledger import Ledger
 from ..errors import InputError
-from ..report.files import replacing
+from ..files import replacing
 from .numerals import blank
 from .tables import Table, count_cells, read_table
 

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from ..arrays import Shape
-from ..bounds.guarded import Held
 from ..errors import InputError
-from ..surrogates.choice import Model
+from ..surrogates.guard import Held
+from ..surrogates.lookup import Model
 
 if TYPE_CHECKING:
     from ..result import Result

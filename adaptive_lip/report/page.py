@@ -13,11 +13,11 @@ import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from ..arrays import Plain, brief
-from ..bounds.certificate import rounded_up
-from ..bounds.guarded import Held
+from ..certificates.certificate import rounded_up
 from ..errors import InputError
+from ..files import destination, replacing
+from ..surrogates.guard import Held
 from .facts import model_of, output_label, split
-from .files import destination, replacing
 from .plots import Picture, Plots
 
 if TYPE_CHECKING:

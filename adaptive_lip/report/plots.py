@@ -12,7 +12,7 @@ from matplotlib.colors import Colormap, ListedColormap, Normalize, TwoSlopeNorm
 from matplotlib.figure import Figure
 
 from ..arrays import Array, brief
-from ..bounds.certificate import rounded_up
+from ..certificates.certificate import rounded_up
 from ..domain import Domain
 from ..errors import InputError, nearest_name
 from .facts import model_of, output_label, worst_output

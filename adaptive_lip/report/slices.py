@@ -6,7 +6,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from ..arrays import Array, Index
-from ..bounds.certificate import Cells
+from ..certificates.certificate import Cells
 from ..domain import Domain
 
 

@@ -11,6 +11,8 @@ from torch import Tensor
 from ...arrays import FIELD, ROUNDING, Array, steady
 from ...band import Band, Boxes
 from ...compute import Compute, host
+from ...designs.monotone import monotone_design
+from ...designs.slope import Slants, cone_design
 from ...geometry.cone_tree import ConeTree, Gauge
 from ...geometry.neighbors import Neighbors, neighbors
 from ...geometry.table import Table
@@ -18,8 +20,6 @@ from ...samples import Samples
 from ..base import Assumption, Corridor, Design, Goal
 from ..regional import Raster
 from ..rounding import rise_over
-from .design import Slants, cone_design
-from .monotone_design import monotone_design
 
 _NEIGHBORS = 16  # candidates from a search that knows nothing of the values
 _LOOKUPS = 30  # of a regional constant, for each box

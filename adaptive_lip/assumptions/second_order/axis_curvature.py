@@ -11,12 +11,12 @@ from torch import Tensor
 from ...arrays import ROUNDING, Array, Index, Plain
 from ...band import Band, Boxes
 from ...compute import Compute
+from ...designs.tensor_grid import lay_out
 from ...errors import InputError
 from ...samples import Samples
 from ..arguments import limit_arrays, read_limits, show_limits
 from ..base import Assumption, Corridor, Design, Goal
 from ..rounding import rise_over
-from .axis_design import lay_out
 from .axis_grid import SAME_PLANE, Grid, Lines, Planes
 from .corners import ceiling, corner_bits, mean_slope, times
 

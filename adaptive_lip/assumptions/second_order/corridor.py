@@ -11,13 +11,13 @@ from torch import Tensor
 from ...arrays import ROUNDING, Array, Index
 from ...band import Band, Boxes
 from ...compute import Compute, host
+from ...designs.curvature import lay_out
 from ...samples import Samples
 from ..base import Assumption, Corridor, Design, Goal
 from .corners import ceiling, mean_slope, times
-from .design import lay_out
 from .limits import Limits
 from .memo import CornerMemo
-from .programs import accuse
+from .simplex import accuse
 from .sites import OWN_WEIGHTS, Sites
 
 _CORNER_INPUTS = 6  # with more, a box has too many corners, and bands come from its centre

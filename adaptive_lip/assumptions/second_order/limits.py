@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from ...arrays import Array
-from ...geometry.lattices import crossed
+from ...designs.lattice import crossed
 from ..regional import Raster
 
 Ceiling = Array | Raster  # shape (m,), or one regional constant for all the outputs

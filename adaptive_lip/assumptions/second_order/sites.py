@@ -16,7 +16,7 @@ from ...samples import Samples
 from ..rounding import rise_over
 from .corners import times
 from .limits import Limits
-from .programs import weigh
+from .simplex import weigh
 
 OWN_WEIGHTS = 8  # outputs, at most, that get a program each; a larger field shares its weights
 _FLAT = 1e-10  # samples this near a plane, in unit coordinates, do not span the domain

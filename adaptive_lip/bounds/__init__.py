@@ -1,1 +1,0 @@
-"""Bounds on the largest error of a surrogate over the domain."""

@@ -1,0 +1,215 @@
+"""Where to sample under `Curvature`: a lattice with its faces, or a graded mesh if the limits vary.
+
+With Delaunay weights and covering radius R, (U − L)/2 ≤ noise + c·R²/2, where c is half the range
+of the limits. For U − f and f − L, c is instead how far f's own curvature is from the limits.
+"""
+
+from collections.abc import Callable
+from itertools import combinations_with_replacement
+from typing import TYPE_CHECKING
+
+import numpy as np
+from scipy.spatial import KDTree
+from scipy.stats import qmc
+
+from ..arrays import Array, Mask
+from ..assumptions.base import Design, Goal
+from ..assumptions.regional import Raster
+from ..compute import host
+from .face_lattice import Lattice, thinnest
+from .graded import Density, relaxed
+
+if TYPE_CHECKING:
+    from ..assumptions.second_order.corridor import CurvatureCorridor
+
+MARGIN = 0.998  # of the tolerance that a design spends; the rest lets the proof end early
+_FORECAST_CELLS = 4096
+_LOPSIDED = 0.75  # how much of an eigenvalue's distance from the mean a round simplex feels
+_DEPTH = 8  # of the splitting into blocks
+_CUTS = 7  # places tried along each axis
+_SEAM = 1e-6  # a block that touched a steeper region would have to take its constant
+_SURVEY = 256  # planned points around which the corridor in hand is looked at, to choose a plan
+_LARGEST_MESH = {2: 30_000, 3: 8_000}  # points, by the number of inputs: some ten seconds' work
+_FLAT = 1e-3  # a box this thin is not given to Qhull
+_MESH = 1.5  # a relaxed mesh takes about this many times `_rough_count`
+_GREED = 1.6  # worst-first sampling takes about this many times the points of a lattice
+
+Block = tuple[Array, Array]
+
+
+def lay_out(corridor: "CurvatureCorridor", goal: Goal) -> Design | None:
+    """The fewest points known to reach the goal, or None if mending the worst places is cheaper."""
+    samples, d = corridor.samples, corridor.d
+    density, rasters = _density(corridor, goal)
+    blocks = [(np.zeros(d), np.ones(d))]
+    if rasters:
+        edges = [np.unique(np.hstack([raster.edges[j] for raster in rasters])) for j in range(d)]
+        blocks = _partition(blocks[0], density, edges, corridor.sides, _DEPTH)[0]
+    reach = [np.sqrt(density(low, high)) * corridor.sides * (high - low) for low, high in blocks]
+    if not np.isfinite(reach).all():
+        return None
+    lattices = [thinnest(tuple(sides.tolist())) for sides in reach]
+    calls = sum(lattice.count for lattice in lattices)
+    per_axis = np.max([_per_axis(*pair) for pair in zip(lattices, blocks, strict=True)], 0)
+    per_axis *= np.exp((np.log(calls) - np.log(per_axis).sum()) / d)
+
+    def planned() -> Array:
+        pairs = zip(lattices, blocks, strict=True)
+        points = [(1 - (u := lattice.points())) * low + u * high for lattice, (low, high) in pairs]
+        return np.unique(np.vstack(points), axis=0)
+
+    points = planned
+    if d + 2 < calls and _nearly_linear(corridor, goal):
+        # The centre is not needed for the bound. It gives the assumption a chance to be refuted.
+        calls, points = d + 2, lambda: np.vstack([np.zeros(d), np.eye(d), np.full(d, 0.5)])
+    wants_values = not goal.guarded and goal.forecast is None and calls > 2**d
+    if rasters and d in _LARGEST_MESH and corridor.sides.min() > _FLAT * corridor.sides.max():
+        probes = qmc.Sobol(d, scramble=False).random(1024) + 1 / 2048
+        mesh = _MESH * float(_rough_count(density(probes, probes), corridor.sides).mean())
+        if mesh < calls and max(mesh, len(samples)) < _LARGEST_MESH[d]:
+
+            def graded() -> Array:
+                return _unsampled(relaxed(samples.u, density, corridor.sides), samples.u)
+
+            total = max(mesh + len(samples) / 3, 1.1 * len(samples))
+            return Design(total, per_axis * (mesh / calls) ** (1 / d), graded, False, wants_values)
+    if not len(samples):
+        return Design(calls, per_axis, points, wants_values=wants_values)
+    if calls > 50 * len(samples):
+        return Design(calls, per_axis, lambda: _unsampled(points(), samples.u), False, wants_values)
+
+    fresh = _unsampled(points(), samples.u)
+    if not len(fresh):
+        return None
+    survey = fresh[np.random.default_rng(0).permutation(len(fresh))[:_SURVEY]]
+    if len(fresh) < calls - len(samples) / 2:  # most of the samples in hand are this very plan's
+        return Design(len(samples) + len(fresh), per_axis, lambda: fresh, False, wants_values)
+    over = _over_nearby(corridor, goal, density, survey)
+    needed = over.any(1).mean() * len(fresh)
+    # Mending takes a point for each hole, however shallow, and there are more holes than samples.
+    mending = over.mean() * max(_GREED * calls - len(samples), 2 * min(len(samples), calls))
+    if mending <= needed:
+        return None
+
+    def patch() -> Array:
+        return fresh[_over_nearby(corridor, goal, density, fresh).any(1)]
+
+    return Design(len(samples) + needed, per_axis, patch, False, wants_values)
+
+
+def _density(corridor: "CurvatureCorridor", goal: Goal) -> tuple[Density, list[Raster]]:
+    """How fine the lattice must be on any box, and the tables that this depends on."""
+    limits, room = corridor.limits, 2 * MARGIN * goal.tolerance
+
+    def stated(low: Array, high: Array) -> Array:
+        least, most = limits.over(low, high)
+        worst = ((most - least) / (2 if goal.guarded else 1) / room).max(-1)
+        return np.broadcast_to(worst, low.shape[:-1])
+
+    if goal.guarded or goal.forecast is None:
+        return stated, limits.rasters
+    d = corridor.d
+    side = max(int((_FORECAST_CELLS / min(corridor.m, 16)) ** (1 / d) + 1e-9), 1)
+    centres = (np.indices((side,) * d).reshape(d, -1).T + 0.5) / side
+    spacing = 1 / np.sqrt(stated(centres, centres).clip(1e-300, 1e300))[:, None] / corridor.sides
+    values = np.linalg.eigvalsh(_hessians(goal.forecast, centres, spacing, corridor.sides))
+    mean = values.mean(-1)
+    least, most = limits.over(centres, centres)
+    above = mean + _LOPSIDED * (values[..., -1] - mean) - least
+    below = most - mean + _LOPSIDED * (mean - values[..., 0])
+    with np.errstate(invalid="ignore", divide="ignore"):
+        shares = np.fmin(np.maximum(above, below) / (most - least), 1).max(1).reshape((side,) * d)
+    share = Raster(corridor.samples.domain, [np.linspace(0, 1, side + 1)] * d, shares)
+    return lambda low, high: stated(low, high) * share.over(low, high), limits.rasters or [share]
+
+
+def _hessians(f: Callable[[Array], Array], u: Array, spacing: Array, sides: Array) -> Array:
+    """Shape (b, m, d, d), in scaled coordinates, by differences that stay inside the cube."""
+    d, steps = u.shape[1], spacing.clip(1e-5, 0.25)
+    u = u.clip(2 * steps, 1 - 2 * steps)
+    hessians = np.empty((*f(u).shape, d, d))
+    for j, k in combinations_with_replacement(range(d), 2):
+        a, b = steps * np.eye(d)[j], steps * np.eye(d)[k]
+        difference = f(u + a + b) - f(u + a - b) - f(u - a + b) + f(u - a - b)
+        area = 4 * steps[:, j] * steps[:, k] * sides[j] * sides[k]
+        hessians[..., j, k] = hessians[..., k, j] = np.nan_to_num(difference / area[:, None])
+    return hessians
+
+
+def _partition(
+    block: Block, density: Density, edges: list[Array], sides: Array, depth: int
+) -> tuple[list[Block], float]:
+    """Split a block wherever a lattice for each part takes fewer points, faces and all."""
+    low, high = block
+
+    def cost(low: Array, high: Array) -> Array:
+        return _rough_count(density(low, high), sides * (high - low))
+
+    whole = float(cost(low, high))
+    axes, places = [], []
+    for j, axis in enumerate(edges):
+        inner = axis[(axis > low[j] + 2 * _SEAM) & (axis < high[j] - 2 * _SEAM)]
+        if len(inner) > 2 * _CUTS:
+            inner = inner[np.linspace(0, len(inner) - 1, _CUTS + 2).astype(int)[1:-1]]
+        places += [*(inner - _SEAM), *(inner + _SEAM)]
+        axes += [j] * (2 * len(inner))
+    if not depth or not places or whole < 4 * 3 ** len(sides):
+        return [block], whole
+    at = np.eye(len(sides), dtype=bool)[axes]
+    ends, starts = (np.where(at, np.array(places)[:, None], end) for end in (high, low))
+    parts = cost(np.tile(low, (len(at), 1)), ends), cost(starts, np.tile(high, (len(at), 1)))
+    best = np.argmin(parts[0] + parts[1])
+    if parts[0][best] + parts[1][best] > 0.97 * whole:  # no one cut helps, but several may
+        best = np.argmax((np.minimum(ends - low, high - starts) * sides)[at])
+    (left, first), (right, second) = (
+        _partition(part, density, edges, sides, depth - 1)
+        for part in ((low, ends[best]), (starts[best], high))
+    )
+    return (left + right, first + second) if first + second < 0.97 * whole else ([block], whole)
+
+
+def _rough_count(density: Array, sides: Array) -> Array:
+    """Two interleaved grids of about the best steps, each with a layer on the faces."""
+    cells = np.sqrt(density)[..., None] * sides / 2
+    return 2 * (cells * np.sqrt(sides.shape[-1] / 3.2) + 1.2).prod(-1)
+
+
+def _per_axis(lattice: Lattice, block: Block) -> Array:
+    return (lattice.per_axis - 1) / (block[1] - block[0]) + 1
+
+
+def _nearly_linear(corridor: "CurvatureCorridor", goal: Goal) -> bool:
+    """Whether a corner and its d neighbours will do. Their weights have Σ|λ| ≤ 2d − 1."""
+    d = corridor.d
+    low, high = corridor.limits.over(np.zeros(d), np.ones(d))
+    bend = (high - low) / (2 if goal.guarded else 1) * (corridor.sides @ corridor.sides) / 2
+    error = (2 * d - 1) * bend + (2 * d - 2) * corridor.samples.noise * (1 if goal.guarded else 2)
+    return bool((error <= MARGIN * goal.tolerance).all())
+
+
+def _unsampled(points: Array, sampled: Array) -> Array:
+    return points[KDTree(sampled).query(points, distance_upper_bound=1e-7)[0] == np.inf]
+
+
+def _over_nearby(corridor: "CurvatureCorridor", goal: Goal, density: Density, u: Array) -> Mask:
+    """Shape (b, 2d): whether the goal is missed in the simplices around each point."""
+    (b, d), sides, samples = u.shape, corridor.sides, corridor.samples
+    if not corridor.sites.spans:
+        return np.ones((b, 2 * d), bool)
+    reach = 0.7 / np.sqrt(density(u, u).clip(1e-300))[:, None, None] / sides
+    probes = (u[:, None] + reach * np.vstack([np.eye(d), -np.eye(d)])).clip(0, 1).reshape(-1, d)
+    over = np.zeros(len(probes), bool)
+    for part in corridor.compute.chunks(len(probes), corridor.footprint):
+        # A simplex is at its worst near the centre of the ball through its corners.
+        centres = corridor.sites.weights(probes[part], shared=True)[2][:, 0, :-1] / sides
+        for places in (
+            probes[part],
+            np.where(centres.any(1, keepdims=True), centres, probes[part]),
+        ):
+            low, high = map(host, corridor.at(corridor.compute.tensor(places.clip(0, 1))))
+            error = (high - low) / (2 if goal.guarded else 1)
+            if not goal.guarded and goal.forecast is not None:
+                expected = goal.forecast(places.clip(0, 1)).clip(low, high)
+                error = np.maximum(high - expected, expected - low)
+            over[part] |= ~(error <= goal.tolerance + samples.noise).all(1)
+    return over.reshape(b, 2 * d)

@@ -1,0 +1,161 @@
+"""A near-minimal set of samples whose cones hold a forecast function within a tolerance.
+
+Where the function is nearly as steep as its cones, they lie close along it and few samples do. So
+the best layout is uneven and stretched, and it is found by optimisation: samples are added at the
+worst places, and then all are moved, in turns, until no place is over the tolerance.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..arrays import Array, Index
+from ..geometry.cone_tree import ConeTree, Gauge
+from ..geometry.table import Table
+from .relaxation import apart, relax
+
+_ROUGH = 1.4  # the error down to which samples are only added
+_ROUNDS = 14  # in which the limit comes down from there; as many again may follow
+_AIM, _LIMIT = (
+    0.975,
+    0.99,
+)  # samples move to bring errors to the first; over the second, one is added
+_SWEEPS = 10
+_KEPT = 0.65  # of the probes, from one round to the next
+
+
+@dataclass(frozen=True, eq=False)
+class Terrain:
+    """What is to be covered: a box, in units where the tolerance and the cones' slope are 1.
+
+    Attributes:
+        values: the forecast, from points (b, d) of the box to (b, m).
+        table: a factor on the cones' slope, over the unit cube.
+        guarded: whether the error is (U − L)/2, or max(U − f, f − L).
+    """
+
+    sides: Array
+    norm: float
+    table: Table
+    values: Callable[[Array], Array]
+    guarded: bool
+
+    def steepness(self, first: Array, second: Array) -> Array:
+        """The cones' slope between points (..., d)."""
+        first, second = np.broadcast_arrays(first, second)
+        if self.table.windows.size == 1:
+            return np.full(first.shape[:-1], self.table.windows.item())
+        first, second = first / self.sides, second / self.sides
+        return self.table.over(np.minimum(first, second), np.maximum(first, second))
+
+    def slopes(self, points: Array) -> tuple[Array, Array]:
+        """The forecast's values (b, m) and gradients (b, m, d)."""
+        nudges = np.vstack([np.zeros(len(self.sides)), np.diag(1e-5 * self.sides)])
+        values = self.values((points[:, None] + nudges).reshape(-1, len(self.sides)))
+        values = values.reshape(len(points), len(nudges), -1)
+        gradient = (values[:, 1:] - values[:, :1]).swapaxes(1, 2) / (1e-5 * self.sides)
+        return values[:, 0].copy(), np.ascontiguousarray(gradient)
+
+
+def probes_for(samples: float, d: int, outputs: int) -> float:
+    """How many probes a layout needs, which sets its time and memory."""
+    return max(2**d, 4) * samples * outputs
+
+
+def cover(terrain: Terrain, fixed: Array, rng: np.random.Generator, most: float) -> Array | None:
+    """The points to add to `fixed` (at least one), or None if that takes over `most` in all."""
+    layout = _Layout(terrain, fixed, rng)
+    while len(layout.points) <= most:
+        layout.sweep(aim=np.inf, soft=0.25, sweeps=4)
+        if layout.add(_ROUGH, spacing=1) <= len(layout.points) / 50:
+            break
+    for step in range(2 * _ROUNDS):
+        if len(layout.points) > most:
+            return None
+        left = max(1 - step / _ROUNDS, 0)
+        slack = (_ROUGH - 0.1 - _LIMIT) * left**2
+        layout.sweep(_AIM + max(slack - 0.2, 0), soft=0.06 * 4**left, sweeps=_SWEEPS)
+        if layout.add(_LIMIT + slack, spacing=2) <= len(layout.points) / 1000 and not left:
+            break
+    return layout.points[len(fixed) :] if len(layout.points) <= most else None
+
+
+class _Layout:
+    """Samples, and the probes that watch the gaps between them."""
+
+    def __init__(self, terrain: Terrain, fixed: Array, rng: np.random.Generator) -> None:
+        self.terrain, self.rng, self.fixed, self.points = terrain, rng, len(fixed), fixed.copy()
+        self.d = len(terrain.sides)
+        self.probes, self.column = np.empty((0, self.d)), np.empty(0, np.intp)
+
+    def sweep(self, aim: float, soft: float, sweeps: int) -> None:
+        self.level, self.gradient = self.terrain.slopes(self.points)
+        m = self.level.shape[1]
+        self._spawn(self.gradient, int(probes_for(len(self.points) + 32, self.d, m)))
+        self.errors, self.near = self._relax(self.probes, self.column, aim, soft, sweeps)
+
+    def add(self, limit: float, spacing: int) -> int:
+        """Put samples at probes over the limit that share none of their `spacing` lowest cones."""
+        over = np.flatnonzero(self.errors > limit)
+        # A probe may have climbed away from the samples that it watches, so it is measured afresh.
+        self.errors[over], self.near[over] = self._relax(
+            self.probes[over], self.column[over], 0.0, 1.0, 0
+        )
+        over = over[np.argsort(-self.errors[over])][: (self.errors[over] > limit).sum()]
+        over = over[
+            apart(over, self.near[:, :, :spacing].reshape(len(self.near), -1), len(self.points))
+        ]
+        self.points = np.vstack([self.points, self.probes[over]])
+        self.errors[over] = 0
+        return len(over)
+
+    def _relax(
+        self, probes: Array, column: Index, aim: float, soft: float, sweeps: int
+    ) -> tuple[Array, Index]:
+        terrain, d, level, m = self.terrain, self.d, self.level, self.level.shape[1]
+        unit, sides = probes / terrain.sides, terrain.sides[None]
+        gauge = Gauge(sides, sides, np.ones(2 * m), terrain.norm, terrain.table)
+        tree = ConeTree(self.points / sides, np.hstack([level, -level]), gauge, terrain.sides)
+        lowest = tree.lowest(unit, unit, min(d + 4, len(self.points)))
+        rows, output, side = np.arange(len(unit)), column % m, column // m
+        columns = [output, output + m] if terrain.guarded else [column, column]
+        near = (
+            lowest[rows[:, None], np.transpose(columns)] if m > 1 or not terrain.guarded else lowest
+        )
+        near = np.ascontiguousarray(near)
+        steep = terrain.steepness(probes[:, None, None], self.points[near])
+        shares, plane = np.full((len(rows), 2), 0.5), np.zeros((len(rows), d + 1))
+        if not terrain.guarded:  # each probe watches one side, from the forecast's tangent
+            shares, sign = np.eye(2)[side], (2 * side - 1)[:, None]
+            slope = self.gradient[near[:, 0, : d + 1], output[:, None]].mean(1)
+            value = terrain.values(probes)[rows, output] - (slope * probes).sum(1)
+            plane = sign * np.column_stack([slope, value])
+        samples = self.points, level, self.gradient, self.fixed, terrain.sides, terrain.norm
+        errors = relax(*samples, probes, output, shares, plane, near, steep, aim, soft, sweeps)
+        return errors, near
+
+    def _spawn(self, gradient: Array, count: int) -> None:
+        """Keep the best probe of each gap, and start new ones where the samples' reach ends."""
+        terrain, rng, (n, m, d) = self.terrain, self.rng, gradient.shape
+        if len(self.probes):
+            order = np.argsort(-self.errors)
+            # A hash of the cones that meet at a probe names its gap.
+            hashes = (self.near[order, :, : d + 1] ** 2 % 1_000_003).sum(2)
+            gap = hashes @ [1, 1 << 24] + self.column[order] * (not terrain.guarded)
+            best = order[np.sort(np.unique(gap, return_index=True)[1])]
+            kept = np.sort(best[: int(_KEPT * count)])
+            self.probes, self.column = self.probes[kept], self.column[kept]
+        count -= len(self.probes)
+        source, column = np.arange(count) * n // count, rng.integers(2 * m, size=count)
+        way = rng.normal(size=(count, d))
+        way /= np.linalg.norm(way, terrain.norm, axis=1, keepdims=True)
+        steep = terrain.steepness(self.points, self.points)[source]
+        lean = (gradient[source, column % m] * way).sum(1) * (1 - 2 * (column // m))
+        reach = 1 / np.maximum(steep - lean, 0.15 * steep + 1 / terrain.sides.sum())
+        probes = np.clip(self.points[source] + way * reach[:, None], 0, terrain.sides)
+        probes[::8] = rng.random(probes[::8].shape) * terrain.sides
+        self.probes, self.column = (
+            np.vstack([self.probes, probes]),
+            np.concatenate([self.column, column]),
+        )

@@ -1,0 +1,53 @@
+"""A design for slopes that are limited on one side only: halving boxes, and running their ends."""
+
+import numpy as np
+
+from ..arrays import Array
+from ..assumptions.base import Corridor, Design, Goal
+from ..band import Boxes
+from ..geometry.picking import untried
+
+_HALVINGS = 36  # of each side, at most
+
+
+def monotone_design(corridor: Corridor, goal: Goal, lean: Array) -> Design | None:
+    """The next runs, or None if none is needed.
+
+    A run bounds f only over an orthant, so a box needs one at the corner where f is largest and one
+    at the opposite corner. A box that has both and is still too wide is halved.
+
+    Args:
+        lean: shape (k, d); for each kind of output, 1 or −1 along the axes where f may rise or
+            fall without limit, and 0 along the others.
+    """
+    samples, compute, d = corridor.samples, corridor.compute, corridor.samples.domain.d
+    allowed = 2 * samples.noise + goal.tolerance * (2 if goal.guarded else 1)
+    tried = samples.u if goal.failed is None else np.vstack([samples.u, goal.failed])
+    corners, half, calls = np.unique(np.vstack([lean, -lean]), axis=0), np.full(d, 0.5), 0.0
+    centres, wanted = half[None].copy(), [np.empty((0, d))]
+
+    def as_run(u: Array) -> Array:
+        return samples.domain.to_unit(samples.domain.from_unit(u))
+
+    for step in range(_HALVINGS * d):
+        ends = np.stack([as_run(centres - half), as_run(centres + half)], 1)
+        widths = compute.map(
+            lambda ends: corridor.width(Boxes(ends[:, 0], ends[:, 1])), ends, corridor.footprint
+        )
+        excess = (widths / allowed).max(1)
+        centres, excess = centres[excess > 1], excess[excess > 1]
+        anchors = centres[:, None] + corners * half
+        missing = untried(as_run(anchors.reshape(-1, d)), tried).reshape(anchors.shape[:2])
+        wanted.append(anchors[missing])
+        waiting = missing.any(1)
+        calls += (excess[waiting] ** d).sum()
+        half[step % d] /= 2
+        shift = half * (np.arange(d) == step % d)
+        centres = np.vstack([centres[~waiting] - shift, centres[~waiting] + shift])
+        if not len(centres):
+            break
+    points = np.random.default_rng(0).permutation(np.unique(np.vstack(wanted), axis=0))
+    # Before its box is halved, a new box is only as narrow as its parent: about twice too wide.
+    calls = len(samples) + max(calls / 2, len(points))
+    per_axis = np.full(d, calls ** (1 / d))
+    return Design(calls, per_axis, lambda: points, ordered=True) if len(points) else None

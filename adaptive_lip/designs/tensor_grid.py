@@ -1,0 +1,228 @@
+"""Where to sample under `AxisCurvature`: the tensor grid of fewest new points.
+
+A gap h along axis j costs c_j·h²/8, where c_j is half the range of the limits for (U − L)/2, and
+how far f's own curvature is from them for U − f and f − L. The outermost planes stand τ·h inside
+the faces. Extrapolating to the face costs c_j·τ(1 + τ)·h²/2, and multiplies the errors of the axes
+filled before it by 1 + 2τ, so τ is chosen to make the face no worse than the middle of a gap.
+"""
+
+from dataclasses import dataclass
+from math import prod
+from typing import TYPE_CHECKING
+
+import numpy as np
+from scipy.spatial import KDTree
+from scipy.stats import qmc
+
+from ..arrays import Array, Index, Mask
+from ..assumptions.base import Design, Goal
+from ..assumptions.second_order.axis_grid import SAME_PLANE
+from .curvature import MARGIN
+
+if TYPE_CHECKING:
+    from ..assumptions.second_order.axis_curvature import AxisCorridor
+
+_GAPS = 240  # tried along each axis
+_STATES = 400  # partial grids kept from one axis to the next
+_OUTPUTS = 8  # with more kinds of output than this, each axis takes the worst of them
+_INSET_INPUTS = 6  # with more, the nodes that insets add on the faces far outnumber the runs
+_MOST_NODES = 1e7  # along one axis, for the samples in hand to be matched against them
+# Points that stand in for a failed node, in gaps from it: one close by, or else a pair around it.
+_DETOURS = ((1e-3,), (-0.04, 0.04))
+
+
+@dataclass(frozen=True, eq=False)
+class Axis:
+    """The nodes that one axis could have: those `kept`, with more between and around them."""
+
+    kept: Array
+    inset: float
+
+    def layouts(self, gaps: Array) -> tuple[Array, Array]:
+        """For each largest gap allowed, the number of nodes and the largest gap that results."""
+        if not len(self.kept):
+            counts = np.ceil(1 / gaps + 1 - 2 * self.inset).clip(2)
+            return counts, 1 / (counts - 1 + 2 * self.inset)
+        inner, outer = self._parts(gaps)
+        ends = np.where(outer > 0, self._margins / (outer + self.inset).clip(1e-300), 0)
+        widest = np.maximum((np.diff(self.kept) / inner).max(1), ends.max(1))
+        return inner.sum(1) + outer.sum(1) + 1, widest
+
+    def nodes(self, gap: float) -> Array:
+        if not len(self.kept):
+            (count,), (step,) = self.layouts(np.array([gap]))
+            return np.linspace(self.inset * step, 1 - self.inset * step, int(count))
+        (inner,), (outer,) = (parts.astype(int) for parts in self._parts(np.array([gap])))
+        kept, reach = self.kept, self._margins * outer / (outer + self.inset).clip(1e-300)
+        stops = [kept[0] - reach[0], *kept, kept[-1] + reach[1]]
+        runs = zip(stops, stops[1:], [outer[0], *inner, outer[1]], strict=False)
+        return np.hstack([*(np.linspace(*run, endpoint=False) for run in runs), stops[-1]])
+
+    @property
+    def _margins(self) -> Array:
+        return np.array([self.kept[0], 1 - self.kept[-1]])
+
+    def _parts(self, gaps: Array) -> tuple[Array, Array]:
+        """Into how many parts each kept gap is cut, and how many nodes are added at each end."""
+        inner = np.ceil(np.diff(self.kept) / gaps[:, None] - 1e-9).clip(1)
+        adjacent = (np.diff(self.kept) / inner)[:, [0, -1]]
+        outer = np.ceil(self._margins / gaps[:, None] - self.inset).clip(1)
+        return inner, np.where(self._margins <= self.inset * adjacent + 1e-12, 0, outer)
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    axes: list[Axis]
+    gaps: Array
+    counts: Array
+
+    @property
+    def nodes(self) -> list[Array]:
+        return [axis.nodes(gap) for axis, gap in zip(self.axes, self.gaps, strict=True)]
+
+    def missing(self, u: Array) -> float:
+        """How many of its points are not among `u`."""
+        known = len(u) and self.counts.max() < _MOST_NODES
+        return prod(self.counts.tolist()) - (len(_places(self.nodes, u)) if known else 0)
+
+
+def lay_out(corridor: "AxisCorridor", goal: Goal) -> Design | None:
+    """The cheaper of a new grid and a refinement of the one in hand; None if that will do."""
+    samples, d = corridor.samples, corridor.d
+    costs = _bends(corridor, goal) / (8 * goal.tolerance[:, None])
+    noise = samples.noise / goal.tolerance * (1 if goal.guarded else 2)
+    rows = np.unique(np.column_stack([costs, noise]), axis=0)
+    rows = rows if len(rows) <= _OUTPUTS else rows.max(0, keepdims=True)
+    costs, noise = rows[:, :-1], rows[:, -1]
+    starts = [[np.empty(0)] * d]
+    if len(samples):
+        full = [max(axis.count.max() / 2, 2 ** (d - 1)) for axis in corridor.planes]
+        kept = [a.places[a.count >= least] for a, least in zip(corridor.planes, full, strict=True)]
+        starts += [kept] * (min(map(len, kept)) > 1)
+    plans = []
+    shares = (1.0, 0.5, 0.0) if noise.any() else (1.0, 0.0)
+    for share in shares if d <= _INSET_INPUTS else (0.0,):
+        insets, gain = _insets(corridor.order, costs.max(0), share)
+        if (budget := MARGIN - (gain - 1) * noise).min() > 0:
+            for kept in starts:
+                plans.append(_cheapest(list(map(Axis, kept, insets)), costs / budget[:, None]))
+    missing = [plan.missing(samples.u) for plan in plans]
+    if not min(missing):
+        return None
+    plan = plans[np.argmin(missing)]
+
+    def points() -> Array:
+        nodes = plan.nodes
+        index = coarse_to_fine(nodes, costs.max(0))
+        u = np.column_stack([axis[k] for axis, k in zip(nodes, index.T, strict=True)])
+        flat = np.ravel_multi_index(tuple(index.T), tuple(map(len, nodes)))
+        fresh = ~np.isin(flat, _places(nodes, samples.u))
+        failed = fresh & np.isin(flat, _places(nodes, goal.failed))
+        if not failed.any():
+            return u[fresh]
+        detours = _detours(nodes, index[failed], corridor.order[-1], samples.u, goal.failed)
+        return np.vstack([*detours, u[fresh & ~failed]])
+
+    wants_values = not goal.guarded and goal.forecast is None and bool(plan.counts.max() > 2)
+    return Design(len(samples) + min(missing), plan.counts, points, True, wants_values)
+
+
+def _bends(corridor: "AxisCorridor", goal: Goal) -> Array:
+    """c, of shape (m, d)."""
+    low, high = corridor.limits
+    if goal.guarded or goal.forecast is None:
+        return (high - low) / (2 if goal.guarded else 1)
+    d, f, bends = corridor.d, goal.forecast, np.empty_like(low)
+    probes = (1.2 * qmc.Sobol(d, scramble=False).random(512) - 0.1).clip(0, 1)
+    steps = np.sqrt(8 * goal.tolerance[:, None] / d / (high - low).clip(1e-300)).min(0)
+    for j, step in enumerate(np.diag(steps.clip(1e-5, 0.5))):
+        u = probes.clip(step, 1 - step)
+        second = (f(u - step) - 2 * f(u) + f(u + step)) / step[j] ** 2
+        bends[:, j] = np.maximum(second.max(0) - low[:, j], high[:, j] - second.min(0))
+    return np.fmin(1.05 * bends, high - low)  # the probes miss the very sharpest place
+
+
+def _insets(order: list[int], costs: Array, share: float) -> tuple[Array, float]:
+    """τ for each axis, and the factor by which they multiply the noise."""
+    insets, gain = np.zeros(len(order)), 1.0
+    for j in reversed(order):
+        if costs[j] > 0.05:  # a straighter axis needs only its two faces
+            insets[j] = share * (np.sqrt(1 + 1 / gain) - 1) / 2
+            gain *= 1 + 2 * insets[j]
+    return insets, gain
+
+
+def _cheapest(axes: list[Axis], costs: Array) -> Plan:
+    """The fewest nodes with Σ_j costs_j·gap_j² ≤ 1 in each row, by dynamic programming."""
+    sizes, errors = np.zeros(1), np.zeros((1, len(costs)))
+    gaps, counts = np.empty((1, 0)), np.empty((1, 0))
+    for axis, cost in zip(axes, costs.T, strict=True):
+        widest = 1 / np.sqrt(max(cost.max(), 0.99))
+        tried = widest * np.geomspace(1, 1 / np.sqrt(20 * len(axes)), _GAPS)
+        count, gap = axis.layouts(tried)
+        count, last = np.unique(count[::-1], return_index=True)
+        gap, tried = gap[::-1][last], tried[::-1][last]
+        sizes = (sizes[:, None] + np.log(count)).ravel()
+        errors = (errors[:, None] + gap[:, None] ** 2 * cost).reshape(len(sizes), -1)
+        order = np.lexsort([errors.max(1), sizes])
+        worst = errors[order].max(1)
+        keep = order[(worst <= 1) & (worst == np.minimum.accumulate(worst))]
+        keep = keep[np.unique(np.linspace(0, len(keep) - 1, _STATES).astype(int))]
+        sizes, errors, (state, option) = sizes[keep], errors[keep], np.divmod(keep, len(count))
+        gaps = np.column_stack([gaps[state], tried[option]])
+        counts = np.column_stack([counts[state], count[option]])
+    return Plan(axes, gaps[0], counts[0])
+
+
+def _places(nodes: list[Array], u: Array | None) -> Index:
+    """The flat indices of the grid's points that are among `u`."""
+    if u is None:
+        return np.empty(0, np.intp)
+    index = [np.searchsorted((x[1:] + x[:-1]) / 2, at) for x, at in zip(nodes, u.T, strict=True)]
+    # A domain far from the origin rounds each node, and rounds it the same way in every point.
+    near = [
+        abs(x[k] - at) <= max(1e-5 * np.diff(x).min(), SAME_PLANE)
+        for x, k, at in zip(nodes, index, u.T, strict=True)
+    ]
+    on = np.all(near, axis=0)
+    strides = np.cumprod([1, *(len(x) for x in nodes[:0:-1])])[::-1]
+    return np.unique(strides @ np.array(index)[:, on])
+
+
+def coarse_to_fine(nodes: list[Array], costs: Array) -> Index:
+    """Every point's indices, a plane at a time, each plane halving the costliest gap left."""
+    urgencies = []
+    for x, cost in zip(nodes, costs, strict=True):
+        urgency, ends = np.full(len(x), np.inf), np.array([0, len(x) - 1])
+        while len(ends) < len(x):
+            wide = np.diff(ends) > 1
+            a, b = ends[:-1][wide], ends[1:][wide]
+            urgency[(a + b) // 2] = (cost + 1e-300) * (x[b] - x[a]) ** 2
+            ends = np.union1d(ends, (a + b) // 2)
+        urgencies.append(urgency)
+    ranks = (-np.hstack(urgencies)).argsort(kind="stable").argsort()
+    shape = [len(x) for x in nodes]
+    index = np.indices(shape).reshape(len(shape), -1).T
+    return index[np.lexsort(np.sort(ranks[index + np.cumsum([0, *shape[:-1]])], axis=1).T)]
+
+
+def _detours(
+    nodes: list[Array], lost: Index, j: int, sampled: Array, failed: Array | None
+) -> list[Array]:
+    """Points on the line along axis j through each failed node, unless its neighbours failed."""
+
+    def among(points: Array, others: Array | None) -> Mask:
+        return KDTree(others).query(points)[0] < 1e-5 * np.diff(nodes[j]).min()
+
+    alone = KDTree(lost).query(lost, [2], p=1)[0][:, 0] > 1
+    detours = []
+    for index in lost[alone]:
+        node = np.array([x[k] for x, k in zip(nodes, index, strict=True)])
+        gap = nodes[j][index[j] + (1 if index[j] == 0 else -1)] - node[j]
+        for shares in _DETOURS:
+            points = node + np.outer(shares, gap * np.eye(len(nodes))[j])
+            points = points[(points[:, j] >= 0) & (points[:, j] <= 1)]
+            if not among(points, failed).any():
+                detours.append(points[~among(points, sampled)])
+                break
+    return detours

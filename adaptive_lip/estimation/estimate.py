@@ -1,0 +1,261 @@
+"""From an atlas to an estimated bound on any model's error."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..arrays import Array, brief
+from ..assumptions.base import Assumption, Corridor
+from ..assumptions.combined import corridor_of
+from ..certificates.certificate import Certificate, Finding
+from ..compute import Compute, host
+from ..samples import Samples
+from ..surrogates.frozen import Frozen
+from .atlas import Atlas
+from .distance import has_bands, largest_gap
+from .flaws import conflict
+from .learnt import Learnt
+from .patch import OVERLAP
+from .patchwork import Blend, chart, stated_limits
+from .support import Doubt, doubt_about
+from .survey import scattered, survey
+
+METHOD = "estimate"
+SLACK = 2.0  # a further margin, for bars that no run has probed
+_FLOOR = 0.3  # of the largest error: no region claims less, as a quiet one is the least tested
+_SEARCH_MARGIN = 1.05  # on a gap that a search found, as it may stop short of the top
+_TOLERANCE = 0.05  # of the interpolant's own error: how loosely a model's gap from it is bounded
+UNSEEN = "An estimate cannot see a spike that is narrower than the spacing of the runs."
+
+
+@dataclass(frozen=True, eq=False)
+class Estimate:
+    """How far f is from an interpolant, and a model from the same interpolant, region by region.
+
+    Attributes:
+        errors: the first distance, shape (regions, m). It leaves out `noise`.
+        gaps: the second, shape (m,), over the whole domain.
+        worst: shape (regions, d); a place in each region where a run would tell most.
+        notes: sentences on how the gaps were found.
+    """
+
+    blend: Blend
+    errors: Array
+    noise: Array
+    gaps: Array
+    worst: Array
+    compute: Compute
+    notes: tuple[str, ...] = ()
+
+    @classmethod
+    def of(
+        cls, atlas: Atlas, samples: Samples, stated: tuple[Assumption, ...], compute: Compute
+    ) -> Self:
+        """The atlas's bars, raised wherever a stated assumption shows the interpolant is off."""
+        blend = Blend.of(atlas, stated_limits(stated, samples)).to(compute.device)
+        # An interpolant is never nearer to f than its own rounding.
+        errors = atlas.peaks * atlas.unit + host(blend.slop) / 16
+        worst = np.array([patch.survey.points[0] for patch in atlas.patches])
+        own = cls(blend, errors, atlas.noise, np.zeros_like(errors[0]), worst, compute)
+        if not stated:
+            return own
+        corridor = corridor_of(stated, samples, compute)
+
+        def breach(u: Tensor) -> Tensor:
+            (low, high), value = corridor.at(u), blend(u)
+            return torch.maximum(low - value, value - high).clamp(min=0)
+
+        peaks, places = own._highest(breach, corridor.footprint, atlas.unit)
+        return own._raised(2 * peaks - atlas.noise, places)
+
+    @property
+    def bounds(self) -> Array:
+        """Shape (regions, m)."""
+        return self.errors + self.noise + self.gaps
+
+    def tested(self, samples: Samples) -> Self:
+        """With the errors raised to twice what these runs, which were not fitted, show."""
+        peaks = np.zeros_like(self.errors)
+        values = self.compute.map(self.blend, samples.u, self.blend.forward_footprint)
+        shares = self.compute.map(self.blend.shares, samples.u, self.blend.forward_footprint)
+        for errors, near in zip(np.abs(values - samples.y) - self.noise, shares > 0, strict=True):
+            peaks[near] = np.maximum(peaks[near], 2 * errors)
+        return self._raised(peaks, self.worst)
+
+    def against(self, function: Frozen) -> Self:
+        """The estimate for another model than the interpolant, with gaps that a search found."""
+        peaks, places = self._highest(
+            lambda u: (function(u) - self.blend(u)).abs().nan_to_num(torch.inf, torch.inf),
+            function.forward_footprint,
+            self._scale,
+        )
+        return self._with_gaps(peaks.max(0), places[(peaks / self._scale).max(1).argmax()])
+
+    def proven(self, function: Frozen, samples: Samples, tolerance: Array | None = None) -> Self:
+        """Follows `against`: the gaps bounded from the model's bands, if it has any.
+
+        Args:
+            tolerance: shape (m,); by how much they may be overstated, to save work.
+        """
+        if not self.gaps.any() and function.checksum() == self.blend.checksum():
+            return self
+        if not has_bands(function, samples.domain.d):
+            return self.searched("The model has no finite Lipschitz constant")
+        tolerance = _TOLERANCE * self._scale if tolerance is None else tolerance
+        bounds, seen, worst = largest_gap(function, self.blend, samples, self.compute, tolerance)
+        found = self._with_gaps(seen, worst) if (seen > self.gaps).any() else self
+        note = (
+            f"The model is proven to be within {brief(bounds)} of the runs' interpolant, though "
+            f"the most seen is {brief(found.gaps)}: it has too many inputs or too large a constant "
+            "for a tight proof. A Patchwork fitted on this domain needs none."
+        )
+        loose = (bounds > 1.5 * found.gaps + 2 * tolerance).any()
+        return replace(found, gaps=np.maximum(bounds, found.gaps), notes=(note,) * int(loose))
+
+    def searched(self, why: str) -> Self:
+        """Follows `against`: the gaps with a margin for the search, and a note of `why`."""
+        note = f"{why}, so its distance from the runs' interpolant was searched for, not proven."
+        return replace(self, gaps=_SEARCH_MARGIN * self.gaps, notes=(note,))
+
+    def widened(self, doubt: Doubt | None) -> Self:
+        """With the margin that bars need if no run has probed them."""
+        errors = SLACK * self.errors * (doubt.margin if doubt else 1)
+        least = doubt.least if doubt and not doubt.fatal else 0.0
+        return replace(self, errors=np.maximum(errors, np.maximum(_FLOOR * errors.max(0), least)))
+
+    def up_to(self, target: Array) -> Self:
+        """With no bound under the target: a loop probes and audits for that, and nothing finer."""
+        room = target * (1 - 1e-12) - self.noise - self.gaps
+        return replace(self, errors=np.maximum(self.errors, room))
+
+    def learnt(self, samples: Samples) -> Learnt:
+        errors = (self.errors + self.noise).reshape(-1, *samples.shape)
+        return Learnt(samples.domain.state(), self.blend.arrays(), errors)
+
+    def certificate(
+        self,
+        samples: Samples,
+        stated: tuple[Assumption, ...],
+        notes: tuple[str, ...],
+        doubt: Doubt | None = None,
+    ) -> Certificate:
+        """Under the `stated` assumptions and what was learnt, unless `doubt` leaves no bound."""
+        if doubt and doubt.fatal:
+            return _unbounded(samples, stated, notes, doubt)
+        if not any(isinstance(item, Learnt) for item in stated):
+            stated += (self.learnt(samples),)
+        found = self._finding(samples, (*notes, *([doubt.note] if doubt else []), *self.notes))
+        return Certificate.of(found, METHOD, samples, stated)
+
+    def _finding(self, samples: Samples, notes: tuple[str, ...]) -> Finding:
+        bounds, low, high = self.bounds, host(self.blend.low), host(self.blend.high)
+        cells = bounds.max(1)
+        if (kinked := host(self.blend.orders) == 1).any():
+            first, last = samples.domain.from_unit(
+                np.array([low[kinked].min(0), high[kinked].max(0)])
+            )
+            sides = zip(samples.domain.names, first, last, strict=True)
+            where = ", ".join(f"{name} {a:.4g} to {b:.4g}" for name, a, b in sides)
+            notes += (f"There is a kink, or a bend too sharp to tell from one, within {where}.",)
+        worst = self.worst[cells.argmax()]
+        return Finding(bounds.max(0), cells.max(), worst, low, high, cells, (*notes, UNSEEN))
+
+    @property
+    def _scale(self) -> Array:
+        return np.maximum((self.errors + self.noise).max(0), 1e-300)
+
+    def _with_gaps(self, gaps: Array, place: Array) -> Self:
+        """Where the gaps outweigh a region's errors, their `place` is the one to run."""
+        wide = (gaps / self._scale).max() > (self.errors / self._scale).max(1, keepdims=True)
+        return replace(
+            self, gaps=np.maximum(gaps, self.gaps), worst=np.where(wide, place, self.worst)
+        )
+
+    def _raised(self, errors: Array, places: Array) -> Self:
+        higher = (errors > self.errors).any(1, keepdims=True)
+        worst = np.where(higher, places, self.worst)
+        return replace(self, errors=np.maximum(self.errors, errors), worst=worst)
+
+    def _highest(
+        self, function: Callable[[Tensor], Tensor], footprint: int, scale: Array
+    ) -> tuple[Array, Array]:
+        """The peaks (regions, m) of a function over the reach of each patch, and where they are."""
+        blend, rng, found = self.blend, np.random.default_rng(0), []
+        footprint += blend.forward_footprint
+        owned = np.split(host(blend.sites), host(blend.starts[1:-1].long()))
+        for low, high, sites in zip(host(blend.low), host(blend.high), owned, strict=True):
+            reach = OVERLAP * (high - low)
+            low, high = np.clip([low - reach, high + reach], 0, 1)
+            tries = [scattered(low, high, rng) for _ in range(max(2, 16 // len(owned)))]
+            found.append(
+                survey(
+                    lambda u: self.compute.map(function, u, footprint) / scale,
+                    low,
+                    high,
+                    np.vstack([*tries, sites]),
+                    sites,
+                    rng,
+                )
+            )
+        peaks = np.array([item.peaks for item in found]) * scale
+        return peaks, np.array([item.points[0] for item in found])
+
+
+def _unbounded(
+    samples: Samples, stated: tuple[Assumption, ...], notes: tuple[str, ...], doubt: Doubt
+) -> Certificate:
+    nothing = Certificate.unbounded(METHOD, samples, stated)
+    worst = samples.domain.from_unit(doubt.places[:1])[0] if len(doubt.places) else nothing.worst
+    return replace(nothing, kind="estimated", worst=worst, notes=(*notes, doubt.note))
+
+
+def open_ended(corridor: Corridor, assumptions: tuple[Assumption, ...]) -> bool:
+    """Whether only an estimate can give a bound: one is assumed, or f is unbounded at a corner."""
+    if any(isinstance(item, Learnt) for item in assumptions):
+        return True
+    if corridor.closes:
+        return False
+    d = corridor.samples.domain.d
+    corners = np.unique(np.random.default_rng(0).integers(2, size=(512, d)), axis=0).astype(float)
+    ends = corridor.compute.map(lambda u: torch.cat(corridor.at(u)), corners, corridor.footprint)
+    return bool(np.isinf(ends).any())
+
+
+def estimated_certificate(
+    function: Frozen,
+    samples: Samples,
+    assumptions: tuple[Assumption, ...],
+    compute: Compute,
+    notes: tuple[str, ...] = (),
+) -> Certificate:
+    """An estimate from stored runs, or from the `Learnt` among the assumptions if there is one."""
+    given = [item for item in assumptions if isinstance(item, Learnt)]
+    if given:
+        blend = given[0].blend.on(compute.device)
+        errors = given[0].errors.reshape(len(given[0].errors), -1)
+        centres = host(blend.low + blend.high) / 2
+        estimate = Estimate(blend, errors, 0 * samples.noise, 0 * errors[0], centres, compute)
+        return (
+            estimate.against(function)
+            .proven(function, samples)
+            .certificate(samples, assumptions, notes)
+        )
+    atlas = chart(samples)
+    if clash := conflict(samples, atlas.unit):
+        notes += (clash,)
+    estimate = Estimate.of(atlas, samples, assumptions, compute)
+    doubt = doubt_about(atlas, samples)
+    if doubt and doubt.fatal:
+        return estimate.certificate(samples, assumptions, notes, doubt)
+    misfit = np.abs(compute.map(estimate.blend, samples.u, 1024) - samples.y) - samples.noise
+    if (np.median(misfit, axis=0) > 1e-3 * np.ptp(samples.y, axis=0)).any():
+        notes += (
+            f"The runs scatter by up to {misfit.max():.3g} about a smooth function. If that is "
+            "the solver's noise, state its limit as noise=.",
+        )
+    estimate = estimate.widened(doubt).against(function).proven(function, samples)
+    return estimate.certificate(samples, assumptions, notes, doubt)

@@ -1,0 +1,218 @@
+"""One box of the domain: a kernel interpolant of the runs in and around it, and its error bar."""
+
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import lapack, solve_triangular
+from scipy.spatial.distance import cdist
+
+from ..arrays import Array, Index
+from .kernel import Kernel, matern, parameters
+from .survey import Survey, around, scattered, survey
+
+OVERLAP = 0.08  # of a side: how far past its box a patch still has a say in predictions
+REACH = 0.3  # of a side: how far past its box it takes runs from
+_FEW_INPUTS = 3  # up to this many, scattered tries come near every corner and edge
+
+# The bar at x is the larger of two extrapolations from the errors that the runs near x show when
+# each is left out. Both scale those errors by t, the power function at x over that at the run.
+# The smooth one is in proportion to t. The rough one falls more slowly, as the error does at a kink
+# that no run has hit yet. docs/estimates.md reports how often these margins held.
+_SMOOTH = 5.5
+_ROUGH, _ROUGH_POWER = 3.5, 0.45
+
+
+@dataclass(frozen=True, eq=False)
+class Runs:
+    """Samples as patches take them. Outputs are in units of the error that is allowed.
+
+    Attributes:
+        u, y: shapes (n, d) and (n, m).
+        surprises: shape (n,); how many times its bar each run was off when new, at least 1.
+        noise: shape (m,).
+        scatter: the standard deviation that a fit may leave unexplained.
+    """
+
+    u: Array
+    y: Array
+    surprises: Array
+    noise: Array
+    scatter: float
+
+
+class _View(NamedTuple):
+    """Points in the kernel's metric, and their covariance with the runs and the mean, whitened."""
+
+    z: Array
+    runs: Array
+    mean: Array
+
+    def rows(self, index: slice) -> "_View":
+        return _View(*(part[index] for part in self))
+
+
+class Patch:
+    """Ordinary kriging of the runs `members`, trusted on the box from `low` to `high`.
+
+    Attributes:
+        weights, offset: the interpolant is offset + kernel(u, sites) @ weights.
+        left_out: shape (n, m); the error at each run of the interpolant of all the others.
+        unexplained: shape (n,); the largest of those beyond the noise, over the power function.
+    """
+
+    def __init__(self, low: Array, high: Array, kernel: Kernel, runs: Runs, members: Index) -> None:
+        self.low, self.high, self.kernel, self.members = low, high, kernel, members
+        self.sites, self.noise = runs.u[members], runs.noise
+        self._z, (n, d) = (self.sites - low) @ kernel.metric, self.sites.shape
+        gram, self._nugget = matern(cdist(self._z, self._z), kernel.order), kernel.nugget
+        while (found := lapack.dpotrf(gram + self._nugget * np.eye(n), lower=1))[1]:
+            self._nugget *= 10
+        self._whiten = lapack.dtrtri(found[0], lower=1)[0]
+        ones = self._whiten.sum(1)
+        self._mass = np.linalg.norm(ones)
+        self._ones = ones / self._mass
+        self._mean_weights = self._ones @ self._whiten
+
+        y = self._y = runs.y[members]
+        white = self._whiten @ (y - y[0])
+        level = self._ones @ white
+        self.offset = y[0] + level / self._mass
+        self.weights = self._whiten.T @ (white - np.outer(self._ones, level))
+        precision = np.maximum((self._whiten**2).sum(0) - self._mean_weights**2, 1e-3)[:, None]
+        self.left_out = self.weights / precision
+        self._misfit = np.maximum(np.abs(gram @ self.weights + self.offset - y) - self.noise, 0)
+        # The kernel was chosen on these very runs, so their errors flatter it.
+        errors = np.maximum(np.abs(self.left_out) - self.noise, 0)
+        self.unexplained = (errors * np.sqrt(precision)).max(1)
+        errors *= runs.surprises[members, None]
+        errors *= n / max(n - parameters(d), n / 2)
+        self._smooth = (_SMOOTH * errors) ** 2 * precision
+        self._rough = (_ROUGH * errors * precision ** (_ROUGH_POWER / 2)) ** 4
+
+    def value(self, u: Array) -> Array:
+        """Shape (b, m): the interpolant at points (b, d)."""
+        apart = cdist((u - self.low) @ self.kernel.metric, self._z)
+        return self.offset + matern(apart, self.kernel.order) @ self.weights
+
+    def bar(self, u: Array) -> Array:
+        """Shape (b, m): the estimated error at points (b, d), beyond the noise."""
+        return _bar(*self._scales(self._view(u)))
+
+    @cached_property
+    def survey(self) -> Survey:
+        """The bar over the box. The same runs always give the same survey."""
+        rng = np.random.default_rng([len(self.members), self.members[-1]])
+        (n, d), sides = self.sites.shape, self.high - self.low
+        low, high = np.clip([self.low - OVERLAP / 2 * sides, self.high + OVERLAP / 2 * sides], 0, 1)
+        spread = scattered(low, high, rng)
+        # As many tries again go between the suspect runs and their neighbours.
+        odds = np.abs(self.left_out).max(1) + 1e-300
+        first = rng.choice(n, len(spread), p=odds / odds.sum())
+        rank = rng.integers(min(2 * d + 3, n), size=len(spread))
+        step = (
+            self.sites[np.argsort(cdist(self._z, self._z), axis=1)[first, rank]] - self.sites[first]
+        )
+        jitter = np.linalg.norm(step / sides, axis=1, keepdims=True) * rng.normal(size=step.shape)
+        between = self.sites[first] + step / 2 + 0.3 * jitter * sides / np.sqrt(d)
+        starts = [spread, between]
+        if d > _FEW_INPUTS:  # and near the extreme runs, where scattered tries then never fall
+            output = self._y[:, np.abs(self.left_out).max(0).argmax()]
+            centres = self.sites[[output.argmin(), output.argmax(), odds.argmax()]]
+            starts.append(around(centres, spread, rng))
+        found = survey(self.bar, low, high, np.vstack(starts), self.sites, rng)
+        inside = ((self.sites >= low) & (self.sites <= high)).all(1)
+        peaks = np.maximum(found.peaks, 2 * self._misfit[inside].max(0, initial=0))
+        return Survey(found.points, found.values, peaks)
+
+    def turning_points(self) -> Array:
+        """The interpolant's top and bottom, if inside the box. It would round off a spike there."""
+        rng, sides = np.random.default_rng(len(self.members)), self.high - self.low
+        low, high = np.clip([self.low - OVERLAP * sides, self.high + OVERLAP * sides], 0, 1)
+        output = np.abs(self.left_out).max(0).argmax()
+        weights = self.weights[:, [output]]
+
+        def height(sign: int, u: Array) -> Array:
+            apart = cdist((u - self.low) @ self.kernel.metric, self._z)
+            return matern(apart, self.kernel.order) @ (sign * weights)
+
+        starts = np.vstack([scattered(low, high, rng), self.survey.points])
+        found = [survey(partial(height, s), low, high, starts, self.sites, rng) for s in (1, -1)]
+        points = np.array([item.points[0] for item in found])
+        return points[((points >= self.low) & (points <= self.high)).all(1)]
+
+    def suspects(self) -> Array:
+        """Shape (2, d): two runs with a steep step between them that the others do not explain."""
+        output = np.abs(self.left_out).max(0).argmax()
+        y, errors = self._y[:, output], self.left_out[:, output]
+        apart = cdist(self.sites, self.sites)
+        clash = np.abs((y[:, None] - y) * (errors[:, None] - errors)) / np.where(
+            apart, apart, np.inf
+        )
+        return self.sites[list(np.unravel_index(clash.argmax(), clash.shape))]
+
+    def _view(self, u: Array) -> _View:
+        z = (u - self.low) @ self.kernel.metric
+        runs = matern(cdist(z, self._z), self.kernel.order) @ self._whiten.T
+        return _View(z, runs, 1 / self._mass - runs @ self._ones)
+
+    def _covariance(self, a: _View, b: _View) -> Array:
+        prior = matern(cdist(a.z, b.z), self.kernel.order)
+        return prior - a.runs @ b.runs.T + np.outer(a.mean, b.mean)
+
+    def _scales(self, view: _View) -> tuple[Array, Array, Array]:
+        """The squared power function (b, 1), and the scales (b, m) of the two extrapolations."""
+        variance = 1 - np.einsum("ij,ij->i", view.runs, view.runs) + view.mean**2
+        variance = np.maximum(variance, 0)[:, None] + 1e-14
+        # A run counts as much as it does in the prediction itself.
+        say = np.abs(view.runs @ self._whiten + np.outer(view.mean, self._mean_weights))
+        total = say.sum(1, keepdims=True)
+        smooth, rough = np.sqrt(say @ self._smooth / total), np.sqrt(say @ self._rough / total)
+        if self.noise.any():  # weights of norm w pass on noise of about 2w times its limit
+            gain = np.maximum(2 * np.linalg.norm(say, axis=1, keepdims=True) - 1, 0)
+            smooth += gain * self.noise / np.sqrt(variance)
+        return variance, smooth, np.sqrt(rough)
+
+
+class Outlook:
+    """The bar that a patch expects at some candidates, once runs not yet made are in."""
+
+    def __init__(self, patch: Patch, candidates: Array) -> None:
+        self.patch, self.candidates, self._view = patch, candidates, patch._view(candidates)
+        self._variance, smooth, rough = patch._scales(self._view)
+        self._scales = smooth.max(1, keepdims=True), rough.max(1, keepdims=True)
+        self._planned = self._view.rows(slice(0))
+        self._factor, self._shared = np.empty((0, 0)), np.empty((0, len(candidates)))
+        # Where the variance is down to rounding or noise it no longer keeps runs apart.
+        apart = np.sort(cdist(self._view.z, patch._z), axis=1)[:, : 2 * len(patch.low)]
+        self._open, self._room = apart[:, 0] > 0.15 * apart[:, -1], 0.5 * apart[:, 0]
+        self._open[np.flatnonzero(apart[:, 0])[:1]] = True  # the highest bar must get its run
+
+    def expect(self, points: Array) -> None:
+        """Reckon with runs at those of the points that are near the box."""
+        patch, reach = self.patch, 0.7 * REACH * (self.patch.high - self.patch.low)
+        points = points[((points > patch.low - reach) & (points < patch.high + reach)).all(1)]
+        if not len(points):
+            return
+        new = patch._view(points)
+        self._open &= cdist(self._view.z, new.z).min(1) > self._room
+        link = solve_triangular(self._factor, patch._covariance(self._planned, new), lower=True)
+        values, vectors = np.linalg.eigh(patch._covariance(new, new) - link.T @ link)
+        root = vectors * np.sqrt(np.abs(values) + patch._nugget)
+        own = np.linalg.qr(root.T).R.T
+        rest = patch._covariance(new, self._view) - link.T @ self._shared
+        shared = solve_triangular(own, rest, lower=True)
+        self._variance = np.maximum(self._variance - (shared**2).sum(0)[:, None], 0)
+        self._factor = np.block([[self._factor, np.zeros_like(link)], [link.T, own]])
+        self._shared = np.vstack([self._shared, shared])
+        self._planned = _View(*map(np.concatenate, zip(self._planned, new, strict=True)))
+
+    def worst(self) -> tuple[float, Array]:
+        """The highest bar, and where it is."""
+        bars = np.where(self._open, _bar(self._variance, *self._scales)[:, 0], -1)
+        return float(bars.max()), self.candidates[bars.argmax()]
+
+
+def _bar(variance: Array, smooth: Array, rough: Array) -> Array:
+    return np.maximum(np.sqrt(variance) * smooth, variance ** (_ROUGH_POWER / 2) * rough)

@@ -1,0 +1,180 @@
+"""Samples that are scattered runs crossed with mesh axes, kept without listing every point."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from .arrays import Array, Index, Shape, non_negative, numbers, per_output
+from .domain import Domain
+from .errors import InputError
+from .names import by_input
+from .samples import Samples
+
+
+@dataclass(frozen=True, eq=False)
+class Product:
+    """Each of n runs at each of the P nodes of a mesh. Sample i·P + j is run i at node j.
+
+    Attributes:
+        meshed: shape (d,); which free inputs are mesh axes. There may be none, or no others.
+        u: shape (n, others); the runs, in unit coordinates.
+        nodes: for each mesh axis, in unit coordinates and rising order.
+        y: shape (n, P, m).
+        rows: broadcasts to (n, P); the row of the user's X that each sample came from.
+    """
+
+    domain: Domain
+    meshed: np.ndarray
+    u: Array
+    nodes: list[Array]
+    y: Array
+    shape: Shape
+    noise: Array
+    rows: Index
+
+    @classmethod
+    def of(cls, X: Any, y: Any, mesh: Any, domain: Domain, noise: Any = 0.0) -> Self:
+        """From nodes for the domain's last axes, X for the others, and y of shape (n, p1, ...)."""
+        axes = read_mesh(mesh, domain)
+        lead, sizes, y = len(domain.names) - len(axes), tuple(map(len, axes)), numbers(y, "y")
+        if lead:
+            X = Domain(dict.fromkeys(domain.names[:lead], (0, 1))).rows(X)
+        elif X is None or not np.size(X):
+            X, y = np.zeros((1, 0)), y if y.shape[: len(sizes) + 1] == (1, *sizes) else y[None]
+        else:
+            raise InputError("mesh covers every input, so X must be None.")
+        if y.shape[: len(sizes) + 1] != (len(X), *sizes):
+            raise InputError(
+                f"With this mesh, y must have shape {(len(X), *sizes)}, and then the output's "
+                f"shape if it has one; got {y.shape}."
+            )
+        if not np.isfinite(y).all():
+            raise InputError(
+                f"y must be finite; y{np.argwhere(~np.isfinite(y))[0].tolist()} is not. A missing "
+                "value voids the mesh: leave that run out, or list the other samples as a flat "
+                "table and use method='voronoi' or 'refine'."
+            )
+        shape = y.shape[len(sizes) + 1 :]
+        noise = per_output(non_negative(noise, "noise"), shape, "noise")
+
+        def inside(columns: slice, values: Array) -> tuple[Index, Array]:
+            points = np.tile(domain.low, (len(values), 1))
+            points[:, columns] = values
+            kept = np.flatnonzero(domain.contains(points))
+            return kept, domain.to_unit(points[kept])
+
+        meshed = (np.arange(len(domain.names)) >= lead)[domain.free]
+        rows, u = inside(slice(lead), X)
+        kept, nodes = [rows], []
+        for j, axis in enumerate(axes, lead):
+            order = np.argsort(axis)
+            within, unit = inside(slice(j, j + 1), axis[order, None])
+            kept.append(order[within] if domain.free[j] else order[within[:1]])
+            if domain.free[j]:
+                nodes.append(unit[:, domain.free[:j].sum()])
+        y = y[np.ix_(*kept)].reshape(len(rows), int(np.prod([*map(len, kept[1:])])), len(noise))
+        return cls(domain, meshed, u[:, ~meshed], nodes, y, shape, noise, rows[:, None])
+
+    @classmethod
+    def plain(cls, samples: Samples) -> Self:
+        """Any samples, as a product with no mesh axis."""
+        meshed, y, rows = np.zeros(samples.domain.d, bool), samples.y, samples.rows
+        about = samples.shape, samples.noise, rows[:, None]
+        return cls(samples.domain, meshed, samples.u, [], y[:, None], *about)
+
+    @classmethod
+    def within(cls, samples: Samples) -> Self:
+        """A flat table, in any order of rows and columns, with every mesh axis that it has.
+
+        Hashes of the rows propose the axes, and the coordinates themselves then confirm them.
+        """
+        u, d = samples.u, samples.domain.d
+        whole = sum((_hashes(u[:, j], j) for j in range(1, d)), _hashes(u[:, 0], 0))
+        distinct, axes = _distinct(whole), [np.unique(column) for column in u.T]
+        meshed = np.array(
+            [_distinct(whole - _hashes(u[:, j], j)) * len(axes[j]) == distinct for j in range(d)]
+        )
+        if not len(u) or not meshed.any():
+            return cls.plain(samples)
+        node, nodes = np.zeros(len(u), np.intp), [axes[j] for j in np.flatnonzero(meshed)]
+        for j in np.flatnonzero(meshed).tolist():
+            whole -= _hashes(u[:, j], j)
+            node = node * len(axes[j]) + axes[j].searchsorted(u[:, j])
+        run = np.unique(whole, return_inverse=True)[1]
+        table = np.full((run.max() + 1, np.prod([*map(len, nodes)])), -1)
+        table[run, node] = np.arange(len(u))
+        runs = u[table[:, 0]][:, ~meshed]
+        if (table < 0).any() or (runs[run] != u[:, ~meshed]).any():
+            return cls.plain(samples)
+        about = samples.shape, samples.noise, samples.rows[table]
+        return cls(samples.domain, meshed, runs, nodes, samples.y[table], *about)
+
+    def __len__(self) -> int:
+        return self.y.shape[0] * self.y.shape[1]
+
+    @property
+    def sizes(self) -> Shape:
+        return tuple(map(len, self.nodes))
+
+    def joined(self, others: Array, node: Index, axes: list[Array] | None = None) -> Array:
+        """Unit points (k, d), from their other coordinates and their nodes' places on `axes`."""
+        points = np.empty((len(node), self.domain.d))
+        points[:, ~self.meshed] = others
+        along = np.unravel_index(node, self.sizes) if self.nodes else ()
+        for j, axis, i in zip(np.flatnonzero(self.meshed), axes or self.nodes, along, strict=True):
+            points[:, j] = axis[i]
+        return points
+
+    def points(self, index: Index) -> Array:
+        """The unit coordinates of some samples."""
+        run, node = np.divmod(index, self.y.shape[1])
+        return self.joined(self.u[run], node)
+
+    def take(self, index: Index) -> Samples:
+        """Some samples, listed."""
+        u, at = self.points(index), np.divmod(index, self.y.shape[1])
+        about = self.shape, self.noise, np.broadcast_to(self.rows, self.y.shape[:2])[at]
+        return Samples(self.domain, self.domain.from_unit(u), u, self.y[at], *about)
+
+    def over_nodes(self, terms: list[Array]) -> Array:
+        """Shape (P,): the sum of one term for each mesh axis."""
+        return sum(np.ix_(*terms), np.zeros(())).ravel()
+
+    def far_ends(self) -> list[Array]:
+        """For each mesh axis and node, the farther end of the stretch that is nearest to it."""
+        found = []
+        for axis in self.nodes:
+            ends = np.concatenate([[0.0], (axis[1:] + axis[:-1]) / 2, [1.0]])
+            found.append(np.where(axis - ends[:-1] > ends[1:] - axis, ends[:-1], ends[1:]))
+        return found
+
+
+def read_mesh(mesh: Any, domain: Domain) -> list[Array]:
+    """A user's nodes, for each of the domain's last axes."""
+    if isinstance(mesh := by_input(mesh), dict):
+        last = domain.names[-len(mesh) :]
+        if set(mesh) != set(last):
+            raise InputError(f"mesh must name the domain's last inputs, {last}; got {list(mesh)}.")
+        mesh = [mesh[name] for name in last]
+    axes = [numbers(axis, "mesh") for axis in mesh] if np.iterable(mesh) else []
+    flat = all(axis.ndim == 1 and len(axis) and np.isfinite(axis).all() for axis in axes)
+    if not (flat and 1 <= len(axes) <= len(domain.names)):
+        raise InputError(
+            f"mesh must be a list with the finite nodes of each of the domain's last axes, 1 to "
+            f"{len(domain.names)} of them, as in mesh=[x_nodes, y_nodes]; got {mesh!r:.80}."
+        )
+    return axes
+
+
+def _hashes(column: Array, salt: int) -> np.ndarray:
+    """The finaliser of SplitMix64, on the bits of each number. Adding 0 makes −0 into 0."""
+    mixed = (column + 0.0).view(np.uint64) + np.uint64(salt * 0x9E3779B97F4A7C15 % 2**64)
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
+        mixed ^= mixed >> np.uint64(shift)
+        mixed *= np.uint64(factor)
+    return mixed
+
+
+def _distinct(hashes: np.ndarray) -> int:
+    return 1 + int(np.count_nonzero(np.diff(np.sort(hashes))))

@@ -1,0 +1,95 @@
+"""What the grid, Voronoi and mesh bounds share: two global constants in one metric."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import torch
+from scipy.stats import qmc
+
+from ..arrays import ROUNDING, Array
+from ..assumptions.base import Corridor
+from ..band import Boxes
+from ..certificates.certificate import Finding
+from ..compute import Compute, host
+from ..errors import InputError
+from ..search.objective import ModelError
+from ..surrogates.frozen import Frozen
+
+
+@dataclass(frozen=True, eq=False)
+class Constants:
+    """Euclidean Lipschitz constants in the coordinates u·lengths.
+
+    Attributes:
+        k_f, k_g: shape (m,); of the simulator, and of the model `function`.
+        floor: shape (m,); the noise, and an allowance for rounding.
+    """
+
+    function: Frozen
+    compute: Compute
+    lengths: Array
+    k_f: Array
+    k_g: Array
+    floor: Array
+
+    @classmethod
+    @torch.no_grad()
+    def of(cls, function: Frozen, corridor: Corridor, method: str) -> Self:
+        """Refuses if either constant is infinite."""
+        samples, compute, lengths = corridor.samples, corridor.compute, corridor.lengths
+        k_f = simulator_constant(corridor, method)
+        cube = Boxes.cube(len(lengths), compute.device)
+        k_g = host(function.lipschitz(compute.tensor(lengths), cube))
+        if not np.isfinite(k_g).all():
+            raise InputError(
+                f"method={method!r} needs a model with a finite Lipschitz constant, and this one "
+                "has none. Use method='refine'."
+            )
+        # k_g holds for exact arithmetic. A band on a single point is the model's own allowance
+        # for its rounding, of which the formulas commit at most four half-widths.
+        points = compute.tensor(qmc.Sobol(len(lengths), scramble=False).random(8))
+        band = function.band(Boxes(points, points))
+        own = 2 * host((band.high - band.low).nan_to_num(np.inf, np.inf).amax(0))
+        size = np.abs(samples.y).max(0, initial=0) + (k_f + k_g) * np.linalg.norm(lengths)
+        floor = samples.noise + own + 2 * ROUNDING * (size + samples.noise)
+        return cls(function, compute, lengths, k_f, k_g, floor)
+
+    @property
+    def total(self) -> Array:
+        """K_f + K_g, kept above 0 so that it can divide."""
+        return np.maximum(self.k_f + self.k_g, 1e-150)
+
+    def predict(self, u: Array) -> Array:
+        return self.compute.map(self.function, u, self.function.forward_footprint)
+
+    def errors(self, fitted: Array, y: Array) -> Array:
+        """At least |f − g| at the samples, and infinite where g is not a number."""
+        return np.nan_to_num(np.abs(y - fitted) + self.floor, copy=False, nan=np.inf, posinf=np.inf)
+
+    def unbounded(self) -> Finding:
+        """What no samples prove."""
+        d, infinite = len(self.lengths), np.full(len(self.k_f), np.inf)
+        cube = np.zeros((1, d)), np.ones((1, d))
+        return Finding(infinite, np.inf, np.full(d, 0.5), *cube, infinite[:1])
+
+    def __str__(self) -> str:
+        return f"K_f = {self.k_f.max():.4g} and K_g = {self.k_g.max():.4g}"
+
+
+def simulator_constant(corridor: Corridor, method: str) -> Array:
+    """K_f in the corridor's own metric, which must be finite."""
+    k_f = corridor.lipschitz(corridor.lengths)
+    if not np.isfinite(k_f).all():
+        raise InputError(
+            f"method={method!r} needs a finite bound on every slope: Lipschitz, or Slopes with "
+            "finite limits. Add one to assume, or use method='refine'."
+        )
+    return k_f
+
+
+@torch.no_grad()
+def witnessed(found: Finding, function: Frozen, corridor: Corridor) -> Finding:
+    """The finding, with the error that the corridor allows at its worst point."""
+    error = ModelError(corridor, function).at(corridor.compute.tensor(found.worst[None]))
+    return replace(found, attained=min(float(error.max()), float(found.bounds.max())))

@@ -1,1 +1,0 @@
-"""Which points to run next, and how many it will take."""

@@ -1,0 +1,1 @@
+"""Which points to run next, under stated assumptions, with none, or from a pool."""

@@ -1,0 +1,53 @@
+"""Why more runs cannot reach an estimated target, in words for the user."""
+
+import numpy as np
+
+from ..arrays import Array, brief
+from ..estimation.flaws import LineSearch
+from ..samples import Samples
+from ..study import Study
+
+HARMLESS = 1 / 40  # of the target: a jump that a fit can absorb
+FATAL = 0.6  # of the target: a jump or noise that leaves too little of it
+CONFLICT = (
+    "No surrogate can be within the target of both. Withdraw the mistaken one with `forget`, or, "
+    "if the simulator is that noisy, state noise= and loosen the target."
+)
+_MARGIN = 1.3  # on the size of a jump or of noise, of which a line search sees only a sample
+
+
+def discontinuity(
+    search: LineSearch, samples: Samples, target: Array, harmless: Array
+) -> tuple[Array, str, str | None]:
+    """What a finished line search found: its size (m,), a note, and a remedy if it is too large."""
+    output = int((search.size / harmless).argmax())
+    noisy, size = search.is_noise(output), search.size[output]
+    where = samples.domain.describe(samples.domain.from_unit(search.points[:1])[0])
+    what = "There is solver noise" if noisy else "There is a jump"
+    which = f" in output {output}" * (len(target) > 1)
+    span = "across a gap too narrow to run in" if search.blocked else "over no distance"
+    note = f"{what}{which}: the output changes by {size:.3g} {span} at {where}."
+    sizes = np.where(search.size > harmless, _MARGIN * search.size, 0)
+    if not (samples.noise + sizes > FATAL * target)[sizes > 0].any():
+        return sizes, note, None
+    remedy = (
+        "Tighten the solver's tolerance, or loosen the target and state noise=."
+        if noisy
+        else f"Split the domain at the jump, or set a target above {2.5 * size:.3g}."
+    )
+    return sizes, note, f"{note} More runs cannot reach the target. {remedy}"
+
+
+def poor_model(study: Study, gaps: Array) -> str:
+    return (
+        f"{study.surrogate!r} may be {brief(gaps)} away from what the runs show, against a target "
+        f"of {brief(study.target)}, and more runs cannot mend that. Use surrogate='auto' or "
+        "Guarded(...), a larger model, or a looser target."
+    )
+
+
+def stalled(runs: int, noisy: bool) -> str:
+    return (
+        f"The last {runs:,} runs did not lower the estimate. The simulator is too "
+        f"{'noisy' if noisy else 'rough'} for this target: loosen it."
+    )

@@ -1,0 +1,57 @@
+"""Training a named surrogate until it is close to the interpolant that the estimate is about."""
+
+from copy import copy, deepcopy
+from dataclasses import replace
+
+import numpy as np
+
+from ..estimation.estimate import Estimate
+from ..geometry.picking import sobol
+from ..samples import Samples
+from ..study import Study
+from ..surrogates.base import Surrogate, Training
+from ..surrogates.lookup import Model, frozen_for
+
+SHARE = 0.3  # of the target less the noise: what the model may add to the interpolant's error
+_LESSONS = 3
+
+
+def trained(model: Model, samples: Samples, study: Study, seed: int, warm: bool = False) -> Model:
+    """A fitted copy. The same samples and seed give the same model."""
+    tolerance = SHARE / 3 * (study.targets(samples) - samples.noise) + samples.noise
+    model = deepcopy(model) if isinstance(model, Surrogate) else copy(model)
+    rng = np.random.default_rng(seed)
+    return model.train(Training(samples, study.assumptions, tolerance, warm, study.compute, rng))
+
+
+def imitate(
+    model: Model, estimate: Estimate, samples: Samples, study: Study, seed: int
+) -> tuple[Model, Estimate]:
+    """The model fitted to the runs, and the estimate of its error.
+
+    Where the runs alone leave it far from the interpolant, it is also given the interpolant's
+    values, which cost no calls.
+    """
+    target, domain, compute = study.targets(samples), samples.domain, study.compute
+    allowed = np.maximum(target - estimate.bounds.max(0), SHARE * estimate.errors.max(0))
+    rng, lesson, tries = np.random.default_rng(seed), samples, []
+    for turn in range(1 + _LESSONS * isinstance(model, Surrogate)):
+        model = trained(model, lesson, study, seed, warm=turn > 0)
+        found = estimate.against(frozen_for(model, samples, compute))
+        tries.append((float((found.gaps / allowed).max()), model, found))
+        if tries[-1][0] <= 1:
+            break
+        spread = 1.2 * sobol(max(len(samples), 200 * domain.d) << turn, domain.d, rng) - 0.1
+        u = np.unique(np.vstack([spread.clip(0, 1), found.worst]), axis=0)
+        values = compute.map(estimate.blend, u, estimate.blend.forward_footprint)
+        u, y = np.vstack([lesson.u, u]), np.vstack([lesson.y, values])
+        lesson = replace(samples, X=domain.from_unit(u), u=u, y=y, rows=np.arange(len(u)))
+    _, model, found = min(tries, key=lambda found: found[0])
+    proven = found.proven(frozen_for(model, samples, compute), samples, allowed / 10)
+    # A proof in many inputs is too loose for any target. A user's own model must still have it.
+    if (
+        isinstance(model, Surrogate)
+        and not (proven.gaps <= 1.2 * np.maximum(found.gaps, allowed)).all()
+    ):
+        return model, found.searched("The surrogate has too many inputs for a tight proof")
+    return model, proven

@@ -1,0 +1,434 @@
+"""The strategy with no constants to go by: learn an error bar, probe it, and audit the result."""
+
+from copy import copy
+from dataclasses import replace
+from functools import partial
+from math import ceil, isqrt
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from ..arrays import Array, Plain
+from ..assumptions.combined import corridor_of
+from ..certificates.audit import COVERAGE, Audit, runs_needed
+from ..certificates.certificate import Certificate
+from ..designs.forecast import Forecast
+from ..estimation import exploration as placing
+from ..estimation import extremes
+from ..estimation.atlas import Atlas, fewest_runs
+from ..estimation.estimate import SLACK, Estimate
+from ..estimation.flaws import LineSearch, conflict
+from ..estimation.patchwork import Blend, Patchwork, stated_limits
+from ..estimation.support import Doubt, doubt_about
+from ..geometry.picking import untried
+from ..samples import Samples
+from ..study import Study
+from ..surrogates.guard import Held
+from ..surrogates.lookup import Model, frozen_for
+from ..surrogates.wrapped import Wrapped
+from . import diagnosis, failures
+from .base import Request, Standing, Strategy
+from .distillation import SHARE, imitate, trained
+from .memory import Memory, Stage
+
+_GROWTH = 0.15  # of the runs so far: the size of a round
+_LEVEL = 0.8  # a round takes the places whose bar is above this share of the aim
+_EXPLORE = 0.15  # for each such place, this many runs go where runs are sparsest
+_LOOKS = 1.5  # the runs grow by this factor between looks for a jump or noise
+_PATIENCE = 20_000  # runs before a bound that does not fall is given up on, if there is no noise
+
+
+class Estimating(Strategy):
+    """Sample where the learnt bar is highest; once it is low enough and holds, audit.
+
+    `assess` takes in the new runs, `_stage` says what is due, and `propose` gives its points.
+    """
+
+    atlas: Atlas
+
+    def __init__(self, study: Study, rng: np.random.Generator) -> None:
+        super().__init__(study, rng)
+        study.method.check(study.corridor(study.no_samples()))
+        self.d = study.domain.d
+        self.coverage = COVERAGE if study.coverage is None else study.coverage
+        self.named = not isinstance(study.surrogate, Held | Patchwork | None)
+        self.kept = Memory(int(rng.integers(2**62)), aim=1 - SHARE * self.named)
+        self.line: LineSearch | None = None
+        self.audit: Audit | None = None
+        self._saved: Plain | None = None  # an atlas still to be rebuilt
+        self._settled: tuple[int, Model | None, Estimate] | None = None
+        self._over_target, self._line_asked = np.empty((0, self.d)), False
+
+    @property
+    def frozen(self) -> bool:
+        """Whether the bars have been probed, and the fit is held still for an audit."""
+        return self.kept.audit_points is not None
+
+    def assess(self, samples: Samples) -> Standing:
+        self.glance(samples)
+        self._open_atlas(samples)
+        kept, self.audit, target = self.kept, None, self.study.targets(samples)
+        kept.turn += 1
+        if (clash := conflict(samples, diagnosis.FATAL * target)) is not None:
+            kept.audit_points = None
+            return Standing(np.inf, trouble=f"{clash} {diagnosis.CONFLICT}")
+        if self.line:
+            self._step_line(samples, self.line)
+        if self.frozen and not self._holds(samples):
+            kept.audit_points = None
+        if not (self.frozen or self.line or kept.trouble):
+            self._learn(samples)
+            self._review(samples)
+        if region := kept.region:
+            if not region.still_fails(samples.u):  # the simulator was mended
+                kept.region = None
+            else:
+                trouble = region.describe(samples.domain) if region.outlined else None
+                return Standing(np.inf, trouble=trouble, failing=region.outlined)
+        if self.frozen:
+            bound = float(self._estimate(samples).up_to(target).bounds.max())
+            met = self.audit is not None or not self.coverage
+            return Standing(bound, met, remaining=None if met else self._audit_left(samples))
+        if len(samples) < fewest_runs(self.d) or self.named:
+            return Standing(np.inf, trouble=kept.trouble)
+        bounds = SLACK * self.atlas.peaks * self.atlas.unit + self.atlas.noise
+        bound, left = float(max(bounds.max(), target.max())), None
+        if self.atlas.peaks.max() <= kept.aim:
+            runs = max(self._probes_needed(len(samples)) - kept.probes, 1) + self._audit_size()
+            left = f"The estimate has yet to be tested, which takes at least {runs:,} more runs."
+        return Standing(bound, trouble=kept.trouble, remaining=left)
+
+    def propose(self, samples: Samples, request: Request) -> Array:
+        kept, n, pending = self.kept, len(samples), request.pending
+        if len(points := self._opening(samples, request)) or not n:
+            return points
+        kept.turn += 1
+        # The stream follows from the campaign's state, so a new process never draws old points.
+        rng = np.random.default_rng([kept.seed, kept.audits, n, len(pending), len(request.failed)])
+        if self.line and self._line_asked and not len(pending):  # some of its runs failed
+            self._step_line(samples, self.line, overdue=True)
+            if not self.line:
+                self._learn(samples)
+        if kept.audit_points is not None:
+            # A failed point is struck off, lest the try beside it be taken for its run.
+            live = untried(kept.audit_points, request.failed)
+            kept.audit_points = kept.audit_points[live]
+            kept.audit_failures += int((~live).sum())
+        streak = failures.longest_streak(request.failed, samples.u)
+        stage, kept.unsure = self._stage(n, len(pending), streak), streak > 0
+        if stage is Stage.CHECKING_FAILURES:
+            points = self._check_failures(samples, request, rng)
+        if kept.trouble or (kept.region and kept.region.outlined):
+            # The loop hears of this from `assess`, which it calls once there is one more run.
+            return placing.beside(samples.u, request.failed, rng)[: not len(pending)]
+        if stage is Stage.CHECKING_FAILURES or stage is Stage.OPENING:
+            return points
+        if stage is Stage.LOCATING_A_JUMP:
+            assert self.line
+            self._line_asked = True
+            return pending[:0] if len(pending) else self.line.to_run(request.failed)
+        if stage is Stage.AUDITING:
+            return self._draw_audit(samples, request, rng)
+        tries = failures.retries(request.failed, samples.u, pending, rng)
+        request = replace(request, pending=np.vstack([pending, tries]))
+        if stage is Stage.REFINING:
+            return np.vstack([tries, self._refine(samples, request, rng)])
+        return np.vstack([tries, self._probe(samples, request)])
+
+    def conclude(self, samples: Samples) -> tuple[Model, Certificate]:
+        study, kept, target = self.study, self.kept, self.study.targets(samples)
+        model, estimate, doubt = self._settle(samples)[0], self._estimate(samples), None
+        if not self.frozen:
+            doubt = self.doubt(samples)
+            estimate = estimate.widened(doubt)
+        estimate = estimate.up_to(target)
+        assumptions = (*study.assumptions, estimate.learnt(samples))
+        if isinstance(study.surrogate, Held):
+            corridor = corridor_of(assumptions, samples, study.compute)
+            model = copy(study.surrogate).hold(model, assumptions, corridor, estimate.bounds.max(0))
+        assert model is not None
+        clash = conflict(samples, diagnosis.HARMLESS * target)
+        notes = (*([clash] if clash else []), *kept.notes, *study.method.unused)
+        certificate = estimate.certificate(samples, study.assumptions, notes, doubt)
+        certificate = replace(certificate, audit=self.audit)
+        return model, kept.region.voids(certificate) if kept.region else certificate
+
+    def doubt(self, samples: Samples) -> Doubt | None:
+        """What these runs leave open, if they begin with those that were assessed."""
+        return doubt_about(self.atlas, samples)
+
+    def distrust(self) -> None:
+        """Count the bars as unprobed: the runs that were asked for could not be made."""
+        self.kept.audit_points = None
+
+    def forecast(self, samples: Samples) -> Forecast:
+        """Rough: each patch's bar is taken to fall with its spacing to the power of its order."""
+        n = len(samples)
+        if n < fewest_runs(self.d):
+            return Forecast(None)
+        if not hasattr(self, "atlas"):
+            self.assess(samples)
+        patches = self.atlas.patches
+        sizes = np.array([len(patch.sites) for patch in patches])
+        powers = [min(self.d / (patch.kernel.order + 1), 1.5) for patch in patches]
+        growth = np.maximum(self.atlas.peaks.max(1) / self.kept.aim, 1) ** powers
+        runs = self.atlas.size * min(sizes @ growth / sizes.sum(), 20)
+        if not self.frozen:
+            runs = max(runs, n, placing.opening_size(self.d)) + self._probes_needed(n)
+        return Forecast(max(ceil(runs) + self._audit_size(), n))
+
+    def memory(self) -> Plain:
+        atlas = self.atlas.state() if hasattr(self, "atlas") else self._saved
+        line = self.line and {"asked": self._line_asked, **self.line.state()}
+        return {"kept": self.kept.state(), "atlas": atlas, "zoom": line}
+
+    def recall(self, memory: Plain) -> bool:
+        if memory["kept"]["turn"] <= self.kept.turn:
+            return False
+        self.kept, self._saved = Memory.restore(memory["kept"]), memory["atlas"]
+        line = memory["zoom"]  # a line search, by its name in a store
+        self.line = line and LineSearch.restore(line)
+        self._line_asked, self._settled = bool(line and line["asked"]), None
+        vars(self).pop("atlas", None)
+        return True
+
+    # Which points next.
+
+    def _stage(self, n: int, pending: int, streak: int) -> Stage:
+        """What is due with n runs, given the longest streak of failures at one place."""
+        if pending and n < placing.opening_size(self.d) / 2:
+            return Stage.OPENING
+        if self.line:
+            return Stage.LOCATING_A_JUMP
+        if streak >= (1 if self.frozen or n < fewest_runs(self.d) else failures.STREAK):
+            return Stage.CHECKING_FAILURES
+        if n < fewest_runs(self.d):
+            return Stage.OPENING
+        if self.frozen:
+            return Stage.AUDITING
+        return Stage.REFINING if self.atlas.peaks.max() > self.kept.aim else Stage.PROBING
+
+    def _opening(self, samples: Samples, request: Request) -> Array:
+        """What is left of the even start. A wide pool of workers gets up to twice as much."""
+        kept, have = self.kept, len(samples) + len(request.pending)
+        size = placing.opening_size(self.d)
+        if not kept.opened:
+            size = int(np.clip(request.wanted, size, 2 * size))
+        if have >= size or kept.opened >= 4 * size:
+            return request.pending[:0]
+        kept.turn += 1
+        points = placing.opening(self.d, kept.seed)[kept.opened :]
+        rows = np.flatnonzero(placing.promising(points, samples.u, request.failed))[: size - have]
+        kept.opened += int(rows[-1]) + 1 if len(rows) else len(points)
+        return points[rows]
+
+    def _check_failures(
+        self, samples: Samples, request: Request, rng: np.random.Generator
+    ) -> Array:
+        kept, good, failed = self.kept, samples.u, request.failed
+        if not len(failures.inside_region(failed, good)):
+            return failures.retries(failed, good, request.pending, rng)
+        if len(request.pending):
+            return good[:0]
+        kept.region, kept.audit_points = failures.FailingRegion.of(failed, good, kept.region), None
+        return failures.outline(failed, good, rng)
+
+    def _refine(self, samples: Samples, request: Request, rng: np.random.Generator) -> Array:
+        """The places with the highest bars, and a few where runs are sparsest."""
+        n, busy = len(samples), len(request.pending)
+        most = max(4, int(_GROWTH * n), min(request.wanted + busy, n)) - busy
+        level = max(_LEVEL * self.kept.aim, self.atlas.peaks.max() / 30)
+        first = samples.u[:0] if self.kept.searched else self._search(samples)
+        picks = self._highest_bars(samples, request, first, most, level)
+        extra = int(_EXPLORE * len(picks) + rng.random())
+        spare = rng.random((500 + 4 * extra, self.d))
+        spare = spare[placing.promising(spare, samples.u, request.failed)]
+        taken = np.vstack([samples.u, request.pending, picks])
+        return np.vstack([picks, placing.farthest(extra, spare, taken)])
+
+    def _probe(self, samples: Samples, request: Request) -> Array:
+        """Runs where the bars are likeliest to be wrong: at extremes, and at the highest bars."""
+        kept, first = self.kept, [samples.u[:0]]
+        most = self._probes_needed(len(samples)) - kept.probes - len(request.pending)
+        starting = not (kept.probes or len(request.pending))
+        if starting or not kept.searched:
+            first.append(self._search(samples))
+        if starting:
+            first.append(extremes.flanks(self.atlas, samples, placing.opening_size(self.d)))
+            first.append(self.atlas.turning_points(0.05 * kept.aim)[: most // 2])
+        most = max(most, not len(request.pending))  # it takes a new run to move on
+        return self._highest_bars(samples, request, np.vstack(first), most, -np.inf)
+
+    def _search(self, samples: Samples) -> Array:
+        self.kept.searched = True
+        return extremes.places_to_try(self.atlas, samples)
+
+    def _highest_bars(
+        self, samples: Samples, request: Request, first: Array, most: int, level: float
+    ) -> Array:
+        """`first` and the places over the target, then the highest bars: `most` in all."""
+        allowed = partial(placing.promising, good=samples.u, failed=request.failed)
+        first, self._over_target = np.vstack([self._over_target, first]), first[:0]
+        first = placing.distinct(first, np.vstack([samples.u, request.pending]))
+        first = first[allowed(first)]
+        most = min(most - len(first), request.batch_size or len(samples))
+        picks = self.atlas.pick(most, level, np.vstack([request.pending, first]), allowed)
+        return np.vstack([first, picks])
+
+    def _probes_needed(self, n: int) -> int:
+        """How many runs at the weakest places must be no surprise before an audit."""
+        return max(4 * (self.d + 1), isqrt(n))
+
+    # What the new runs show.
+
+    def _open_atlas(self, samples: Samples) -> None:
+        if hasattr(self, "atlas"):
+            return
+        target, noise = self.study.targets(samples), samples.noise + self.kept.roughness
+        self.atlas = Atlas(self.d, np.where(noise < target, target - noise, target), noise)
+        saved, self._saved, self._settled = self._saved, None, None
+        if saved:
+            self.atlas.recall(saved, samples)
+        else:
+            self.atlas.fit(samples)
+
+    def _learn(self, samples: Samples) -> None:
+        """Test the predictions that were made for the new runs, and then take them in."""
+        atlas, kept, known = self.atlas, self.kept, self.atlas.size
+        if not len(new := samples.take(slice(known, None))):
+            return
+        blend, highest = Blend.of(atlas, stated_limits((), samples)), atlas.peaks.max()
+        compute, trusted = self.study.compute, known >= fewest_runs(self.d)
+        errors = compute.map(blend.to(compute.device), new.u, blend.forward_footprint) - new.y
+        errors, bars = (np.abs(errors) - atlas.noise) / atlas.unit, atlas.bar(new.u)
+        # A surprise matters if it comes near the highest bar, or near the aim.
+        matters = min(SLACK * highest, kept.aim) / 2 + 0.01
+        expected = trusted and (errors <= np.maximum(0.7 * bars, matters)).all()
+        kept.probes = kept.probes + len(new) * bool(highest <= kept.aim) if expected else 0
+        atlas.fit(samples, (errors / np.maximum(bars, 0.02)).max(1) if trusted else 1.0)
+        if extremes.new_lead(atlas, samples, known):
+            kept.searched = False
+
+    def _review(self, samples: Samples) -> None:
+        """Freeze the fit for an audit if it is good enough, or look for why it is not."""
+        kept, n, highest = self.kept, len(samples), self.atlas.peaks.max()
+        if isinstance(self.study.surrogate, Wrapped):
+            function = frozen_for(self.study.surrogate, samples, self.study.compute)
+            values = self.study.compute.map(function, samples.u, function.forward_footprint)
+            self._judge_model(np.abs(values - samples.y).max(0) - self.atlas.noise)
+        if highest > kept.aim:
+            if n >= max(_LOOKS * kept.last_look[0], placing.opening_size(self.d)):
+                self._look_for_flaws(samples, highest)
+        elif kept.probes >= self._probes_needed(n) and kept.searched and not kept.unsure:
+            estimate, target = self._estimate(samples), self.study.targets(samples)
+            if not (over := (estimate.bounds > target).any(1)).any():
+                kept.audit_points = np.empty((0, self.d))
+                return
+            kept.probes, self._over_target = 0, estimate.worst[over]
+            self._judge_model(gaps := estimate.gaps)
+            kept.aim = min(0.9 * kept.aim, max(0.95 - (gaps / self.atlas.unit).max(), 0.05))
+
+    def _judge_model(self, gaps: Array) -> None:
+        if not (gaps <= 0.9 * self.atlas.unit).all():
+            self.kept.trouble = diagnosis.poor_model(self.study, gaps)
+
+    def _look_for_flaws(self, samples: Samples, highest: float) -> None:
+        """Start a line search if the highest bar has not halved; give up if it has long stalled."""
+        kept, n = self.kept, len(samples)
+        if highest > kept.last_look[1] / 2:
+            ends = self.atlas.patches[self.atlas.peaks.max(1).argmax()].suspects()
+            if (ends[0] != ends[1]).any():
+                self.line, self._line_asked = LineSearch.between(ends, samples.y.shape[1]), False
+        kept.last_look = [n, highest]
+        if highest < 0.7 * kept.lowest[1]:
+            kept.lowest = [n, highest]
+        noisy = self.atlas.noise.any()
+        if n > max(8 * kept.lowest[0], 20 * placing.opening_size(self.d) if noisy else _PATIENCE):
+            kept.trouble = diagnosis.stalled(n - int(kept.lowest[0]), bool(noisy))
+
+    def _step_line(self, samples: Samples, line: LineSearch, *, overdue: bool = False) -> None:
+        """Narrow the line search once its runs are in, or, if `overdue`, with those that are."""
+        distances, rows = KDTree(samples.u).query(line.points, p=np.inf)
+        ran = distances <= line.spacing / 20
+        if not (ran.all() or overdue):
+            return
+        kept, target = self.kept, self.study.targets(samples)
+        harmless = diagnosis.HARMLESS * target + 4 * samples.noise + kept.roughness
+        self.line, self._line_asked = line.closer(samples.y[rows[ran]], ran, harmless), False
+        if not (self.line and self.line.finished):
+            return
+        line, self.line = self.line, None
+        sizes, note, kept.trouble = diagnosis.discontinuity(line, samples, target, harmless)
+        kept.notes.append(note)
+        if line.is_noise(int((sizes / harmless).argmax())) or not kept.trouble:
+            # Go on with a fit that smooths it over.
+            kept.roughness, kept.lowest = np.maximum(sizes, kept.roughness), [len(samples), np.inf]
+            del self.atlas
+            self._open_atlas(samples)
+
+    # The audit.
+
+    def _audit_size(self) -> int:
+        """The runs of the audit that is under way, or else of the next."""
+        points = self.kept.audit_points
+        attempt = self.kept.audits + (points is None or not len(points))
+        return runs_needed(self.coverage, attempt=attempt) if self.coverage else 0
+
+    def _audit_left(self, samples: Samples) -> str:
+        left = self._audit_size() - len(self._audit_runs(samples))
+        return f"Only the audit is left, which takes {left:,} more run{'s' * (left != 1)}."
+
+    def _draw_audit(self, samples: Samples, request: Request, rng: np.random.Generator) -> Array:
+        """The points of a new audit, or replacements for those of its points that gave no run."""
+        kept, drawn = self.kept, self.kept.audit_points
+        assert drawn is not None
+        if not len(drawn) and len(request.pending):
+            return drawn
+        needed = self._audit_size()
+        if not len(drawn):
+            kept.audits, kept.audit_start, kept.audit_failures = kept.audits + 1, len(samples), 0
+        owed = needed - len(self._audit_runs(samples)) - len(request.pending)
+        points = rng.random((max(owed, 0) * (kept.audit_failures < needed), self.d))
+        kept.audit_points = np.vstack([drawn, points])
+        return points
+
+    def _audit_runs(self, samples: Samples) -> Samples:
+        points, start = self.kept.audit_points, self.kept.audit_start
+        assert points is not None
+        return samples.take(start + placing.answers(points, samples.u[start:]))
+
+    def _holds(self, samples: Samples) -> bool:
+        """Whether the frozen fit has stood up to the runs since. Sets `audit` if that passed."""
+        kept, target = self.kept, self.study.targets(samples)
+        if (self._estimate(samples).bounds > target).any():
+            return False
+        if extremes.sets_record(samples, self.atlas.size, self.atlas.noise):
+            return False
+        if not len(runs := self._audit_runs(samples)):
+            return True
+        tolerance, model = target + samples.noise, self.conclude(samples)[0]
+        errors = np.abs(model.predict(runs.X).reshape(runs.y.shape) - runs.y)
+        facts = {"attempt": kept.audits, "failures": kept.audit_failures}
+        audit = Audit(runs.X, runs.outputs, errors, tolerance, self.coverage, **facts)
+        self.audit = audit if audit.passed else None
+        return not audit.misses
+
+    # The model and its estimate.
+
+    def _estimate(self, samples: Samples) -> Estimate:
+        return self._settle(samples)[1].tested(samples.take(slice(self.atlas.size, None)))
+
+    def _settle(self, samples: Samples) -> tuple[Model | None, Estimate]:
+        """The bare model and its estimate, from no runs but those that the atlas has."""
+        study, size, model = self.study, self.atlas.size, self.study.surrogate
+        if self._settled is None or self._settled[0] != size:
+            fitted = samples.take(slice(size))
+            estimate = Estimate.of(self.atlas, fitted, study.assumptions, study.compute)
+            if isinstance(model, Held):
+                model = (bare := model.bare()) and trained(bare, fitted, study, self.kept.seed)
+            elif model is None or isinstance(model, Patchwork):
+                model = Patchwork()._adopt(estimate.blend, fitted.domain, fitted.shape)
+            else:
+                model, estimate = imitate(model, estimate, fitted, study, self.kept.seed)
+            self._settled = size, model, estimate
+        return self._settled[1:]

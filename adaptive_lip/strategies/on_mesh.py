@@ -1,0 +1,100 @@
+"""Refinement for a simulator that returns a field: only the other inputs can be chosen."""
+
+from dataclasses import replace
+from math import ceil
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from ..arrays import Array
+from ..assumptions.base import Corridor
+from ..designs.forecast import Forecast
+from ..geometry.picking import untried
+from ..samples import Samples
+from .base import Request, Standing
+from .certified import BareModel, Certifying, Excuse, GuardedModel
+
+_DENSE = 0.3  # of the way to the nearest node: runs this near leave the error to the mesh
+_FAR_OVER = 2.0  # times the target: an error on a run's own field that no other run will mend
+_CELLS = 400  # for each run, in a rough search for holes
+_TIGHTER = (1.0, 0.7, 0.5, 0.25, 0.1)  # shares of the tolerance that a grid of runs is tried for
+
+
+class OnMesh(Certifying):
+    """Runs go where the worst places lie, whatever their coordinates along the mesh."""
+
+    def assess(self, samples: Samples) -> Standing:
+        standing = super().assess(samples)  # type: ignore[safe-super]
+        if standing.met or standing.trouble:
+            return standing
+        return replace(standing, trouble=self._too_coarse(samples))
+
+    def glance(self, samples: Samples) -> float | None:
+        self.checked(samples)
+        return None
+
+    def holes(self, excused: Excuse | None = None) -> tuple[Array, Array]:
+        """A hole is a tube along the mesh, so a rough search serves until it finds none."""
+        search, budget = self.refinement, self.refinement.max_cells
+        if self._holes is None or excused:
+            runs = len(self.study.runs(self.corridor.samples))
+            search.max_cells = min(budget, len(search.leaves) + _CELLS * runs)
+            errors = super().holes(excused)[1]
+            search.max_cells = budget
+            if search.spent and not (errors > 1).any():
+                self._holes = None
+        return super().holes(None if self._holes else excused)
+
+    def lay_out(self, corridor: Corridor, request: Request) -> Array | None:
+        """Only an assumption that needs a tensor grid has a design that runs can follow."""
+        goal, d = self.goal(corridor.samples), self.study.inputs.d
+        tried = np.vstack([self.study.runs(corridor.samples), request.pending, request.failed])
+        for share in _TIGHTER:
+            design = corridor.design(replace(goal, tolerance=share * goal.tolerance))
+            if design and not design.ordered:
+                return None
+            points = design.points()[:, :d] if design else tried[:0]
+            points = points[np.sort(np.unique(points, axis=0, return_index=True)[1])]
+            if len(points := points[untried(points, tried)]) or len(request.pending):
+                return points if design else None
+        return None
+
+    def forecast(self, samples: Samples) -> Forecast:
+        """Rough: the runs of a design that could choose the nodes too."""
+        inputs, design = self.study.inputs, self.study.corridor(samples).design(self.goal(samples))
+        if design is None or not np.isfinite(design.calls):
+            return Forecast(None)
+        along = design.per_axis[: inputs.d]
+        calls = ceil(max(design.calls / design.per_axis[inputs.d :].prod(), along.prod()))
+        return Forecast(calls, per_input=dict(zip(inputs.free_names, along.tolist(), strict=True)))
+
+    def _too_coarse(self, samples: Samples) -> str | None:
+        """Looks at each hole's place on the mesh, in the field of the run nearest to it."""
+        study, error, d = self.study, self.refinement.error, self.study.inputs.d
+        holes, aspect, runs = self.holes()[0], self.corridor.aspect, study.runs(samples)
+        if not len(holes):
+            return None
+        apart, nearest = KDTree(runs * aspect[:d]).query(holes[:, :d] * aspect[:d])
+        places = np.c_[runs[nearest], holes[:, d:]]
+        errors = study.compute.map(error.at, places, error.footprint)
+        excess = (errors / study.targets(samples)).max(1)
+        dense = apart < _DENSE * np.linalg.norm(study.gaps * aspect[d:])
+        # With few runs a model may be poor between the nodes, and a corridor open.
+        lost = np.isfinite(excess) & ((excess > _FAR_OVER) | dense & (excess > 1))
+        if not lost.any() or len(runs) < 2**d + 2 * d:
+            return None
+        worst = np.flatnonzero(lost)[excess[lost].argmax()]
+        where = study.domain.describe(study.domain.from_unit(places[[worst]])[0])
+        return (
+            f"The mesh is too coarse for the target: at {where}, between the nodes of a run that "
+            f"was made, the error may be {errors[worst].max():.4g}. Use a finer mesh, a looser "
+            "target, or a stronger assumption."
+        )
+
+
+class GuardedOnMesh(OnMesh, GuardedModel):
+    """The default for a field."""
+
+
+class BareOnMesh(OnMesh, BareModel):
+    """For a surrogate that the user names."""

@@ -1,0 +1,139 @@
+"""From a corridor to the next points: a pilot, a design at the final spacing, then mending."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from ..arrays import Array
+from ..assumptions.base import Corridor, Design, Goal
+from ..designs.pilot_fit import Guess, guess
+from ..errors import InputError
+from ..geometry.picking import clear_of, doomed, evenly_ordered, sobol, untried, worst_first
+from ..samples import Samples
+from ..study import Study
+from .base import Request
+
+_DESIGNS = 2  # laid out for one goal, at most; what they leave is mended
+_MENDABLE = 0.03  # the share of the domain that may be over the target
+_PILOT = 0.03  # of a design's calls are run first, to forecast the values by
+_LONGEST_PILOT = 0.1  # or this many, while the forecast is off by more than the tolerance
+_GROWTH, _LAST_PART = 2, 0.7  # a part multiplies the runs so, up to this share of the design
+_GOOD_FORECAST = 0.15  # an error, as a share of the tolerance, that a design can absorb
+_LARGEST = 100_000  # calls; a larger design is laid out only if the budget can finish it
+_SMALL = 64  # calls; a design this small is begun even if the budget cannot finish it
+_OVER_BUDGET = 1.25  # a design this far over the budget is made coarser, so that it ends even
+
+
+class Planner:
+    """Chooses points for one study."""
+
+    def __init__(self, study: Study, rng: np.random.Generator) -> None:
+        self.study, self.rng, self.designs = study, rng, 0
+        self.guess: Guess | None = None
+
+    def informed(self, corridor: Corridor, goal: Goal) -> Goal:
+        """The goal with a forecast of f, if its design has use for one and there are values."""
+        design, samples = corridor.design(goal), corridor.samples
+        if design is None or not design.wants_values or len(samples) < _least_pilot(samples) // 2:
+            return goal
+        if self.guess is None or len(samples) > 1.25 * self.guess.samples:
+            self.guess = guess(corridor, goal.tolerance)
+        return replace(goal, forecast=self.guess.values)
+
+    def lay_out(self, corridor: Corridor, goal: Goal, request: Request) -> Array | None:
+        """The next part of a design, or None if it is time to mend."""
+        samples, pending = corridor.samples, len(request.pending)
+        known, goal = len(samples) + pending, replace(goal, rng=self.rng, failed=request.failed)
+        design, affordable = corridor.design(goal), known + request.budget
+        if design is None or self._done_with(design, corridor, goal, pending):
+            return None
+        if design.wants_values:
+            informed = self.informed(corridor, goal)
+            pilot = self._pilot(samples, known, min(design.calls, affordable))
+            if informed.forecast is None or known < 0.9 * pilot:
+                points = self._fresh(_within(design, corridor, goal, affordable), corridor, request)
+                return points[: max(pilot - known, request.wanted)] if len(points) else None
+            goal = informed
+            if pending:  # plan as if they had returned as forecast
+                expected = samples.plus(request.pending, informed.forecast(request.pending))
+                corridor = self.study.corridor(expected)
+            design = corridor.design(goal) or design
+        points = self._fresh(_within(design, corridor, goal, affordable), corridor, request)
+        # While the forecast is poor, only a part of the design is run, and the rest laid out anew.
+        part = max(min(_GROWTH * known, int(_LAST_PART * (known + len(points)))) - known, 0)
+        if self.guess and self.guess.miss > _GOOD_FORECAST and part > known / 3:
+            return points[: max(part, request.wanted)]
+        self.designs += 1
+        # What an ordered design lacks may all be pending, and then scattered runs would be wasted.
+        return points if len(points) or (design.ordered and pending) else None
+
+    def mend(
+        self, runs: Array, aspect: Array, holes: Array, errors: Array, request: Request
+    ) -> Array:
+        """Points in the worst of the places that are over the target."""
+        chosen = worst_first(holes, errors, runs, request.pending, aspect, request.wanted)
+        points = clear_of(holes[chosen], request.failed, runs, aspect, self.rng)
+        points = points[untried(points, np.vstack([runs, request.failed]))]
+        return points[: request.batch_size]
+
+    def _pilot(self, samples: Samples, known: int, calls: float) -> int:
+        """How many of a design's calls to make before laying it out by their values."""
+        pilot = max(_least_pilot(samples), min(_PILOT * calls, 100 * samples.domain.d))
+        if self.guess and self.guess.miss > 1:
+            pilot = max(pilot, min(_GROWTH * known, _LONGEST_PILOT * calls))
+        return int(pilot)
+
+    def _done_with(self, design: Design, corridor: Corridor, goal: Goal, pending: int) -> bool:
+        """Whether so little is left that mending beats another design."""
+        samples = corridor.samples
+        if design.ordered:
+            return False
+        if self.designs >= _DESIGNS or (self.designs and pending):
+            return True
+        if not self.designs and (self.guess or len(samples) < design.calls / 4):
+            return False
+        u = sobol(256, samples.domain.d, np.random.default_rng(0))
+        widths = corridor.compute.map(lambda u: -torch.sub(*corridor.at(u)), u, corridor.footprint)
+        return bool((widths / 2 > goal.tolerance + samples.noise).any(1).mean() < _MENDABLE)
+
+    def _fresh(self, design: Design | None, corridor: Corridor, request: Request) -> Array:
+        """The design's points that are still worth running, in a good order."""
+        good = corridor.samples.u
+        if design is None:
+            return good[:0]
+        points = design.points()
+        points = points[untried(points, np.vstack([good, request.pending, request.failed]))]
+        points = points[~doomed(points, good, request.failed, corridor.aspect)]
+        return points if design.ordered else evenly_ordered(points, corridor.aspect, self.rng)
+
+
+def _least_pilot(samples: Samples) -> int:
+    return 8 * samples.domain.d + 8
+
+
+def _within(design: Design, corridor: Corridor, goal: Goal, calls: float) -> Design | None:
+    """The design, or the finest like it that can be finished in so many calls.
+
+    If none can, it is one that is small enough to lay out and begin, or else None.
+    """
+    if design.calls <= _OVER_BUDGET * calls:
+        return design
+    fine, coarse = 0.0, 32.0  # doublings of the tolerance
+    fitting, coarsest = None, design
+    for _ in range(11):
+        middle = (fine + coarse) / 2
+        coarser = corridor.design(replace(goal, tolerance=goal.tolerance * 2**middle))
+        if coarser and coarser.calls > calls:
+            fine, coarsest = middle, coarser
+        else:
+            coarse, fitting = middle, coarser or fitting
+    if fitting or np.isinf(design.calls):  # a design with no forecast goes a few runs at a time
+        return fitting or design
+    if not len(corridor.samples) and coarsest.calls > _SMALL:
+        raise InputError(
+            f"Under these assumptions the error has no bound before about {coarsest.calls:,.0f} "
+            f"calls, and max_calls allows {calls:,.0f}. Raise it, or state Curvature, Lipschitz "
+            "or Slopes, which need no grid."
+        )
+    return next((one for one in (design, coarsest) if one.calls <= _LARGEST), None)

@@ -1,0 +1,83 @@
+"""A sparse Gaussian process: the default surrogate."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ...arrays import count
+from ..base import Surrogate, Training
+from ..targets import Targets
+from .inducing import posterior_mean
+from .kernel_sum import KernelSum
+from .likelihood import Hyperparameters, most_likely
+
+_SUBSET = 300  # samples that the hyperparameters are learnt on
+_WORKING, _PASSES = 100_000, 3  # more rows than this are fitted by a subset, then by its misses
+_ROW_WORK = 4000  # floats that a typical fit writes for each row, over all its passes
+
+
+class GaussianProcess(Surrogate):
+    """The posterior mean of a Gaussian process with a linear trend and an RBF kernel.
+
+    It learns one length scale for each input, and adds inducing points until it fits the samples.
+    Around a kink it adds narrower kernels.
+
+    Args:
+        max_inducing: the most inducing points. Prediction takes time in proportion to those used.
+    """
+
+    frozen = KernelSum
+    _learnt: tuple[Hyperparameters, int] | None = None  # and from how many samples
+
+    def __init__(self, *, max_inducing: int = 2000) -> None:
+        self.max_inducing = max_inducing
+
+    @torch.no_grad()
+    def _train(self, training: Training) -> KernelSum:
+        most = count(self.max_inducing, "max_inducing")
+        targets = Targets(training, default=1e-5, work=_ROW_WORK * len(training.samples))
+        hyper = self._hyperparameters(targets, training.warm)
+        if len(targets) <= _WORKING:
+            return posterior_mean(targets, hyper, most)
+        rows = targets.rows(_WORKING)
+        for _ in range(_PASSES):
+            function = posterior_mean(targets.take(rows), hyper, most)
+            excess = targets.excess(targets.residual(function))
+            if excess.max() <= max(1.0, 1.2 * float(excess[rows].max())):
+                break
+            rows = torch.cat([rows, excess.topk(_WORKING // 20).indices]).unique()
+        return function
+
+    def _hyperparameters(self, targets: Targets, warm: bool) -> Hyperparameters:
+        hyper, known = self._learnt if warm and self._learnt else (None, 0)
+        if hyper is None or (len(targets) >= 2 * known and known < 20 * _SUBSET):
+            hyper = _learn(targets, _clusters(targets, _SUBSET // 5, 1), hyper)
+            # Points a length scale apart say little of it, so look again from closer by.
+            sparse = _SUBSET * np.minimum(hyper.scales, 1).prod() < 1
+            if sparse and len(targets) > 2 * _SUBSET:
+                close = _learn(targets, _clusters(targets, 3, _SUBSET // 3 - 1), hyper)
+                hyper = max(hyper, close, key=lambda found: found.scales.prod())
+            self._learnt = hyper, len(targets)
+        return hyper
+
+
+def _learn(targets: Targets, rows: Tensor, start: Hyperparameters | None) -> Hyperparameters:
+    """The hyperparameters of what the linear trend leaves on these rows."""
+    u, y = targets.u[rows], targets.y[rows]
+    n, d = u.shape
+    trend = torch.cat([torch.ones_like(u[:, :1]), u], 1)[:, : d + 1 if n > 3 * d + 3 else 1]
+    y = y - trend @ (torch.linalg.pinv(trend) @ y)
+    if y.abs().max() < 1e-10:
+        return Hyperparameters(np.full(d, 0.25 * d**0.5), 1e-8)
+    return most_likely(u, y, start)
+
+
+def _clusters(targets: Targets, clusters: int, neighbors: int) -> Tensor:
+    """Random rows, some with their nearest neighbours, lest fast variation be taken for noise."""
+    rows = targets.rows(20_000)
+    if len(rows) <= _SUBSET:
+        return rows
+    rows = rows[torch.as_tensor(targets.rng.permutation(len(rows)))]
+    spread, rest = rows.tensor_split([_SUBSET - clusters * neighbors])
+    distances = torch.cdist(targets.u[spread[:clusters]], targets.u[rest])
+    return torch.cat([spread, rest[distances.topk(neighbors, largest=False).indices.unique()]])

@@ -1,0 +1,255 @@
+"""Surrogates that are held inside the corridor, so that its half-width bounds their error."""
+
+from abc import abstractmethod
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..arrays import Array, Plain, same
+from ..assumptions.base import Assumption, Corridor
+from ..assumptions.combined import (
+    corridor_of,
+    read_assumptions,
+    restore_assumptions,
+    store_assumptions,
+)
+from ..band import Band, Boxes
+from ..certificates.certificate import Finding
+from ..compute import Compute, host
+from ..domain import Domain
+from ..errors import InputError
+from ..samples import Samples
+from ..search.objective import HalfWidth
+from ..search.refinement import Refinement
+from ..search.splitting import SMALLEST, split
+from .base import Surrogate, Training
+from .clamped import stated_range
+from .frozen import Frozen
+from .lookup import Model, new_model, restore_model
+
+
+def guarded(value: Tensor | None, low: Tensor, high: Tensor, epsilon: Tensor) -> Tensor:
+    """What `Guard` computes from g, L and U, each of shape (b, m)."""
+    centre = torch.where(low.isinf(), high, torch.where(high.isinf(), low, (low + high) / 2))
+    centre = torch.where(centre.isfinite(), centre, 0.0)
+    if value is None:
+        return centre
+    held = torch.minimum(torch.maximum(value, high - epsilon), low + epsilon)
+    held = torch.where(epsilon.isinf(), value, held)
+    return torch.where(value.isfinite() & (high - low <= 2 * epsilon), held, centre)
+
+
+class Guard(Frozen):
+    """clip(g, U − ε, L + ε) wherever U − L ≤ 2ε, and the corridor's centre elsewhere or with no g.
+
+    Its error at a point is at most max(ε, (U − L)/2). Unless the corridor is exact, it is slow
+    where (U − L)/2 is over ε (m,), which should be a bound that a refinement of it proved.
+    """
+
+    epsilon: Tensor
+
+    def __init__(self, corridor: Corridor, inner: Frozen | None, epsilon: Array) -> None:
+        super().__init__(epsilon=epsilon)
+        self.corridor, self.inner = corridor, inner
+        self.footprint = corridor.footprint + (inner.footprint if inner else 0)
+        self.forward_footprint = corridor.footprint + (inner.forward_footprint if inner else 0)
+        self.to(corridor.compute.device)
+
+    def forward(self, u: Tensor) -> Tensor:
+        low, high = self.interval(u)
+        return guarded(self.inner(u) if self.inner else None, low, high, self.epsilon)
+
+    def interval(self, u: Tensor) -> tuple[Tensor, Tensor]:
+        """L and U, at most 2ε apart wherever a refinement can prove that they are.
+
+        A corridor that is not exact may be wider at a point than on the box that certified it.
+        That box is found again by splitting the domain as the refinement did.
+        """
+        low, high = self.corridor.at(u)
+        if self.corridor.exact:
+            return low, high
+        low, high = low.clone(), high.clone()
+        rows = ((u >= 0) & (u <= 1)).all(1).nonzero()[:, 0]
+        boxes = Boxes(torch.zeros_like(u[rows]), torch.ones_like(u[rows]))
+        while True:
+            wide = (high[rows] - low[rows] > 2 * self.epsilon).any(1)
+            rows, boxes = rows[wide], boxes[wide]
+            if not len(rows):
+                return low, high
+            band = self.corridor.band(boxes)
+            plane = (band.slope * (u[rows] - boxes.centre)[:, None]).sum(-1)
+            low[rows] = torch.fmax(low[rows], band.low + plane)
+            high[rows] = torch.fmin(high[rows], band.high + plane)
+            divisible = boxes.half.amax(1) > SMALLEST
+            rows, (lower, upper) = rows[divisible], split(boxes[divisible], self.corridor)
+            above = (u[rows] > lower.high).any(1, keepdim=True)
+            boxes = Boxes(upper.low.where(above, lower.low), upper.high.where(above, lower.high))
+
+    def finding(self, found: Finding) -> Finding:
+        """What a refinement of the half-width proves of this function, on each cell too."""
+        epsilon, exact = host(self.epsilon), self.corridor.exact
+        # Wherever it is wider than 2ε, `interval` goes on through every box that a refinement has.
+        bounds = np.maximum(found.bounds, epsilon)
+        least = (0.0 if self.inner is None else epsilon.max()) if exact else bounds.max()
+        cells = np.maximum(found.cell_bounds, least)
+        return replace(found, bounds=bounds, cell_bounds=cells, half_widths=found.cell_bounds)
+
+    def band(self, boxes: Boxes) -> Band:
+        if not self.corridor.exact:
+            raise InputError(
+                "Under this assumption a guarded model can be certified only on the samples, "
+                "domain, noise and assumptions that it was fitted with. Fit it again with these."
+            )
+        # The result never leaves the hull of L, U and g.
+        g = self.inner.band(boxes) if self.inner else None
+        hull = self.corridor.band(boxes, g.slope if g else None)
+        if g:
+            hull = Band(torch.minimum(g.low, hull.low), torch.maximum(g.high, hull.high), g.slope)
+        return super().band(boxes).narrower(hull)
+
+    def lipschitz(self, lengths: Tensor, box: Boxes) -> Tensor:
+        sides = lengths.new_tensor(self.corridor.steepness(host(lengths)))
+        return torch.maximum(sides, self.inner.lipschitz(lengths, box)) if self.inner else sides
+
+
+class Held(Surrogate):
+    """What `Guarded` and `Interpolant` share.
+
+    Attributes:
+        surrogate_: the fitted bare model, or None.
+        finding_: the bound that a refinement proved, unless the model came from a store.
+    """
+
+    function_: Guard
+    finding_: Finding | None
+
+    @abstractmethod
+    def bare(self) -> Model | None:
+        """A new model to train and put inside the guard."""
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        *,
+        domain: Any = None,
+        assume: Any = None,
+        noise: Any = 0.0,
+        device: Any = "auto",
+    ) -> Self:
+        """Fit to runs in physical units. With no domain, it is the data's bounding box."""
+        return self._fit(X, y, domain, assume, device, noise)
+
+    def _train(self, training: Training) -> Guard:
+        assumptions = read_assumptions(training.assume, training.samples.domain)
+        if not assumptions:
+            raise InputError(f"{type(self).__name__} needs assume=, such as Lipschitz(K).")
+        corridor = corridor_of(assumptions, training.samples, training.compute)
+        corridor.check()
+        if (bare := self.bare()) is not None:
+            bare.train(replace(training, warm=False))
+        finding = Refinement(HalfWidth(corridor)).tighten()
+        return self.hold(bare, assumptions, corridor, finding.bounds, finding).function_
+
+    def hold(
+        self,
+        bare: Model | None,
+        assumptions: tuple[Assumption, ...],
+        corridor: Corridor,
+        epsilon: Array,
+        finding: Finding | None = None,
+    ) -> Self:
+        """Become the guard around a fitted model, given ε and perhaps a refinement of (U − L)/2."""
+        samples, guard = corridor.samples, _guard(corridor, bare, epsilon)
+        self.surrogate_, self.assumptions_ = bare, assumptions
+        self.limits_, self._compute = stated_range(assumptions, samples), corridor.compute
+        self.finding_ = finding and guard.finding(finding)
+        return self._adopt(guard, samples.domain, samples.shape)
+
+    def _moved(self, compute: Compute) -> Guard:
+        if (guard := self.function_).device == compute.device:
+            return guard
+        corridor = corridor_of(self.assumptions_, guard.corridor.samples, compute)
+        return _guard(corridor, self.surrogate_, host(guard.epsilon))
+
+    def rests_on(self, samples: Samples, assumptions: tuple[Assumption, ...]) -> bool:
+        """Whether these are the samples and assumptions that it was fitted with."""
+        corridor = self.function_.corridor
+        mine, theirs = (
+            [given.domain.state(), given.X, given.y, given.noise, store_assumptions(stated)]
+            for given, stated in [(corridor.samples, self.assumptions_), (samples, assumptions)]
+        )
+        return same(mine, theirs)
+
+    def own_finding(self, samples: Samples, assumptions: tuple[Assumption, ...]) -> Finding | None:
+        """The guard's own bound, if it rests on these samples and assumptions."""
+        if not self.rests_on(samples, assumptions):
+            return None
+        corridor, epsilon = self.function_.corridor, host(self.function_.epsilon)
+        if self.finding_ is None:
+            target = epsilon.clip(1e-300, 1e300)  # bounds are divided by it
+            found = Refinement(HalfWidth(corridor), target).tighten()
+            self.finding_ = self.function_.finding(found)
+        return self.finding_
+
+    def state(self) -> Plain:
+        samples = self.function_.corridor.samples
+        return {
+            "kind": type(self).__name__,
+            "bare": None if self.surrogate_ is None else self.surrogate_.state(),
+            "assumptions": store_assumptions(self.assumptions_),
+            "epsilon": host(self.function_.epsilon),
+            "domain": samples.domain.state(),
+            "X": samples.X,
+            "y": samples.outputs,
+            "noise": samples.noise.reshape(samples.shape),
+            "limits": self.limits_,
+            "columns": list(self._columns),
+        }
+
+    @classmethod
+    def restore(cls, state: Plain, own: Any = None) -> Self:
+        """`own` is the user's model, if the guard was around one."""
+        bare = state["bare"] and restore_model(state["bare"], unguarded(own))
+        samples = Samples.of(
+            state["X"], state["y"], Domain.restore(state["domain"]), state["noise"]
+        )
+        assumptions = restore_assumptions(state["assumptions"])
+        corridor = corridor_of(assumptions, samples, Compute())
+        held = cls(bare) if bare else cls()
+        return held.hold(bare, assumptions, corridor, state["epsilon"])._recall(state)
+
+
+class Guarded(Held):
+    """A model held inside the corridor, whose error is then at most the corridor's half-width.
+
+    Args:
+        surrogate: a surrogate or its name, a `Wrapped` model, or any scikit-learn regressor.
+            It needs no Lipschitz constant.
+    """
+
+    def __init__(self, surrogate: Any = "gp") -> None:
+        self.surrogate = surrogate
+
+    def bare(self) -> Model:
+        return new_model(self.surrogate, guarded=True)
+
+
+class Interpolant(Held):
+    """The centre of the corridor. It needs no training, and no model has a smaller bound."""
+
+    def bare(self) -> None:
+        return None
+
+
+def _guard(corridor: Corridor, bare: Model | None, epsilon: Array) -> Guard:
+    inner = None if bare is None else bare.on(corridor.samples.domain, corridor.compute)
+    return Guard(corridor, inner, epsilon)
+
+
+def unguarded(model: Any) -> Any:
+    """The model inside a guard, fitted or not; any other as it is."""
+    return getattr(model, "surrogate_", model.surrogate) if isinstance(model, Guarded) else model

@@ -1,0 +1,1 @@
+"""Networks that are Lipschitz by construction."""

@@ -1,0 +1,258 @@
+"""A second check of a stored bound, from the stored runs, assumptions and weights alone."""
+
+import os
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from scipy.stats import qmc
+from torch import Tensor
+
+from .arrays import Array, Plain, printable, same
+from .assumptions.base import Corridor
+from .assumptions.combined import corridor_of, store_assumptions
+from .band import Boxes
+from .campaign.ledger import Ledger
+from .campaign.store import intact
+from .certificates.certificate import Certificate, rounded_up
+from .compute import host
+from .errors import AssumptionError, InputError
+from .estimation.estimate import METHOD as ESTIMATE
+from .estimation.learnt import Learnt
+from .persistence import saved_model
+from .samples import Samples
+from .search.objective import Error, HalfWidth, ModelError
+from .search.refinement import Refinement
+from .study import Study
+from .surrogates.guard import Held
+from .surrogates.lookup import Model, frozen_for
+from .surrogates.wrapped import OWN
+
+_DIGITS = 1e-9  # another machine's rounding may move a bound by this share
+_SURVEYED = 1.1  # an estimate's peaks were found by search, which other points may beat a little
+_OUTER = 2.0  # an outer corridor may be this much wider at a point than on the box around it
+
+
+@dataclass(frozen=True, repr=False)
+class Verification:
+    """What `verify` found.
+
+    Attributes:
+        bound, kind: as stored. An estimate that is `verified` is intact, and still not proven.
+        problem: why the bound is not confirmed, or None.
+        stale: whether the store has changed since its result was written.
+    """
+
+    bound: float
+    kind: str
+    premise: str
+    problem: str | None
+    stale: bool
+    notes: tuple[str, ...]
+
+    @property
+    def verified(self) -> bool:
+        return self.problem is None
+
+    def __bool__(self) -> bool:
+        return self.verified
+
+    def __str__(self) -> str:
+        return printable(repr(self))
+
+    def __repr__(self) -> str:
+        claim = f"{self.kind} error ≤ {rounded_up(self.bound)}"
+        if self.problem:
+            head = f"NOT VERIFIED: {claim}\n  because   {self.problem}"
+        elif self.kind == "certified":
+            head = f"Verified: {claim}"
+        else:
+            head = f"Consistent with the store, but an estimate and not a proof: {claim}"
+        notes = [f"  note      {note}" for note in self.notes]
+        return "\n".join([head, f"  assuming  {self.premise or 'nothing'}", *notes])
+
+
+class _Unconfirmed(Exception):
+    """The stored bound does not follow from the rest of the store."""
+
+
+def verify(
+    path: str | os.PathLike[str], *, surrogate: Any = None, device: Any = "auto"
+) -> Verification:
+    """Prove the bound in a store again. No simulator is run, and the store is not changed.
+
+    Args:
+        surrogate: your own model, if the campaign certified one without a guard.
+        device: "auto", "cpu" or "cuda".
+    """
+    ledger = Ledger.read(path)
+    if (saved := ledger.get("result")) is None:
+        raise InputError(f"{path} holds no result yet, so there is no bound to verify.")
+    with intact():
+        return _verdict(ledger, saved, surrogate, device)
+
+
+def _verdict(ledger: Ledger, saved: Plain, surrogate: Any, device: Any) -> Verification:
+    certificate, notes = Certificate.restore(saved["certificate"]), []
+    if stale := saved["calls"] != ledger.calls or not same(saved["study"], ledger.get("study")):
+        notes.append(
+            f"The result is stale: the runs or the study have changed since it was written, at "
+            f"{saved['calls']:,} calls. This checks it as it was written, and its assumptions "
+            f"against all {ledger.calls:,}. Other commands work out a new result; run the study "
+            "again to store that."
+        )
+    if surrogate is None and _is_own(saved["model"] and saved["model"].get("bare")):
+        saved["model"] |= {"kind": "Interpolant", "bare": None}
+        notes.append("The model inside the guard is your own. The bound holds whatever it is.")
+    if np.isinf(certificate.bound):
+        notes.append("The store claims no finite bound over the whole domain.")
+    try:
+        _check(ledger, saved, certificate, surrogate, device)
+        problem = None
+    except (_Unconfirmed, AssumptionError) as error:
+        problem = str(error)
+    facts = certificate.bound, certificate.kind, certificate.premise
+    return Verification(*facts, problem, stale, tuple(notes))
+
+
+def _check(ledger: Ledger, saved: Plain, certificate: Certificate, own: Any, device: Any) -> None:
+    study = Study.restore(saved["study"], ledger.domain, own, device)
+    every = study.samples(ledger.X, ledger.y)
+    _check_terms(study, saved, certificate, every)
+    if len(every) > saved["runs"]:
+        study.corridor(every).check()
+    samples = every.take(slice(saved["runs"]))
+    corridor = corridor_of(certificate.assumptions, samples, study.compute)
+    if len(samples):
+        corridor.check()
+    claim = np.minimum(certificate.bounds.ravel(), certificate.bound)
+    if (claim == np.inf).all():
+        return
+    if own is None and _is_own(saved["model"]):
+        raise InputError(
+            "The runs agree with the assumptions, but the bound is about a model of your own, and "
+            "code is never stored. Check it from Python with verify(path, surrogate=model)."
+        )
+    try:
+        model = saved_model(saved, samples, own)
+    except (AttributeError, LookupError, RuntimeError, ValueError) as flaw:
+        raise _Unconfirmed(f"The stored model cannot be rebuilt: {flaw}") from None
+    if model is None:
+        raise _Unconfirmed("There is a bound, but no model.")
+    error = _error_of(model, corridor, certificate, claim)
+    if certificate.method == ESTIMATE:
+        _survey(error, claim)
+    else:
+        _prove(error, claim, study, len(certificate.cells))
+
+
+def _check_terms(study: Study, saved: Plain, certificate: Certificate, every: Samples) -> None:
+    """The certificate must speak of the study and of the runs that the store holds."""
+    stated = [item for item in certificate.assumptions if not isinstance(item, Learnt)]
+    asked = [item for item in study.assumptions if not isinstance(item, Learnt)]
+    guessed = certificate.method == ESTIMATE or any(a.estimated for a in certificate.assumptions)
+    if len(every) < saved["runs"]:
+        raise _Unconfirmed(f"It rests on {saved['runs']:,} runs, and only {len(every):,} are left.")
+    if certificate.domain != study.domain or not (
+        same(store_assumptions(stated), store_assumptions(asked))
+        and same(certificate.noise.max(), study.noise.max())
+    ):
+        raise _Unconfirmed("Its domain, assumptions or noise are not those of the study.")
+    if not (certificate.bound >= 0 and (certificate.bounds >= 0).all()):
+        raise _Unconfirmed("A bound must be a number of at least 0.")
+    if certificate.kind == "certified" and guessed:
+        raise _Unconfirmed("It is called certified, but rests on an estimate.")
+    if saved["stop"] == "target" and (certificate.bounds.ravel() > study.targets(every)).any():
+        raise _Unconfirmed("The target is recorded as met, but the bound is over it.")
+
+
+def _error_of(model: Model, corridor: Corridor, certificate: Certificate, claim: Array) -> Error:
+    """A quantity that is at least the model's error. A guard's is max(ε, (U − L)/2)."""
+    samples = corridor.samples
+    function = frozen_for(model, samples, corridor.compute)
+    if not isinstance(model, Held):
+        return ModelError(corridor, function)
+    epsilon = host(model.function_.epsilon)
+    if model.rests_on(samples, certificate.assumptions) and (epsilon <= claim).all():
+        return HalfWidth(corridor)
+    if not model.function_.corridor.exact:
+        raise _Unconfirmed("The guard's assumptions or its ε are not those that the bound needs.")
+    return ModelError(corridor, function)
+
+
+def _prove(error: Error, claim: Array, study: Study, cells: int) -> None:
+    """Split boxes until each is under the claim, however near to it or far under it they are."""
+    held, domain = _Against(error, claim), study.domain
+    budget = None if error.corridor.exact else 20 * cells + 50_000
+    refinement = Refinement(held, held.limit, max_cells=budget)
+    found = refinement.tighten(rtol=1e9)
+    if (found.bounds <= held.limit * (1 + _DIGITS)).all():
+        return
+    if study.method.name != "refine" and isinstance(error, ModelError):
+        targets = study.targets(error.corridor.samples)
+        if (study.method.find(error.function, error.corridor, targets).bounds <= held.limit).all():
+            return
+    _refute(error, claim, held.worst)
+    where = domain.describe(domain.from_unit(found.low[[found.cell_bounds.argmax()]])[0])
+    raise _Unconfirmed(
+        f"In {len(found.low):,} cells it could not be proven: near {where} the best bound found "
+        f"is {rounded_up(found.cell_bounds.max())}."
+    )
+
+
+def _survey(error: Error, claim: Array) -> None:
+    """An estimate has no proof to repeat. Its model must still lie within what was learnt."""
+    samples = error.corridor.samples
+    u = np.vstack([samples.u, qmc.Sobol(samples.domain.d, scramble=False).random(1024)])
+    shares = error.corridor.compute.map(error.at, u, error.footprint) / np.maximum(claim, 1e-300)
+    worst = np.nan_to_num(shares, nan=0, posinf=np.inf).max(1).argmax()
+    _refute(error, _SURVEYED * claim, u[worst])
+
+
+def _refute(error: Error, claim: Array, u: Array) -> None:
+    """Raise if the error that is allowed at a unit point is over the claim."""
+    domain = error.corridor.samples.domain
+    allowed = error.corridor.compute.map(error.at, u[None], error.footprint)[0]
+    if (over := np.flatnonzero(allowed > claim)).size:
+        raise _Unconfirmed(
+            f"At {domain.describe(domain.from_unit(u[None])[0])} the runs, the assumptions and the "
+            f"model allow an error of {allowed[over[0]]:.6g}"
+            + f" in output {over[0]}." * (len(claim) > 1)
+            + "." * (len(claim) == 1)
+        )
+
+
+class _Against(Error):
+    """An error as a refinement must see it to decide a claim.
+
+    Outputs with an infinite claim are left out. Under a corridor that is not exact, a value a
+    little over the claim is not the last word, so it is passed on as just under.
+
+    Attributes:
+        worst: the unit point at which the error was seen largest beside the claim.
+    """
+
+    def __init__(self, error: Error, claim: Array) -> None:
+        super().__init__(error.corridor)
+        self.error, self.footprint = error, error.footprint
+        self.limit = np.where(np.isinf(claim), 1, claim * (1 + _DIGITS) + 1e-300)
+        self._limit = error.corridor.compute.tensor(self.limit)
+        self._open = error.corridor.compute.tensor(claim).isinf()
+        self.worst, self._most = np.full(error.corridor.samples.domain.d, 0.5), 0.0
+
+    def at(self, u: Tensor) -> Tensor:
+        shares = torch.where(self._open, 0, self.error.at(u) / self._limit)
+        most, row = shares.amax(1).max(0)
+        if most > self._most:
+            self.worst, self._most = host(u[row]), float(most)
+        decisive = shares > (1 if self.corridor.exact else _OUTER)
+        return torch.where(decisive, shares, 0.5) * self._limit
+
+    def over(self, boxes: Boxes) -> tuple[Tensor, Tensor]:
+        bounds, own = self.error.over(boxes)
+        return bounds.masked_fill(self._open, 0), own.masked_fill(self._open, 0)
+
+
+def _is_own(state: Plain | None) -> bool:
+    return state is not None and state["kind"] == OWN
