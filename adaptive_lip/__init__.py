@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from .replays import Replay as Replay
     from .replays import replay as replay
     from .result import Result as Result
-    from .result import Stop as Stop
+    from .stopping import Stop as Stop
     from .surrogates.gp.model import GaussianProcess as GaussianProcess
     from .surrogates.guard import Guarded as Guarded
     from .surrogates.guard import Interpolant as Interpolant
@@ -70,7 +70,7 @@ _HOMES = {
     "Result": "result",
     "Sandwich": "surrogates.networks.sandwich",
     "Slopes": "assumptions.first_order.slopes",
-    "Stop": "result",
+    "Stop": "stopping",
     "StoreError": "errors",
     "Wrapped": "surrogates.wrapped",
     "cell_radii": "geometry.voronoi",

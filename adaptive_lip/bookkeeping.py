@@ -1,133 +1,223 @@
-"""A loop's bookkeeping: its history, checks between rounds, and going on from a store."""
+"""A campaign's records: its runs, how far they got, its checks, and going on from a store."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from copy import deepcopy
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from . import persistence as stored
-from .arrays import Array, same
+from . import persistence
+from .arrays import Array, count
+from .campaign.evaluation import Evaluator
 from .campaign.ledger import Ledger
-from .errors import InputError
-from .geometry.picking import doomed
-from .result import Round
+from .campaign.provenance import SAME_OUTPUT, confirm, vouch
+from .campaign.signals import catching_signals
+from .campaign.store import intact
+from .designs.forecast import Forecast
+from .errors import AssumptionError, InputError, StoreError
+from .geometry.picking import among_failures
+from .methods import strategy_for
+from .result import Result, Round
 from .samples import Samples
-from .strategies.base import Standing, Strategy
-from .surrogates.lookup import restore_model
-from .surrogates.wrapped import OWN
+from .stopping import Standing, Stop, remedy
+from .strategies.base import Request, Source
+from .strategies.checks import Checks
+from .study import Study
 
-_CHECKS = 1.4  # the calls grow by this factor between checks of the assumptions
+_REVIEWS = 1.4  # the calls grow by this factor between tests of the assumptions
 _CULLS = 1.2  # and the failures by this, between looks for planned points among them
 
 
-class Journal:
+class Campaign(Source):
     """Keeps a strategy, the runs in a ledger and the history of the bound in step.
 
-    A stored plan and history are dropped if the study has changed.
-
-    Attributes:
-        standing: how far the runs got when they were last assessed, or None.
+    A stored plan and history are dropped if the study has changed, or runs were withdrawn.
     """
 
-    def __init__(self, strategy: Strategy, ledger: Ledger) -> None:
-        self.strategy, self.study, self.ledger = strategy, strategy.study, ledger
-        self.standing: Standing | None = None
-        self.edition = ledger.edition
-        self._assessed: tuple[int, Samples] | None = None  # at so many runs
-        self._adopt_study()
-        self.history = stored.read_history(ledger)
-        self._next_check = _CHECKS * (self.history[-1].calls if self.history else ledger.calls)
-        self._next_cull = 1.0
-        self._recall()
-        self._resume_model()
+    _standing: Standing | None
+    _bounded: int  # the runs that `_standing` is about
+    _result: Result | None
+    _next_review: float
+
+    def __init__(self, study: Study, store: Any, checks: Any, rng: np.random.Generator) -> None:
+        self.study, self.strategy = study, strategy_for(study, rng)
+        checks = None if checks is None else count(checks, "checks", least=0)
+        if checks and not self.strategy.rests_on_assumptions:
+            raise InputError(
+                "checks puts stated assumptions to the test before a certified stop, and this "
+                "study's bound is estimated. Leave it out; coverage sets an estimate's audit."
+            )
+        self.ledger = Ledger(study.inputs, store)
+        # Checks have a stream of their own, so that the design is the same with and without them.
+        self.checks = Checks(self.ledger, seed=int(deepcopy(rng).integers(2**62)))
+        self._start()
+        self.checks.ask_for(checks if self.strategy.rests_on_assumptions else 0)
 
     @property
     def samples(self) -> Samples:
         return self.study.samples(self.ledger.X, self.ledger.y)
 
     @property
-    def failed(self) -> Array:
+    def standing(self) -> Standing | None:
+        """A met goal stays met while its checks are made, so that each needs no new bound."""
+        self._recall()
+        if self._standing and self._standing.met and self.checks.left:
+            return self._standing
+        return self._standing if self._bounded == len(self.ledger.X) else None
+
+    def refresh_standing(self) -> None:
+        """Have the next round bound every run, the checks so far included."""
+        if self._bounded != len(self.ledger.X):
+            self._standing = None
+
+    def note(self, standing: Standing) -> None:
+        self._standing, self._bounded = standing, len(self.ledger.X)
+        self._remember()
+        if self._bounded:
+            self._note_bound(standing.bound)
+
+    def request(self, wanted: int, budget: float, batch_size: int | None) -> Request:
+        pending = self.study.inputs.to_unit(self.ledger.pending)
+        return Request(pending, self._failed, wanted, budget, batch_size)
+
+    def trials(self, request: Request) -> Array:
+        return self.checks.draw(request.wanted)
+
+    def plan(self, points: Array) -> None:
+        self._remember()
+        self.ledger.plan(self.study.inputs.from_unit(points))
+
+    def tell(self, X: Any, y: Any) -> None:
+        ledger = self.ledger
+        calls, waiting = ledger.calls, ledger.queued + ledger.outstanding
+        ledger.record(X, y, field=tuple(map(len, self.study.mesh)))
+        unplanned = ledger.calls - calls - (waiting - ledger.queued - ledger.outstanding)
+        if ledger.queued and unplanned > ledger.queued / 10:
+            ledger.plan(ledger.planned[:0])  # so many runs from elsewhere call for a new plan
+
+    def retry(self) -> None:
+        self.ledger.retry()
+        self._next_cull, self._result = 1.0, None
+
+    def catch_up(self) -> None:
+        """Read what others have stored. If runs were withdrawn, all that was learnt is void."""
+        self.ledger.refresh()
+        if self.ledger.edition != self._edition:
+            self.strategy = strategy_for(self.study, self.strategy.rng)
+            self._start()
+
+    def review(self) -> None:
+        """Now and then, test the assumptions and drop planned points that lie among failures."""
+        ledger, study = self.ledger, self.study
+        if ledger.calls >= self._next_review:
+            self._next_review = _REVIEWS * ledger.calls
+            study.tolerance(samples := self.samples)
+            if len(samples) and (bound := self.strategy.review(samples)) is not None:
+                self._note_bound(bound)
+        if len(ledger.failures) >= self._next_cull and ledger.queued:
+            self._next_cull = _CULLS * len(ledger.failures)
+            samples, planned = self.samples, ledger.planned
+            aspect = study.corridor(samples).aspect[: study.inputs.d]
+            points = study.inputs.to_unit(planned)
+            ledger.plan(planned[~among_failures(points, study.runs(samples), self._failed, aspect)])
+
+    def forecast(self) -> Forecast:
+        """The strategy's forecast, with what is planned already and the checks."""
+        ledger = self.ledger
+        forecast = replace(self.strategy.forecast(self.samples), done=ledger.calls)
+        if self._standing and self._standing.met:
+            return replace(forecast, calls=ledger.calls + self.checks.left)
+        if forecast.calls is None:
+            return forecast
+        calls = max(forecast.calls, ledger.calls + ledger.outstanding + ledger.queued)
+        return replace(forecast, calls=calls + self.checks.left_after(forecast.calls))
+
+    def result(self, stop: Stop, standing: Standing) -> Result:
+        """The result of the runs as they were last bounded. It is stored too."""
+        ledger, checks = self.ledger, self.checks
+        if self._result and (self._result.calls, self._result.stop) == (ledger.calls, stop):
+            return self._result
+        model, certificate = self.strategy.outcome(self.samples, (checks.done, checks.left))
+        self._note_bound(certificate.bound)
+        words = stop, remedy(stop, standing, ledger), self.history
+        result = persistence.result_of(
+            self.study, ledger, *words, lambda: model, lambda: certificate
+        )
+        if stop is not Stop.TARGET and result.met:  # the last, tight bound may have done it
+            result.stop, result.remedy = Stop.TARGET, ""
+        if ledger.store:
+            persistence.save(ledger, result)
+        self._result = result
+        return result
+
+    @contextmanager
+    def simulating(self, evaluator: Evaluator | None, max_calls: float) -> Iterator[None]:
+        """Around work for a simulator: first see that it is the one that made the runs."""
+        if evaluator is None:
+            yield
+            return
+        tolerance = self.study.tolerance(samples := self.samples).reshape(samples.shape)
+        allowed = 2 * self.study.noise + SAME_OUTPUT * tolerance
+        confirm(self.ledger, evaluator, allowed, max_calls - self.ledger.calls)
+        try:
+            yield
+        finally:
+            with suppress(StoreError):  # a simulator may keep a state, such as a count of its calls
+                vouch(self.ledger, evaluator.simulator)
+
+    @contextmanager
+    def keeping_runs(self) -> Iterator[None]:
+        """Whatever is raised carries every run made so far, and SIGTERM raises as Ctrl-C does."""
+        try:
+            with catching_signals():
+                self.catch_up()
+                yield
+        except BaseException as error:
+            X, y = np.array(self.ledger.X), np.array(self.ledger.y)
+            vars(error).update(X=X, y=y, withdrawn=self.ledger.withdrawn)
+            if isinstance(error, AssumptionError) and error.rows:
+                error.args = (
+                    f"{error} If one of these runs is itself a mistake, withdraw it by its number: "
+                    "loop.forget([row]), or `adaptive-lip forget STUDY ROW`.",
+                )
+            if len(X):
+                error.add_note(f"The {len(X):,} runs so far are in this error's X and y.")
+            raise
+
+    @property
+    def _failed(self) -> Array:
         """Where runs failed, in unit coordinates."""
         inputs = self.study.inputs
         X = np.reshape([failure.x for failure in self.ledger.failures], (-1, len(inputs.names)))
         return inputs.to_unit(X[inputs.contains(X)])
 
-    def assess(self) -> tuple[Samples, Standing]:
-        """Fit and bound, unless that was done for these very runs."""
+    @intact()
+    def _start(self) -> None:
+        """Take up the ledger as it stands."""
+        ledger = self.ledger
+        self._standing = self._result = None
+        self._edition, self._bounded = ledger.edition, 0
+        persistence.adopt_study(ledger, self.study)
+        self.history = persistence.read_history(ledger)
+        self._next_review = _REVIEWS * (self.history[-1].calls if self.history else ledger.calls)
+        self._next_cull = 1.0
         self._recall()
-        if not (self.standing and self._assessed and self._assessed[0] == len(self.ledger.X)):
-            samples, standing = self.samples, Standing(np.inf)
-            if len(samples):
-                standing = self.strategy.assess(samples)
-                self.remember()
-                self.note(standing.bound)
-            self._assessed, self.standing = (len(self.ledger.X), samples), standing
-        return self._assessed[1], self.standing
+        if model := persistence.last_model(ledger, self.study):
+            self.strategy.resume(model)
 
-    def note(self, bound: float) -> None:
+    def _note_bound(self, bound: float) -> None:
         calls = self.ledger.calls
         self.history = [*(past for past in self.history if past.calls < calls), Round(calls, bound)]
-        self.ledger.put("history", stored.history_state(self.history))
+        self.ledger.put("history", persistence.history_state(self.history))
 
-    def remember(self) -> None:
+    def _remember(self) -> None:
         """Store what the strategy has learnt besides the runs."""
         if self.ledger.store and (memory := self.strategy.memory()):
             self.ledger.put("memory", memory)
 
-    def review(self) -> None:
-        """Now and then, check the assumptions and drop planned points that lie among failures."""
-        ledger, study = self.ledger, self.study
-        if ledger.calls >= self._next_check:
-            self._next_check = _CHECKS * ledger.calls
-            study.targets(samples := self.samples)
-            if len(samples) and (bound := self.strategy.glance(samples)) is not None:
-                self.note(bound)
-        if len(ledger.failures) >= self._next_cull and ledger.queued:
-            self._next_cull = _CULLS * len(ledger.failures)
-            samples, planned = self.samples, ledger.planned
-            nearby = (
-                study.runs(samples),
-                self.failed,
-                study.corridor(samples).aspect[: study.inputs.d],
-            )
-            ledger.plan(planned[~doomed(study.inputs.to_unit(planned), *nearby)])
-
-    def retry(self) -> None:
-        self.ledger.retry()
-        self._next_cull = 1.0
-
     def _recall(self) -> None:
         """Take up what the strategy learnt in another process, such as an audit under way."""
         if (memory := self.ledger.get("memory")) and self.strategy.recall(memory):
-            self.standing = None
-
-    def _adopt_study(self) -> None:
-        ledger, study, earlier = self.ledger, self.study.state(), self.ledger.get("study") or {}
-        meshes = [state["mesh"]["nodes"] for state in (earlier, study) if "mesh" in state]
-        fits = [tuple(map(len, mesh)) == ledger.y.shape[1 : len(mesh) + 1] for mesh in meshes]
-        # Runs that do not fit the stored mesh were not made on it: that mesh was a mistake.
-        if len(ledger.X) and len(meshes) == 2 and fits[0] and not same(*meshes):
-            raise InputError(
-                "The stored runs were made on another mesh, whose nodes differ from these. Give "
-                "the same mesh, or name a new store."
-            )
-        if len(ledger.X) and self.study.mesh and not fits[-1]:
-            raise InputError(
-                f"The stored runs have shape {ledger.shape}, but this mesh has "
-                f"{tuple(map(len, self.study.mesh))} nodes. Give the mesh that they were made on "
-                "or, if the simulator was at fault, name a new store."
-            )
-        if ledger.shape is not None:
-            self.study.targets(self.study.samples(ledger.X[:1], ledger.y[:1]))
-        if not same(earlier, study):
-            ledger.plan(ledger.planned[:0])
-            ledger.put("study", study, history=stored.history_state([]), memory={})
-
-    def _resume_model(self) -> None:
-        saved, study = self.ledger.get("result"), self.study.state()
-        kept = ("surrogate", "mesh")
-        if (
-            saved
-            and saved["model"]
-            and all(same(saved["study"].get(k), study.get(k)) for k in kept)
-        ):
-            bare = saved["model"].get("bare", saved["model"])
-            if bare and bare["kind"] != OWN:
-                self.strategy.resume(restore_model(bare))
+            self._standing = None

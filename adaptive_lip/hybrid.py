@@ -21,6 +21,7 @@ from .campaign.provenance import SAME_OUTPUT, confirm
 from .campaign.runs import Failure
 from .errors import AssumptionError, InputError
 from .estimation.estimate import METHOD as ESTIMATE
+from .goals.absolute import Absolute
 from .persistence import conclude
 from .result import Result
 from .samples import Samples
@@ -177,7 +178,7 @@ class _Knowledge:
 
     def __init__(self, result: Result, tolerance: Array) -> None:
         self.model, self.certificate = result.fitted(), result.certificate
-        self.study = replace(result.study, target=tolerance.reshape(result.samples.shape))
+        self.study = replace(result.study, goal=Absolute(tolerance.reshape(result.samples.shape)))
         self.tolerance, self.whole = tolerance, result.corridor
         self.recent = result.samples.take(slice(0))
         self.local: Corridor | None = None

@@ -2,41 +2,46 @@
 
 import logging
 import os
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from copy import deepcopy
-from dataclasses import replace
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from . import persistence as stored
+from . import persistence
 from .arrays import Array, Seed, count, generator
-from .bookkeeping import Journal
+from .bookkeeping import Campaign
 from .campaign.command import Command
 from .campaign.driver import drive
 from .campaign.evaluation import Evaluator
-from .campaign.ledger import Ledger
-from .campaign.provenance import SAME_OUTPUT, confirm, vouch
-from .campaign.signals import catching_signals
-from .campaign.store import intact
-from .certification import Method
+from .campaign.provenance import vouch
 from .compute import MEMORY, Compute
 from .designs.forecast import Forecast, check_affordable
-from .errors import AssumptionError, InputError, StoreError, check_options
-from .methods import strategy_for
+from .errors import InputError, check_options
 from .progress import Display
-from .result import Result, Stop, explain
-from .samples import Samples
+from .result import Result
+from .scheduling import Scheduler
 from .search.refinement import RTOL
-from .strategies.base import Request, Standing
-from .strategies.checks import Checks
-from .strategies.estimated import Estimating
-from .study import Study
-
-_AHEAD = 64  # calls made for each point that may be planned beyond the idle workers
+from .stopping import Standing, Stop, reason
+from .strategies.base import Request, Source, Strategy
+from .study import Method, Study
 
 logger = logging.getLogger(__package__)
+
+
+def advance(strategy: Strategy, runs: Source, request: Request | None = None) -> Standing:
+    """One round of the algorithm, for a campaign or a replay. It stops by planning no point."""
+    samples, standing = runs.samples, runs.standing
+    if standing is None:  # there are new runs
+        standing = Standing(np.inf)
+        if len(samples):
+            strategy.fit(samples)
+            standing = strategy.bound(samples)
+        runs.note(standing)
+    if request is not None and not standing.trouble:
+        # A goal that looks met is put to the test, by runs that the strategy did not choose.
+        runs.plan(runs.trials(request) if standing.met else strategy.query(samples, request))
+    return standing
 
 
 class Loop:
@@ -72,9 +77,6 @@ class Loop:
         progress: whether to show it. By default, only in a terminal or a notebook.
         rng: a seed or a generator. The same one gives the same serial run.
     """
-
-    _result: Result | None
-    _exhausted: tuple[int, int] | None  # calls and pending when nothing was left
 
     def __init__(
         self,
@@ -122,55 +124,30 @@ class Loop:
             )
         elif workers is not None or timeout is not None or vectorized:
             raise InputError("workers, timeout and vectorized need a simulator to run.")
-        self._display = Display(progress, self.study.target)
-        self._rng = generator(rng)
-        self._strategy = strategy_for(self.study, self._rng)
-        # Checks have a stream of their own, so that the design is the same with and without them.
-        self._seed = int(deepcopy(self._rng).integers(2**62))
-        estimating = isinstance(self._strategy, Estimating)
-        checks = None if checks is None else count(checks, "checks", least=0)
-        if checks and estimating:
-            raise InputError(
-                "checks puts stated assumptions to the test before a certified stop, and this "
-                "study's bound is estimated. Leave it out; coverage sets an estimate's audit."
-            )
-        self._ledger = ledger = Ledger(self.study.inputs, store)
-        with intact():
-            self._open_journal()
-            self._checks = Checks(ledger)
-            self._checks.ask_for(0 if estimating else checks)
-        if not len(ledger.X):
-            vouch(ledger, simulator)
+        self._display = Display(progress, self.study.goal)
+        self._campaign = Campaign(self.study, store, checks, generator(rng))
+        self._ledger = self._campaign.ledger
+        self._scheduler = Scheduler(self._ledger, self._round, self.max_calls, self.batch_size)
+        self._expected = 0  # calls in all, once they have been forecast
+        if not len(self._ledger.X):
+            vouch(self._ledger, simulator)
 
     def run(self) -> Result:
-        """Ask, evaluate and tell, until the target is met or something stops it."""
-        if (evaluator := self._evaluator) is None:
+        """Ask, evaluate and tell, until the goal is met or something stops it."""
+        campaign, ledger, evaluator = self._campaign, self._ledger, self._evaluator
+        if evaluator is None:
             raise InputError("run needs a simulator. Without one, use ask, tell and result.")
-
-        def supply(room: int) -> Array:
-            if self.batch_size and evaluator.vectorized:
-                room = min(room, self.batch_size * evaluator.slots)
-            # Planning before a worker is idle hides the time that it takes, but each point pending
-            # then costs about one call more, so only a long campaign does.
-            ahead = min(evaluator.slots - 1, self._ledger.calls // _AHEAD)
-            wanted = evaluator.slots + ahead - self._ledger.outstanding
-            return self._hand_out(room, wanted=min(room, wanted), held=True)
-
-        with self._runs_kept(), catching_signals(), self._display, self._ledger.running():
-            self._catch_up()
-            self._ledger.release()
-            self._confirm_simulator()
-            if not len(self._ledger.X):  # a simulator that always failed may have been mended
+        with ledger.running(), campaign.keeping_runs(), self._display:
+            ledger.release()
+            if not len(ledger.X):  # a simulator that always failed may have been mended
                 self.retry()
-            try:
-                halted = drive(evaluator, self._ledger, supply, self._told)
-            finally:
-                with suppress(StoreError):  # a simulator may keep a state, such as a count of calls
-                    vouch(self._ledger, evaluator.simulator)
+            with campaign.simulating(evaluator, self.max_calls):
+                supply = partial(self._scheduler.for_workers, evaluator)
+                halted = drive(evaluator, ledger, supply, self._told)
             try:
                 result = self._conclude(Stop(halted) if halted else None)
             except KeyboardInterrupt:
-                return stored.unfinished(self.study, self._ledger)
+                return persistence.unfinished(self.study, ledger)
             self._display.update(result.calls, 0, result.certificate.bound, now=True)
         if result.stop is Stop.FAILURES:
             logger.warning(result.remedy)
@@ -179,61 +156,28 @@ class Loop:
     def ask(self, n: int = 1) -> Array:
         """Up to n points to run, shape (n, D). They stay pending until told."""
         n = count(n, "n")
-        with self._runs_kept():
-            self._catch_up()
-            X = self._hand_out(n, wanted=n)
-            while len(X) < n and len(more := self._hand_out(n - len(X), wanted=n - len(X))):
-                X = np.vstack([X, more])
+        with self._campaign.keeping_runs():
+            X = self._scheduler.for_user(n)
             if not len(X) and not self._ledger.outstanding and self._ledger.store:
                 self._conclude(None)
         return X
 
     def tell(self, X: Any, y: Any) -> None:
         """Record runs, in any order, asked for or not. An output that is NaN counts as failed."""
-        ledger = self._ledger
-        calls, waiting = ledger.calls, ledger.queued + ledger.outstanding
-        ledger.record(X, y, field=tuple(map(len, self.study.mesh)))
-        unplanned = ledger.calls - calls - (waiting - ledger.queued - ledger.outstanding)
-        if ledger.queued and unplanned > ledger.queued / 10:
-            ledger.plan(ledger.planned[:0])  # so many runs from elsewhere call for a new plan
-        with self._runs_kept():
-            self._catch_up()
+        self._campaign.tell(X, y)
+        with self._campaign.keeping_runs():
             self._told()
 
     def result(self) -> Result:
         """The surrogate and certificate for the runs so far."""
-        with self._runs_kept(), catching_signals():
-            self._catch_up()
-            self._confirm_simulator()
+        campaign = self._campaign
+        with campaign.keeping_runs(), campaign.simulating(self._evaluator, self.max_calls):
             return self._conclude(None)
 
-    def forget(self, rows: Any) -> None:
-        """Withdraw mistaken runs, given as rows of the result's or an error's X and y.
-
-        They stay in the store and in `result.withdrawn`, and out of every fit and bound. The runs
-        after them move up.
-        """
-        self._ledger.forget(rows)
-        self._catch_up()
-
-    def reinstate(self, rows: Any) -> None:
-        """Undo `forget`, for rows of `result.withdrawn`."""
-        self._ledger.reinstate(rows)
-        self._catch_up()
-
     def forecast(self) -> Forecast:
-        """The calls that the target will take. It costs none."""
-        ledger = self._ledger
-        forecast = replace(self._strategy.forecast(self._journal.samples), done=ledger.calls)
-        left = self._checks.left
-        if self._journal.standing and self._journal.standing.met:
-            return replace(forecast, calls=ledger.calls + left)
-        if forecast.calls is None:
-            return forecast
-        planned = ledger.calls + ledger.outstanding + ledger.queued
-        return replace(
-            forecast, calls=max(forecast.calls, planned) + self._checks.at(forecast.calls)
-        )
+        """The calls that the goal will take. It costs none."""
+        self._campaign.catch_up()
+        return self._campaign.forecast()
 
     @property
     def pending(self) -> Array:
@@ -246,133 +190,43 @@ class Loop:
 
     def retry(self) -> None:
         """Plan the points that failed again. Their calls stay counted."""
-        self._journal.retry()
-        self._exhausted = self._result = None
+        self._campaign.retry()
+        self._scheduler.wake()
 
-    def _open_journal(self) -> None:
-        self._journal = Journal(self._strategy, self._ledger)
-        self._result = None
-        self._exhausted = None
-        self._expected = 0  # calls in all, once they have been forecast
+    def forget(self, rows: Any) -> None:
+        """Withdraw mistaken runs, given as rows of the result's or an error's X and y.
 
-    def _catch_up(self) -> None:
-        """Read what others have stored. If runs were withdrawn, all that was learnt is void."""
-        self._ledger.refresh()
-        if self._ledger.edition != self._journal.edition:
-            self._strategy = strategy_for(self.study, self._rng)
-            self._open_journal()
+        They stay in the store and in `result.withdrawn`, and out of every fit and bound. The runs
+        after them move up.
+        """
+        self._ledger.forget(rows)
 
-    def _confirm_simulator(self) -> None:
-        """If another version of the simulator made the stored runs, see that this one agrees."""
-        if self._evaluator is not None:
-            allowed = 2 * self.study.noise + SAME_OUTPUT * self.study.target
-            confirm(self._ledger, self._evaluator, allowed, self.max_calls - self._ledger.calls)
-
-    def _hand_out(self, n: int, wanted: int, held: bool = False) -> Array:
-        """Up to n points from the plan, which is renewed if it has run out."""
-        ledger = self._ledger
-        budget = self.max_calls - ledger.calls - ledger.outstanding
-        if min(budget, wanted) > 0 and not ledger.queued and self._worth_a_round():
-            self._round(wanted, budget)
-        return ledger.take(int(max(min(n, budget), 0)), held)
+    def reinstate(self, rows: Any) -> None:
+        """Undo `forget`, for rows of `result.withdrawn`."""
+        self._ledger.reinstate(rows)
 
     def _round(self, wanted: int, budget: float) -> None:
-        """Fit and bound; then, unless that settles it, plan the next points."""
-        ledger, journal, inputs = self._ledger, self._journal, self.study.inputs
-        # While checks are being made, the bound is not worked out again after each.
-        checking = journal.standing and journal.standing.met and self._checks.left
-        samples, standing = journal.assess() if not checking else (None, journal.standing)
-        assert standing is not None
-        if standing.met:
-            ledger.plan(self._checks.draw(wanted, self._seed))
-        elif not standing.trouble:
-            assert samples is not None
-            self._reckon_cost(samples)
-            pending = inputs.to_unit(ledger.pending)
-            request = Request(pending, journal.failed, wanted, budget, self.batch_size)
-            points = self._strategy.propose(samples, request)
-            journal.remember()
-            ledger.plan(inputs.from_unit(points))
-        self._exhausted = None if ledger.queued else (ledger.calls, ledger.outstanding)
-
-    def _worth_a_round(self) -> bool:
-        """After a round that found nothing to run, the next waits for half of what was pending."""
-        if self._exhausted is None:
-            return True
-        calls, pending = self._exhausted
-        return self._ledger.calls > calls and self._ledger.outstanding <= pending / 2
-
-    def _reckon_cost(self, samples: Samples) -> None:
-        """Refuse a study that is too dear, as soon as there is a forecast; renew it for show."""
-        if self._expected and not self._display.shown:
-            return
-        forecast = replace(self._strategy.forecast(samples), done=self._ledger.calls)
-        if self.max_calls == np.inf and not self._expected:
-            check_affordable(forecast)
-        self._expected = forecast.calls or 0
+        campaign = self._campaign
+        standing = advance(campaign.strategy, campaign)
+        if not (standing.met or standing.trouble) and (self._display.shown or not self._expected):
+            forecast = campaign.forecast()
+            if budget == np.inf and not self._expected:  # the first forecast, before its calls
+                check_affordable(forecast)
+            self._expected = forecast.calls or 0
+        advance(campaign.strategy, campaign, campaign.request(wanted, budget, self.batch_size))
 
     def _told(self) -> None:
-        ledger, journal = self._ledger, self._journal
-        journal.review()
+        campaign, ledger = self._campaign, self._ledger
+        campaign.review()
         if self._display.shown:
-            planned_calls = ledger.calls + ledger.outstanding + ledger.queued
-            left = min(max(self._expected, planned_calls), self.max_calls) - ledger.calls
-            bound = journal.history[-1].bound if journal.history else np.inf
+            planned = ledger.calls + ledger.outstanding + ledger.queued
+            left = min(max(self._expected, planned), self.max_calls) - ledger.calls
+            bound = campaign.history[-1].bound if campaign.history else np.inf
             self._display.update(ledger.calls, int(left), bound)
 
     def _conclude(self, halted: Stop | None) -> Result:
-        ledger = self._ledger
-        samples, standing = self._journal.assess()
-        checks = self._checks.done, (left := self._checks.left)
-        if standing.met and left:
-            only = f"Only the checks of the assumptions are left: {left:,} runs at random places."
-            standing = Standing(standing.bound, remaining=only)
-            if self._checks.hopeless:
-                trouble = "Most runs at random places fail, so the assumptions cannot be tested."
-                standing = Standing(standing.bound, trouble=trouble, failing=True)
-        if standing.met:
-            stop = Stop.TARGET
-        elif halted or standing.trouble:
-            stop = halted or (Stop.FAILURES if standing.failing else Stop.SURROGATE)
-        elif ledger.failures and not len(samples) and not ledger.queued:
-            stop = Stop.FAILURES
-        elif ledger.calls >= self.max_calls:
-            stop = Stop.BUDGET
-        elif self._exhausted == (ledger.calls, 0):
-            stop = Stop.FAILURES if ledger.failures else Stop.SURROGATE
-        else:
-            stop = Stop.INTERRUPTED
-        if self._result and (self._result.calls, self._result.stop) == (ledger.calls, stop):
-            return self._result
-        model, certificate = self._strategy.outcome(samples, checks)
-        within = (certificate.bounds.ravel() <= self.study.targets(samples)).all()
-        if within and certificate.kind == "certified" and not left:
-            stop = Stop.TARGET
-        self._journal.note(certificate.bound)
-        remedy = explain(stop, ledger.failures, standing.trouble, standing.remaining)
-        words = stop, remedy, self._journal.history
-        self._result = stored.result_of(
-            self.study, ledger, *words, lambda: model, lambda: certificate
-        )
-        if ledger.store:
-            stored.save(ledger, self._result)
-        return self._result
-
-    @contextmanager
-    def _runs_kept(self) -> Iterator[None]:
-        """Whatever is raised carries every run made so far."""
-        try:
-            yield
-        except BaseException as error:
-            vars(error).update(X=np.array(self._ledger.X), y=np.array(self._ledger.y))
-            vars(error).update(withdrawn=self._ledger.withdrawn)
-            if isinstance(error, AssumptionError) and error.rows:
-                error.args = (
-                    f"{error} If one of these runs is itself a mistake, withdraw it by its number: "
-                    "loop.forget([row]), or `adaptive-lip forget STUDY ROW`.",
-                )
-            if len(self._ledger.X):
-                error.add_note(
-                    f"The {len(self._ledger.X):,} runs so far are in this error's X and y."
-                )
-            raise
+        campaign, scheduler = self._campaign, self._scheduler
+        campaign.refresh_standing()
+        standing = campaign.checks.applied_to(advance(campaign.strategy, campaign))
+        stop = reason(standing, self._ledger, halted, spent=scheduler.spent, stuck=scheduler.stuck)
+        return campaign.result(stop, standing)

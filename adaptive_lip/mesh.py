@@ -150,6 +150,11 @@ class Product:
         return found
 
 
+def listed(samples: Samples | Product) -> Samples:
+    """The samples one by one."""
+    return samples.take(np.arange(len(samples))) if isinstance(samples, Product) else samples
+
+
 def read_mesh(mesh: Any, domain: Domain) -> list[Array]:
     """A user's nodes, for each of the domain's last axes."""
     if isinstance(mesh := by_input(mesh), dict):

@@ -5,17 +5,21 @@ import numpy as np
 from .errors import InputError
 from .published.loops import Covering, WorstCells
 from .strategies.base import Strategy
-from .strategies.certified import BareModel, GuardedModel
+from .strategies.certified import Certified
 from .strategies.estimated import Estimating
-from .strategies.on_mesh import BareOnMesh, GuardedOnMesh
+from .strategies.on_mesh import OnMesh
 from .study import Study
-from .surrogates.guard import Held
 
 
 def strategy_for(study: Study, rng: np.random.Generator) -> Strategy:
-    method, corridor = study.method, study.corridor(study.no_samples())
-    method.check(corridor)
-    if method.name == "estimate" or not corridor.closes:
+    method, corridor = study.method, study.corridor(samples := study.no_samples())
+    estimated = method.name == "estimate" or not (corridor.closes or method.published)
+    if (estimated or method.published or study.mesh) and study.goal.error_limit(samples) is None:
+        raise InputError(
+            f"{study.goal} needs method='refine', assumptions that bound f, and no mesh. Otherwise "
+            "target must be a number."
+        )
+    if estimated:
         if study.mesh:
             raise InputError(
                 "mesh needs an assumption that bounds f between the nodes, such as Lipschitz(K). "
@@ -28,8 +32,6 @@ def strategy_for(study: Study, rng: np.random.Generator) -> Strategy:
             "coverage sets the audit of an estimate, and these assumptions give a certified bound. "
             "Leave it out; result.audit(simulator) audits any result."
         )
-    if method.name != "refine":
+    if method.published:
         return (WorstCells if method.name == "grid" else Covering)(study, rng)
-    if study.surrogate is None or isinstance(study.surrogate, Held):
-        return (GuardedOnMesh if study.mesh else GuardedModel)(study, rng)
-    return (BareOnMesh if study.mesh else BareModel)(study, rng, study.surrogate)
+    return (OnMesh if study.mesh else Certified)(study, rng)

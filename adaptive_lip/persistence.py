@@ -14,11 +14,13 @@ from .certificates.certificate import Certificate
 from .domain import Domain
 from .errors import InputError
 from .methods import strategy_for
-from .result import Result, Round, Stop, explain
+from .result import Result, Round
 from .samples import Samples
+from .stopping import Standing, Stop, remedy
 from .strategies.checks import Checks
 from .study import Study
-from .surrogates.lookup import Model, restore_model
+from .surrogates.lookup import restore_model
+from .surrogates.model import Model
 from .surrogates.wrapped import OWN, Wrapped
 
 _WITNESSES = 16  # points at which a user's own model is recorded, to know it again
@@ -41,16 +43,16 @@ def load(path: str | os.PathLike[str], *, surrogate: Any = None, device: Any = "
         study, saved = Study.restore(state, ledger.domain, surrogate, device), ledger.get("result")
         if not (saved and saved["calls"] == ledger.calls and same(saved["study"], state)):
             return unfinished(study, ledger)
-        stop, remedy, history = Stop(saved["stop"]), saved["remedy"], read_history(ledger)
+        words = Stop(saved["stop"]), saved["remedy"], read_history(ledger)
     samples = cache(lambda: study.samples(ledger.X, ledger.y))
 
     @intact()
     def certificate() -> Certificate:
         stored = Certificate.restore(saved["certificate"])
-        return stored if stored.strains else stored.tested_on(samples())  # format 1 has none
+        return stored if stored.utilizations else stored.tested_on(samples())  # format 1 has none
 
     model = intact()(lambda: saved_model(saved, samples(), surrogate))
-    return result_of(study, ledger, stop, remedy, history, model, certificate)
+    return result_of(study, ledger, *words, model, certificate)
 
 
 def unfinished(study: Study, ledger: Ledger) -> Result:
@@ -58,7 +60,11 @@ def unfinished(study: Study, ledger: Ledger) -> Result:
     X, y, memory, checks = ledger.X, ledger.y, ledger.get("memory"), Checks(ledger)
     counts = checks.done, checks.left
     concluded = cache(lambda: conclude(study, study.samples(X, y), memory, counts))
-    words = Stop.INTERRUPTED, explain(Stop.INTERRUPTED, ()), read_history(ledger)
+    words = (
+        Stop.INTERRUPTED,
+        remedy(Stop.INTERRUPTED, Standing(np.inf), ledger),
+        read_history(ledger),
+    )
     return result_of(study, ledger, *words, lambda: concluded()[0], lambda: concluded()[1])
 
 
@@ -101,6 +107,40 @@ def save(ledger: Ledger, result: Result) -> None:
     if model and model["kind"] == OWN:
         saved["witnesses"] = result.predict(_witnesses(result.domain))
     ledger.put("result", saved, history=history_state(result.history))
+
+
+def adopt_study(ledger: Ledger, study: Study) -> None:
+    """Store a study that suits the stored runs. If it is a new one, drop the old one's plan."""
+    state, earlier = study.state(), ledger.get("study") or {}
+    meshes = [given["mesh"]["nodes"] for given in (earlier, state) if "mesh" in given]
+    fits = [tuple(map(len, mesh)) == ledger.y.shape[1 : len(mesh) + 1] for mesh in meshes]
+    # Runs that do not fit the stored mesh were not made on it: that mesh was a mistake.
+    if len(ledger.X) and len(meshes) == 2 and fits[0] and not same(*meshes):
+        raise InputError(
+            "The stored runs were made on another mesh, whose nodes differ from these. Give "
+            "the same mesh, or name a new store."
+        )
+    if len(ledger.X) and study.mesh and not fits[-1]:
+        raise InputError(
+            f"The stored runs have shape {ledger.shape}, but this mesh has "
+            f"{tuple(map(len, study.mesh))} nodes. Give the mesh that they were made on "
+            "or, if the simulator was at fault, name a new store."
+        )
+    if ledger.shape is not None:
+        study.tolerance(study.samples(ledger.X[:1], ledger.y[:1]))
+    if not same(earlier, state):
+        ledger.plan(ledger.planned[:0])
+        ledger.put("study", state, history=history_state([]), memory={})
+
+
+def last_model(ledger: Ledger, study: Study) -> Model | None:
+    """The stored result's model without its guard, if this study can go on training it."""
+    saved, state = ledger.get("result"), study.state()
+    if not (saved and saved["model"]):
+        return None
+    suits = all(same(saved["study"].get(key), state.get(key)) for key in ("surrogate", "mesh"))
+    bare = saved["model"].get("bare", saved["model"])
+    return restore_model(bare) if suits and bare and bare["kind"] != OWN else None
 
 
 def saved_model(saved: Plain, samples: Samples, own: Any = None) -> Model | None:

@@ -6,21 +6,20 @@ from typing import Self
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
-from .arrays import Array, brief
 from .errors import InputError
 
 
 class Display:
     """Calls, calls left, bound and target, on standard error. None shows it where someone looks."""
 
-    def __init__(self, shown: bool | None, target: Array) -> None:
+    def __init__(self, shown: bool | None, target: object) -> None:
         if shown not in (None, True, False):
             raise InputError(f"progress must be True, False or None; got {shown!r}.")
         console = Console(stderr=True)
         self.shown = console.is_terminal or console.is_jupyter if shown is None else shown
         text = TextColumn("{task.description}", markup=False)
         self._bar = Progress(BarColumn(16), text, TimeElapsedColumn(), console=console)
-        self._task, self._target, self._due = self._bar.add_task(""), brief(target), 0.0
+        self._task, self._target, self._due = self._bar.add_task(""), str(target), 0.0
 
     def __enter__(self) -> Self:
         if self.shown:

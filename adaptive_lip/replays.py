@@ -7,28 +7,28 @@ from typing import Any
 import numpy as np
 
 from .arrays import Array, Index, Seed, generator, numbers
-from .assumptions.base import Design, Goal
 from .certificates.certificate import Certificate
-from .certification import Method, certify_samples
+from .certification import certify_samples
 from .compute import MEMORY, Compute
+from .designs.base import Design, Requirement
+from .designs.lookup import design_for
 from .errors import AssumptionError, InputError, check_options
 from .estimation.exploration import distinct
 from .estimation.held_out import audit_rows, audited
 from .estimation.patchwork import Patchwork
-from .geometry.picking import sobol
+from .goals.base import Evidence
+from .loop import advance
 from .methods import strategy_for
 from .names import Outputs
-from .result import Result, Round, Stop
+from .result import Result, Round
 from .samples import Samples
-from .search.objective import HalfWidth, ModelError
 from .search.refinement import RTOL, Refinement
-from .strategies.base import Request, Standing, Strategy
+from .stopping import Standing, Stop
+from .strategies.base import Request, Strategy
 from .strategies.estimated import Estimating
-from .strategies.replay import coarsest_grid, rounds
-from .study import Study
-from .surrogates.base import Training
-from .surrogates.guard import Held
-from .surrogates.lookup import Model, frozen_for
+from .strategies.replay import Pool, coarsest_grid
+from .study import Method, Study
+from .surrogates.model import Model, Training
 
 _STEP = 2.0  # between the sizes at which a curve is taken
 _CLOSE = 1.02  # the rows that an order needs are found to within this factor
@@ -69,12 +69,12 @@ def replay(
     study = Study.of(domain, assume, target, noise, surrogate, way, compute)
     X, y = numbers(study.domain.ordered(X), "X"), Outputs.of(y, "y").values
     pool, left_out = _usable(X, y, study)
-    targets, rng = study.targets(pool), generator(rng)
+    targets, rng = study.tolerance(pool), generator(rng)
     if held_out is not None:  # bad rows are refused before the work
         audit_rows(lambda X: np.zeros((len(X), len(targets))), held_out, pool, targets)
     try:
         study.corridor(pool).check()
-        run = _Run(study, pool, rng)
+        run = _Pass(study, pool, rng)
     except AssumptionError as error:
         error.X, error.y = X, y
         raise
@@ -105,7 +105,7 @@ def _usable(X: Array, y: Array, study: Study) -> tuple[Samples, dict[str, int]]:
     return replace(inside, rows=finite[inside.rows]).take(first), left_out
 
 
-class _Run:
+class _Pass:
     """One pass of the loop over a pool. `used` counts among the pool's usable rows."""
 
     model: Model
@@ -113,7 +113,7 @@ class _Run:
 
     def __init__(self, study: Study, pool: Samples, rng: np.random.Generator) -> None:
         self.study, self.pool, self.rng, self.everything = study, pool, rng, np.arange(len(pool))
-        self.targets, self.shuffled = study.targets(pool), rng.permutation(len(pool))
+        self.targets, self.shuffled = study.tolerance(pool), rng.permutation(len(pool))
         self.history: list[Round] = []
         strategy = self._strategy()
         self.estimated = isinstance(strategy, Estimating)
@@ -150,7 +150,7 @@ class _Run:
             strategy.distrust()
             self.used, self.standing = every, Standing(np.inf)
         self.model, self.certificate = strategy.conclude(pool.take(self.used))
-        if not self.standing.met and not isinstance(self.model, Held):
+        if not self.standing.met and not self.model.guarded:
             # With no rows left to probe it, the estimate keeps the whole margin that `certify` has.
             self.used = every
             if study.surrogate is None:
@@ -170,9 +170,11 @@ class _Run:
             return np.argsort(-excess)[: min(np.count_nonzero(excess > 0), 1 + len(used) // 20)]
 
         aspect = self.study.corridor(self.pool.take(slice(1))).aspect
-        for rows, standing in rounds(strategy, self.pool, aspect, missed):
-            self.history.append(Round(len(rows), standing.bound))
-        return rows, standing
+        source = Pool(self.pool, aspect, missed, self.rng)
+        while (standing := source.standing) is None:
+            advance(strategy, source, source.request())
+        self.history += [Round(*step) for step in source.history]
+        return source.used, standing
 
     def _strategy(self) -> Strategy:
         return strategy_for(replace(self.study, coverage=0.0), self.rng)
@@ -182,8 +184,8 @@ class _Run:
 
     def _grid_design(self) -> Design | None:
         """The design that the assumptions ask for, if it is a tensor grid."""
-        goal = Goal(self.targets - self.pool.noise, guarded=True)
-        design = self.study.corridor(self.pool.take(slice(0))).design(goal)
+        need = Requirement(self.targets - self.pool.noise, guarded=True)
+        design = design_for(self.study.corridor(self.pool.take(slice(0))), need)
         return design if design and design.ordered else None
 
     def bounds(self, rows: Index, *, decide: bool = False) -> Array:
@@ -194,26 +196,22 @@ class _Run:
             terms = study.assumptions, study.method, study.compute
             return certify_samples(model, samples, *terms).bounds.ravel()
         corridor = study.corridor(samples)
-        error = (
-            HalfWidth(corridor)
-            if isinstance(self.model, Held)
-            else ModelError(corridor, frozen_for(self.model, samples, study.compute))
-        )
+        error = self.model.error(corridor)
         search = Refinement(error, self.targets, max_cells=study.method.max_cells)
-        if decide and (search.attained > search.unit).any():
+        if decide and search.missed:
             return np.full_like(self.targets, np.inf)
         return search.tighten(0.5 if decide else 0.05).bounds
 
     def next_points(self, n: int) -> Array:
         pool, nowhere = self.pool, self.pool.u[:0]
-        request = Request(nowhere, nowhere, n, max(n, 100_000), mending=not self._grid_design())
+        request = Request(nowhere, nowhere, n, max(n, 100_000), worst_first=not self._grid_design())
         if not self.estimated:
-            return pool.domain.from_unit(self.strategy.propose(pool, request))
+            return pool.domain.from_unit(self.strategy.query(pool, request))
         strategy = Estimating(replace(self.study, coverage=0.0), self.rng)
         strategy.assess(pool)
         doubt = strategy.doubt(pool)
-        points = np.vstack([doubt.places if doubt else nowhere, strategy.propose(pool, request)])
-        points = distinct(points, pool.u) if len(points) else sobol(n, pool.domain.d, self.rng)
+        points = np.vstack([doubt.places if doubt else nowhere, strategy.query(pool, request)])
+        points = distinct(points, pool.u) if len(points) else pool.region.spread(n, self.rng)
         return pool.domain.from_unit(points)
 
 
@@ -226,9 +224,11 @@ class Replay(Result):
         left_out: how many could not, for each reason.
     """
 
-    def __init__(self, run: _Run, left_out: dict[str, int]) -> None:
+    def __init__(self, run: _Pass, left_out: dict[str, int]) -> None:
         used, certificate = run.pool.take(run.used), run.certificate
-        met = (certificate.bounds.ravel() <= run.targets).all()
+        met = run.study.goal.answer(
+            Evidence(certificate, lambda: run.study.corridor(used), lambda: run.model)
+        ).settled
         short = "The pool falls short. Run the points in next_points, add them, and replay again."
         trouble = None if met else run.standing.trouble
         earlier = [past for past in run.history if past.calls < len(used)]

@@ -3,44 +3,35 @@
 import os
 import warnings
 from collections.abc import Callable, Sequence
-from enum import StrEnum
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from .arrays import Array, Seed, brief, generator, printable
+from .arrays import Array, Seed, generator, printable
 from .assumptions.base import Corridor
 from .assumptions.combined import corridor_of
+from .assumptions.half_width import HalfWidth
 from .campaign.runs import Failure, Withdrawn
 from .certificates.audit import CONFIDENCE, COVERAGE, Audit, runs_needed, share
 from .certificates.certificate import Cells, Certificate, rounded_up
-from .certification import Method, certify, certify_samples
+from .certification import certify, certify_samples
 from .errors import AssumptionError, InputError, check_options
 from .estimation.held_out import audit_rows, fresh_runs
 from .estimation.learnt import Learnt
+from .goals.absolute import Absolute, read_goal
+from .goals.base import Answer, Evidence
 from .samples import Samples
-from .search.objective import HalfWidth
 from .search.refinement import modest_cells
-from .study import Study
-from .surrogates.guard import Held
-from .surrogates.lookup import Model
+from .stopping import Stop
+from .study import Method, Study
+from .surrogates.model import Model
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from .export.torch_module import Portable
     from .hybrid import Hybrid
-
-
-class Stop(StrEnum):
-    """Why a loop stopped. Only `TARGET` is success."""
-
-    TARGET = "target"
-    BUDGET = "budget"
-    SURROGATE = "surrogate"
-    FAILURES = "failures"
-    INTERRUPTED = "interrupted"
 
 
 class Round(NamedTuple):
@@ -77,7 +68,8 @@ class Result:
         certificate: Callable[[], Certificate],
         withdrawn: Sequence[Withdrawn] = (),
     ) -> None:
-        self.study, self.domain, self.target = study, study.domain, study.target[()]
+        self.study, self.domain, goal = study, study.domain, study.goal
+        self.target = goal.limit[()] if isinstance(goal, Absolute) else goal
         self.X, self.y, self.calls = np.array(X), np.array(y), calls
         self.stop, self.remedy = stop, remedy
         self.failures, self.history = tuple(failures), tuple(history)
@@ -102,12 +94,18 @@ class Result:
     def corridor(self) -> Corridor:
         return corridor_of(self.certificate.assumptions, self.samples, self.study.compute)
 
+    @cached_property
+    def answer(self) -> Answer:
+        """What the runs say to the study's goal."""
+        return self.query(self.study.goal)
+
     @property
     def met(self) -> bool:
-        """Whether the target is reached. A loop must also have made its checks or its audit."""
-        certificate = self.certificate
-        proven = certificate.kind == "certified" and np.all(certificate.bounds <= self.target)
-        return bool(proven and not certificate.checks_left) or self.stop is Stop.TARGET
+        """Whether the goal is reached. A loop must also have made its checks or its audit."""
+        if self.stop is Stop.TARGET:
+            return True
+        checked = self.certificate.kind == "certified" and not self.certificate.checks_left
+        return checked and self.answer.settled
 
     @property
     def outside(self) -> int:
@@ -124,13 +122,17 @@ class Result:
     def uncovered(self) -> Cells:
         """The cells whose bound is over the (largest) target."""
         cells = self.certificate.cells
-        return cells.take(cells.bounds > self.study.target.max())
+        return cells.take(cells.bounds > self.study.tolerance(self.samples).max())
 
     @cached_property
     def bare_bound(self) -> float | None:
         """For a guarded surrogate, a bound for the model inside it, if that has a finite one."""
-        bare = self.surrogate.surrogate_ if isinstance(self.surrogate, Held) else None
-        if bare is None or np.isinf(vars(bare).get("lipschitz_", 0)).any():
+        bare = self.surrogate and self.surrogate.smooth
+        if (
+            bare is None
+            or bare is self.surrogate
+            or np.isinf(vars(bare).get("lipschitz_", 0)).any()
+        ):
             return None
         cells = max(2_000_000 // self.samples.y.shape[1], 10_000)
         quick = Method(rtol=0.05, max_cells=min(cells, modest_cells(HalfWidth(self.corridor))))
@@ -140,6 +142,12 @@ class Result:
         except AssumptionError:  # the constant of a Wrapped model, which the guard did not need
             return None
         return bound if np.isfinite(bound) else None
+
+    def query(self, goal: Any) -> Answer:
+        """Answer any goal from the runs in hand, with no call."""
+        goal = read_goal(goal)
+        goal.check(self.samples)
+        return goal.answer(Evidence(self.certificate, lambda: self.corridor, self.fitted))
 
     def predict(self, X: Any, *, extrapolate: bool = False) -> Array:
         """The surrogate at points (n, D); shape (n,) + the output's shape."""
@@ -191,7 +199,7 @@ class Result:
         terms = {name: share(value, name) for name, value in terms.items()}
         if (simulator is None) == (held_out is None) or (running and simulator is None):
             raise InputError("audit takes either a simulator and its options, or held_out=(X, y).")
-        failures, target = 0, self.study.targets(self.samples)
+        failures, target = 0, self.study.tolerance(self.samples)
         if simulator is not None and self.study.mesh:
             raise InputError(
                 "A run on a mesh gives no uniform point between the nodes. Audit with "
@@ -283,7 +291,7 @@ class Result:
         lines = [
             f"Stopped at {self.stop.value!r} after {self.calls:,} calls"
             + (f" ({', '.join(aside)})" if aside else "")
-            + f"; the target is {brief(self.target)}",
+            + f"; the target is {self.study.goal}",
             repr(certificate),
         ]
         try:
@@ -318,27 +326,3 @@ def _announced(module: "Portable", guard: bool) -> "Portable":
     if module.notes and (guard or not module.met):
         warnings.warn(" ".join(module.notes), stacklevel=3)
     return module
-
-
-def explain(
-    stop: Stop,
-    failures: Sequence[Failure],
-    trouble: str | None = None,
-    remaining: str | None = None,
-) -> str:
-    """What to do about a stop, given what the strategy said of its trouble and of what is left."""
-    if stop is Stop.FAILURES:
-        cause = trouble or "The simulator fails where runs are still needed."
-        return (
-            f"{cause} Mend it, or shrink the domain. "
-            f"The last failure, at {failures[-1].x}:\n{failures[-1].error}"
-        )
-    more = "Raise max_calls and run again, on the same store or after telling the runs."
-    return {
-        Stop.TARGET: "",
-        Stop.BUDGET: f"{remaining} {more}" if remaining else more,
-        Stop.INTERRUPTED: f"{remaining or 'The target is not reached yet.'} Run or ask again to "
-        "go on.",
-        Stop.SURROGATE: trouble
-        or "More runs no longer lower the bound. State a stronger assumption, or a looser target.",
-    }[stop]

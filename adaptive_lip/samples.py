@@ -9,6 +9,7 @@ from .arrays import Array, Index, Shape, non_negative, per_output
 from .domain import Domain
 from .errors import InputError
 from .names import Outputs
+from .region import Region, region_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +51,10 @@ class Samples:
 
     def __len__(self) -> int:
         return len(self.u)
+
+    @property
+    def region(self) -> Region:
+        return region_of(self.domain)
 
     @property
     def outputs(self) -> Array:

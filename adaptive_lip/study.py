@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from .arrays import Array, Plain, brief, non_negative, per_output
+from .arrays import Array, Plain, count, non_negative
 from .assumptions.base import Assumption, Corridor
 from .assumptions.combined import (
     corridor_of,
@@ -15,26 +15,68 @@ from .assumptions.combined import (
     store_assumptions,
 )
 from .certificates.audit import share
-from .certification import Method
 from .compute import Compute
 from .domain import Domain
-from .errors import InputError, ShapeError
-from .mesh import Product, read_mesh
+from .errors import InputError, ShapeError, nearest_name
+from .goals.absolute import read_goal
+from .goals.base import Goal
+from .mesh import Product, listed, read_mesh
+from .region import Region, region_of
 from .registry import registered
 from .samples import Samples
+from .search.refinement import RTOL
 from .surrogates.base import Surrogate
 from .surrogates.columns import check_order
-from .surrogates.guard import Guarded, Held, unguarded
-from .surrogates.lookup import Model, new_model
+from .surrogates.guard import Guarded, unguarded
+from .surrogates.lookup import new_model
+from .surrogates.model import Model
 from .surrogates.wrapped import OWN, Wrapped
+
+METHODS = ("refine", "grid", "voronoi", "mesh", "estimate")
+
+
+@dataclass(frozen=True)
+class Method:
+    """A way to certify, with its options checked."""
+
+    name: str = "refine"
+    rtol: float = RTOL
+    max_cells: int | None = None
+    cells: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.name not in METHODS:
+            raise InputError(f"Unknown method {self.name!r}. {nearest_name(self.name, METHODS)}")
+        if non_negative(self.rtol, "rtol").ndim:
+            raise InputError(f"rtol must be one number; got {self.rtol!r}.")
+        for option, owner in (("max_cells", "refine"), ("cells", "grid")):
+            if (value := getattr(self, option)) is not None:
+                count(value, option)
+                if self.name != owner:
+                    raise InputError(
+                        f"{option} is an option of method={owner!r}, and the method is "
+                        f"{self.name!r}. Leave it out, or change the method."
+                    )
+
+    @property
+    def published(self) -> bool:
+        return self.name in ("grid", "voronoi", "mesh")
+
+    @property
+    def unused(self) -> tuple[str, ...]:
+        """A note for a published bound or an estimate, if options were set that it ignores."""
+        if self.published:
+            note = "rtol plays no part: this is the exact value of the method's formula."
+            return (note,) * (self.rtol != RTOL)
+        return ("rtol and max_cells play no part in an estimate.",) * (self != Method(self.name))
 
 
 @dataclass(frozen=True, eq=False)
 class Study:
-    """A domain, assumptions and a target, and how to reach it.
+    """A domain, assumptions and a goal, and how to reach it.
 
     Attributes:
-        target, noise: one value each, or arrays of the output's shape.
+        noise: one value, or an array of the output's shape.
         surrogate: an untrained model, or None to leave the choice to the loop.
         coverage: the share of the domain that an estimate's audit must show, if the user set it.
         mesh: if each run gives a field, the nodes of each of the domain's last axes.
@@ -42,7 +84,7 @@ class Study:
 
     domain: Domain
     assumptions: tuple[Assumption, ...]
-    target: Array
+    goal: Goal
     noise: Array
     surrogate: Model | None
     method: Method
@@ -68,7 +110,7 @@ class Study:
         study = cls(
             domain,
             read_assumptions(assume, domain),
-            non_negative(target, "target"),
+            read_goal(target),
             non_negative(noise, "noise"),
             None if auto else new_model(surrogate),
             method,
@@ -83,16 +125,11 @@ class Study:
             )
         if study.mesh and not len(study._one_run):
             raise InputError(f"Along some axis, mesh has no node inside {domain}.")
-        if isinstance(study.surrogate, Held):
+        if study.surrogate is not None:
             study.surrogate.bare()  # a bad inner model is refused now, and not after the runs
         if isinstance(own := unguarded(study.surrogate), Wrapped):
             check_order(own.inputs or domain.names, domain)
-        samples = study.no_samples()
-        if (study.targets(samples) <= samples.noise).any():
-            raise InputError(
-                f"target ({brief(study.target)}) must be above the noise ({brief(study.noise)}): "
-                "no number of runs pins f down more closely than that."
-            )
+        study.goal.check(study.no_samples())
         return study
 
     @cached_property
@@ -100,6 +137,11 @@ class Study:
         """What the simulator takes: the domain without its mesh axes."""
         axes = list(self.domain.axes.items())
         return Domain(dict(axes[: -len(self.mesh)])) if self.mesh else self.domain
+
+    @cached_property
+    def region(self) -> Region:
+        """Where runs are placed."""
+        return region_of(self.inputs)
 
     @cached_property
     def gaps(self) -> Array:
@@ -113,8 +155,7 @@ class Study:
             return self.no_samples()
         if not self.mesh:
             return Samples.of(X, y, self.domain, self.noise)
-        product = Product.of(X, y, self.mesh, self.domain, self.noise)
-        return product.take(np.arange(len(product)))
+        return listed(Product.of(X, y, self.mesh, self.domain, self.noise))
 
     def runs(self, samples: Samples) -> Array:
         """The runs that gave these samples, in the unit coordinates of `inputs`."""
@@ -145,7 +186,7 @@ class Study:
         def shaped(shape: tuple[int, ...]) -> Samples:
             X, y = np.empty((0, len(self.domain.names))), np.empty((0, *shape))
             samples = Samples.of(X, y, self.domain, self.noise)
-            self.targets(samples)
+            self.tolerance(samples)
             self.corridor(samples)
             return samples
 
@@ -154,9 +195,13 @@ class Study:
         except ShapeError as error:
             return shaped(error.shape)
 
-    def targets(self, samples: Samples) -> Array:
-        """Shape (m,)."""
-        return per_output(self.target, samples.shape, "target")
+    def tolerance(self, samples: Samples) -> Array:
+        """Shape (m,): how closely the goal needs each output known, where it is hardest."""
+        return self.goal.tolerance(samples)
+
+    def margin(self, samples: Samples) -> Array:
+        """Shape (m,): what the noise leaves of the tolerance."""
+        return self.tolerance(samples) - samples.noise
 
     def corridor(self, samples: Samples) -> Corridor:
         return corridor_of(self.assumptions, samples, self.compute)
@@ -165,7 +210,7 @@ class Study:
         mesh = {"mesh": {"domain": self.domain.state(), "nodes": list(self.mesh)}}
         return (mesh if self.mesh else {}) | {
             "assumptions": store_assumptions(self.assumptions),
-            "target": self.target,
+            "target": self.goal.state(),
             "noise": self.noise,
             "surrogate": _recipe(self.surrogate),
             "method": dict(vars(self.method)),
@@ -179,9 +224,9 @@ class Study:
         return cls(
             Domain.restore(mesh["domain"]) if mesh else inputs,
             restore_assumptions(state["assumptions"]),
-            state["target"],
+            read_goal(state["target"]),
             state["noise"],
-            _cook(state["surrogate"], own),
+            _from_recipe(state["surrogate"], own),
             Method(**state["method"]),
             Compute.of(device),
             state["coverage"],
@@ -198,7 +243,7 @@ def _recipe(model: Model | None) -> Plain | None:
     return None if model is None else {"kind": OWN}
 
 
-def _cook(recipe: Plain | None, own: Any) -> Model | None:
+def _from_recipe(recipe: Plain | None, own: Any) -> Model | None:
     if recipe is None or (
         own is None and OWN in (recipe["kind"], recipe.get("bare", recipe)["kind"])
     ):
@@ -206,5 +251,5 @@ def _cook(recipe: Plain | None, own: Any) -> Model | None:
     if recipe["kind"] == OWN:
         return new_model(own, guarded=True)
     if "bare" in recipe:
-        return Guarded(_cook(recipe["bare"], unguarded(own)))
+        return Guarded(_from_recipe(recipe["bare"], unguarded(own)))
     return registered(Surrogate.kinds, recipe["kind"])(**recipe["params"])

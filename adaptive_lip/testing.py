@@ -30,8 +30,9 @@ from .compute import Compute
 from .domain import Domain, Log
 from .errors import InputError
 from .samples import Samples
-from .surrogates.base import Surrogate, Training
+from .surrogates.base import Surrogate
 from .surrogates.frozen import Frozen
+from .surrogates.model import Training
 
 _WORDING = "The input is refused, in other words than the check looks for."
 _FLAT = "A flat X is accepted: it is one point, or n points of one input."

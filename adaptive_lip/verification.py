@@ -10,8 +10,8 @@ from scipy.stats import qmc
 from torch import Tensor
 
 from .arrays import Array, Plain, printable, same
-from .assumptions.base import Corridor
 from .assumptions.combined import corridor_of, store_assumptions
+from .assumptions.half_width import CorridorObjective
 from .band import Boxes
 from .campaign.ledger import Ledger
 from .campaign.store import intact
@@ -21,12 +21,11 @@ from .errors import AssumptionError, InputError
 from .estimation.estimate import METHOD as ESTIMATE
 from .estimation.learnt import Learnt
 from .persistence import saved_model
+from .published.bounds import published_bound
 from .samples import Samples
-from .search.objective import Error, HalfWidth, ModelError
 from .search.refinement import Refinement
 from .study import Study
-from .surrogates.guard import Held
-from .surrogates.lookup import Model, frozen_for
+from .surrogates.model import ModelError
 from .surrogates.wrapped import OWN
 
 _DIGITS = 1e-9  # another machine's rounding may move a bound by this share
@@ -140,7 +139,8 @@ def _check(ledger: Ledger, saved: Plain, certificate: Certificate, own: Any, dev
         raise _Unconfirmed(f"The stored model cannot be rebuilt: {flaw}") from None
     if model is None:
         raise _Unconfirmed("There is a bound, but no model.")
-    error = _error_of(model, corridor, certificate, claim)
+    if (error := model.error_as_fitted(corridor, certificate.assumptions, claim)) is None:
+        raise _Unconfirmed("The guard's assumptions or its ε are not those that the bound needs.")
     if certificate.method == ESTIMATE:
         _survey(error, claim)
     else:
@@ -163,37 +163,29 @@ def _check_terms(study: Study, saved: Plain, certificate: Certificate, every: Sa
         raise _Unconfirmed("A bound must be a number of at least 0.")
     if certificate.kind == "certified" and guessed:
         raise _Unconfirmed("It is called certified, but rests on an estimate.")
-    if saved["stop"] == "target" and (certificate.bounds.ravel() > study.targets(every)).any():
+    limit = study.goal.error_limit(every)
+    if (
+        saved["stop"] == "target"
+        and limit is not None
+        and (certificate.bounds.ravel() > limit).any()
+    ):
         raise _Unconfirmed("The target is recorded as met, but the bound is over it.")
 
 
-def _error_of(model: Model, corridor: Corridor, certificate: Certificate, claim: Array) -> Error:
-    """A quantity that is at least the model's error. A guard's is max(ε, (U − L)/2)."""
-    samples = corridor.samples
-    function = frozen_for(model, samples, corridor.compute)
-    if not isinstance(model, Held):
-        return ModelError(corridor, function)
-    epsilon = host(model.function_.epsilon)
-    if model.rests_on(samples, certificate.assumptions) and (epsilon <= claim).all():
-        return HalfWidth(corridor)
-    if not model.function_.corridor.exact:
-        raise _Unconfirmed("The guard's assumptions or its ε are not those that the bound needs.")
-    return ModelError(corridor, function)
-
-
-def _prove(error: Error, claim: Array, study: Study, cells: int) -> None:
+def _prove(error: CorridorObjective, claim: Array, study: Study, cells: int) -> None:
     """Split boxes until each is under the claim, however near to it or far under it they are."""
-    held, domain = _Against(error, claim), study.domain
+    against, domain = _Against(error, claim), study.domain
     budget = None if error.corridor.exact else 20 * cells + 50_000
-    refinement = Refinement(held, held.limit, max_cells=budget)
+    refinement = Refinement(against, against.limit, max_cells=budget)
     found = refinement.tighten(rtol=1e9)
-    if (found.bounds <= held.limit * (1 + _DIGITS)).all():
+    if (found.bounds <= against.limit * (1 + _DIGITS)).all():
         return
-    if study.method.name != "refine" and isinstance(error, ModelError):
-        targets = study.targets(error.corridor.samples)
-        if (study.method.find(error.function, error.corridor, targets).bounds <= held.limit).all():
+    if study.method.published and isinstance(error, ModelError):
+        samples = error.corridor.samples
+        terms = study.assumptions, study.method, study.compute, study.tolerance(samples)
+        if (published_bound(error.function, samples, *terms).bounds <= against.limit).all():
             return
-    _refute(error, claim, held.worst)
+    _refute(error, claim, against.worst)
     where = domain.describe(domain.from_unit(found.low[[found.cell_bounds.argmax()]])[0])
     raise _Unconfirmed(
         f"In {len(found.low):,} cells it could not be proven: near {where} the best bound found "
@@ -201,7 +193,7 @@ def _prove(error: Error, claim: Array, study: Study, cells: int) -> None:
     )
 
 
-def _survey(error: Error, claim: Array) -> None:
+def _survey(error: CorridorObjective, claim: Array) -> None:
     """An estimate has no proof to repeat. Its model must still lie within what was learnt."""
     samples = error.corridor.samples
     u = np.vstack([samples.u, qmc.Sobol(samples.domain.d, scramble=False).random(1024)])
@@ -210,7 +202,7 @@ def _survey(error: Error, claim: Array) -> None:
     _refute(error, _SURVEYED * claim, u[worst])
 
 
-def _refute(error: Error, claim: Array, u: Array) -> None:
+def _refute(error: CorridorObjective, claim: Array, u: Array) -> None:
     """Raise if the error that is allowed at a unit point is over the claim."""
     domain = error.corridor.samples.domain
     allowed = error.corridor.compute.map(error.at, u[None], error.footprint)[0]
@@ -223,7 +215,7 @@ def _refute(error: Error, claim: Array, u: Array) -> None:
         )
 
 
-class _Against(Error):
+class _Against(CorridorObjective):
     """An error as a refinement must see it to decide a claim.
 
     Outputs with an infinite claim are left out. Under a corridor that is not exact, a value a
@@ -233,7 +225,7 @@ class _Against(Error):
         worst: the unit point at which the error was seen largest beside the claim.
     """
 
-    def __init__(self, error: Error, claim: Array) -> None:
+    def __init__(self, error: CorridorObjective, claim: Array) -> None:
         super().__init__(error.corridor)
         self.error, self.footprint = error, error.footprint
         self.limit = np.where(np.isinf(claim), 1, claim * (1 + _DIGITS) + 1e-300)

@@ -17,7 +17,7 @@ import adaptive_lip as al
 from adaptive_lip.band import Boxes
 from adaptive_lip.compute import Compute
 from adaptive_lip.samples import Samples
-from adaptive_lip.surrogates.base import Training
+from adaptive_lip.surrogates.model import Training
 
 from .problems import PROBLEMS, heat
 from .sections import main

@@ -52,8 +52,8 @@ def ishigami(x, y, z):
     return sin(x) + 7 * sin(y) ** 2 + 0.1 * z**4 * sin(x)
 
 
-def yielding(strain, modulus, strength):
-    elastic, limit = (1 + modulus) * strain, 0.5 + 0.4 * strength
+def yielding(utilization, modulus, strength):
+    elastic, limit = (1 + modulus) * utilization, 0.5 + 0.4 * strength
     return np.minimum(elastic, limit + 0.1 * (elastic - limit))
 
 

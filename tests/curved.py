@@ -4,11 +4,12 @@ import numpy as np
 import torch
 
 import adaptive_lip as al
-from adaptive_lip.assumptions.base import Goal
+from adaptive_lip.assumptions.half_width import HalfWidth
 from adaptive_lip.band import Boxes
 from adaptive_lip.compute import Compute
+from adaptive_lip.designs.lookup import design_for
+from adaptive_lip.goals.base import Goal
 from adaptive_lip.samples import Samples
-from adaptive_lip.search.objective import HalfWidth
 from adaptive_lip.search.refinement import Refinement
 
 
@@ -32,7 +33,9 @@ def reaches(corridor, target):
 def design(assumption, d, tolerance, X=None, f=None, noise=0.0, guarded=True, **goal):
     X = np.empty((0, d)) if X is None else X
     y = np.zeros(len(X)) if f is None else f(X)
-    return corridor(assumption, X, y, noise).design(Goal(np.array([tolerance]), guarded, **goal))
+    return design_for(
+        corridor(assumption, X, y, noise), Goal(np.array([tolerance]), guarded, **goal)
+    )
 
 
 def grid(*axes):

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from scipy.interpolate import RegularGridInterpolator
 
 import adaptive_lip as al
-from adaptive_lip.assumptions.base import Goal
 from adaptive_lip.band import Boxes
+from adaptive_lip.goals.base import Goal
 from benchmarks.problems import PROBLEMS
 
 from .curved import (
@@ -138,7 +138,7 @@ def test_refutation_names_three_samples_and_the_limit(sign):
         corridor(ROUND, X, y, domain=domain).check()
     assert error.value.needed == pytest.approx(3 * sign)
     assert X[list(error.value.rows), 1].tolist() == [0, 3, 10]
-    assert corridor(ROUND, X, y / 3, domain=domain).strain() == pytest.approx(0.5)
+    assert corridor(ROUND, X, y / 3, domain=domain).utilization() == pytest.approx(0.5)
 
 
 def test_samples_moved_onto_one_plane_refute_nothing_on_a_steep_line():

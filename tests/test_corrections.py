@@ -15,7 +15,7 @@ import adaptive_lip as al
 from adaptive_lip.campaign.ledger import Ledger
 from adaptive_lip.campaign.provenance import fingerprint
 from adaptive_lip.campaign.store import sqlite_uri
-from adaptive_lip.strategies.certified import GuardedModel
+from adaptive_lip.strategies.certified import Certified
 
 from .stores import make
 
@@ -151,7 +151,7 @@ def test_one_more_output_on_an_old_store_is_refused(store):
 def test_a_signal_during_the_last_certificate_loses_no_run(number, monkeypatch):
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
     with monkeypatch.context() as patch:
-        patch.setattr(GuardedModel, "conclude", lambda *_: signal.raise_signal(number))
+        patch.setattr(Certified, "conclude", lambda *_: signal.raise_signal(number))
         result = loop(wave).run()
     signal.signal(signal.SIGINT, before)
     assert result.stop == "interrupted" and result.certificate.bound <= 0.05

@@ -185,7 +185,7 @@ def test_one_limit_closes_one_side():
     values, band = np.abs(points - 0.3).sum(-1, keepdims=True), found.band(boxes)
     assert_holds(band, boxes, points, values, values)
     assert band.high.isfinite().all() and band.low.isinf().all()
-    assert not found.closes and found.strain() is None
+    assert not found.closes and found.utilization() is None
     with pytest.raises(al.AssumptionError, match="widen by at least"):
         corridor(al.Curvature(high=0), X, np.abs(X - 0.3).sum(1)).check()
 
@@ -229,7 +229,7 @@ def test_refutation_names_samples_that_suffice(X):
     rows = list(error.value.rows)
     with pytest.raises(al.AssumptionError):
         corridor(al.Curvature(6.9), X[rows], y[rows]).check()
-    assert corridor(al.Curvature(14), X, y).strain() == pytest.approx(0.5)
+    assert corridor(al.Curvature(14), X, y).utilization() == pytest.approx(0.5)
 
 
 def test_far_samples_refute_what_noise_hides_nearby():

@@ -10,8 +10,8 @@ import torch
 import adaptive_lip as al
 from adaptive_lip.band import Boxes
 from adaptive_lip.geometry.table import Table
-from adaptive_lip.search.refinement import Leaves
-from adaptive_lip.strategies.certified import BareModel
+from adaptive_lip.search.leaves import Leaves
+from adaptive_lip.strategies.trainer import Trainer
 
 from .reference import lipschitz_corridor, slopes_corridor, worst_case
 
@@ -103,16 +103,16 @@ def test_cells_do_not_outlive_their_model_when_a_fit_is_interrupted(monkeypatch)
     loop.tell(X, np.zeros(13))
     assert loop.result().stop == "target"
     loop.tell([[13 / 24]], [0.04])
-    train = BareModel.train
+    train = Trainer.train
 
     def interrupted(self, samples):
         train(self, samples)
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(BareModel, "train", interrupted)
+        patch.setattr(Trainer, "train", interrupted)
         loop.result()
-    assert loop._strategy.leaves is None
+    assert loop._campaign.strategy.leaves is None
     result = loop.result()
     error = worst_case(lipschitz_corridor(result.X, result.y, 1), result.predict)
     assert error(np.linspace(0, 1, 2001)[:, None]).max() <= result.certificate.bound

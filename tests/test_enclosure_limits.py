@@ -5,13 +5,13 @@ from math import comb
 import numpy as np
 import pytest
 import torch
-from adaptive_lip.surrogates.gp.model.kernel_sum import KernelSum
 
 import adaptive_lip as al
 from adaptive_lip.band import Boxes
 from adaptive_lip.surrogates import enclosed
 from adaptive_lip.surrogates.chebyshev import ChebyshevSum
 from adaptive_lip.surrogates.frozen import Reframed
+from adaptive_lip.surrogates.gp.kernel_sum import KernelSum
 from adaptive_lip.surrogates.networks.orthogonal import OrthogonalLayers
 from adaptive_lip.surrogates.networks.sandwich import SandwichLayers
 

@@ -10,11 +10,11 @@ import pytest
 
 import adaptive_lip as al
 from adaptive_lip.assumptions.combined import corridor_of, read_assumptions
+from adaptive_lip.assumptions.half_width import HalfWidth
 from adaptive_lip.compute import Compute
 from adaptive_lip.geometry.table import Table
 from adaptive_lip.samples import Samples
 from adaptive_lip.search import refinement as refine
-from adaptive_lip.search.objective import HalfWidth
 from benchmarks import oversized
 
 inf = np.inf
@@ -107,7 +107,7 @@ def test_a_function_at_its_limit_is_accepted_on_nearly_coincident_samples():
         X = 3 + 30 * rng.random(d) + 10 ** rng.uniform(-14.5, -9) * rng.random((8, d))
         y = -((X - X[0]) ** 2).sum(1) / 200 + (X - X[0]) @ rng.normal(0, 1e4, d)
         for assume in al.Curvature(0.01), al.Curvature(low=-0.01), al.AxisCurvature([(-1, 1)] * d):
-            assert (corridor(assume, X, y, [(3, 33)] * d).strain() or 0) <= 1
+            assert (corridor(assume, X, y, [(3, 33)] * d).utilization() or 0) <= 1
 
 
 @pytest.mark.parametrize(
@@ -123,7 +123,7 @@ def test_a_function_at_its_limit_is_accepted_on_nearly_coincident_samples():
     ids=repr,
 )
 def test_the_strain_of_a_lone_limit_is_measured_from_zero(assume, share):
-    assert corridor(assume, [0, 0.5, 1], [0, 0.25, 1]).strain() == pytest.approx(share)
+    assert corridor(assume, [0, 0.5, 1], [0, 0.25, 1]).utilization() == pytest.approx(share)
 
 
 STATED = [

@@ -104,8 +104,8 @@ def test_pixels_take_the_bounds_of_their_cells():
 def test_the_page_states_the_certificate_and_loads_nothing():
     result = run(surrogate=al.Polynomial(degree=2), noise=0.01)
     page, parts = page_of(result), facts.split(result, 0)
-    strain = f"{result.corridor.strain():.1%}"
-    for words in ("Certified", "Target met", "Lipschitz(1)", strain, f"{parts.misfit:.4g}"):
+    utilization = f"{result.corridor.strain():.1%}"
+    for words in ("Certified", "Target met", "Lipschitz(1)", utilization, f"{parts.misfit:.4g}"):
         assert words in page.text
     assert f"Error ≤ {rounded_up(result.certificate.bound)}" in page.text
     assert parts.residual == abs(result.predict(result.X) - result.y).max()

@@ -5,9 +5,6 @@ import pickle
 import numpy as np
 import pytest
 import torch
-from adaptive_lip.surrogates.gp.model.inducing import posterior_mean
-from adaptive_lip.surrogates.gp.model.kernel_sum import KernelSum
-from adaptive_lip.surrogates.gp.model.likelihood import Hyperparameters, most_likely
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.polynomial import chebyshev
@@ -22,9 +19,12 @@ from adaptive_lip.band import Boxes
 from adaptive_lip.compute import MEMORY
 from adaptive_lip.samples import Samples
 from adaptive_lip.surrogates import enclosed
-from adaptive_lip.surrogates.base import Training
 from adaptive_lip.surrogates.chebyshev import ChebyshevSum
 from adaptive_lip.surrogates.gp import model as gp
+from adaptive_lip.surrogates.gp.inducing import posterior_mean
+from adaptive_lip.surrogates.gp.kernel_sum import KernelSum
+from adaptive_lip.surrogates.gp.likelihood import Hyperparameters, most_likely
+from adaptive_lip.surrogates.model import Training
 from adaptive_lip.surrogates.targets import Targets
 from adaptive_lip.testing import assert_encloses, assert_no_steeper
 

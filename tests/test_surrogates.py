@@ -73,8 +73,8 @@ def test_contract(name, check):
 )
 def test_scikit_learn_finds_only_the_declared_exceptions(model, monkeypatch):
     # The checks pass no assumption, which a guard needs, and their ten inputs are slow to refine.
-    fit = partialmethod(guarded.Held.fit, assume=al.Lipschitz(1e4))
-    monkeypatch.setattr(guarded.Held, "fit", fit)
+    fit = partialmethod(guarded.GuardedSurrogate.fit, assume=al.Lipschitz(1e4))
+    monkeypatch.setattr(guarded.GuardedSurrogate, "fit", fit)
     monkeypatch.setattr(guarded, "Refinement", partial(guarded.Refinement, max_cells=64))
     found = check_estimator(model, expected_failed_checks=testing.SKLEARN_EXCEPTIONS)
     failed = {check["check_name"] for check in found if check["status"] == "xfail"}

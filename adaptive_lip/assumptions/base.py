@@ -1,8 +1,7 @@
 """What an assumption must supply: a corridor L ≤ f ≤ U that the samples confine f to."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
@@ -15,43 +14,6 @@ from ..band import Band, Boxes
 from ..compute import Compute, host
 from ..errors import AssumptionError
 from ..samples import Samples
-
-
-@dataclass(frozen=True, eq=False)
-class Goal:
-    """What a design of samples must achieve.
-
-    Attributes:
-        tolerance: shape (m,); the target less the noise and any misfit.
-        guarded: whether (U − L)/2 must be under it, or both U − f and f − L.
-        forecast: the expected f, unit (b, d) to (b, m); None before there are values to go by.
-        failed: unit (k, d); where the simulator failed, for a design that can go round it.
-    """
-
-    tolerance: Array
-    guarded: bool
-    forecast: Callable[[Array], Array] | None = None
-    rng: np.random.Generator = field(default_factory=lambda: np.random.default_rng(0))
-    failed: Array | None = None
-
-
-@dataclass(frozen=True, eq=False)
-class Design:
-    """Samples that would reach a goal. Cheap to make; only `points` lays them out.
-
-    Attributes:
-        calls: about how many samples it takes in all, those in hand included.
-        per_axis: shape (d,); about how many of them lie along each input.
-        points: returns the samples still to run, unit (k, d).
-        ordered: whether the order of `points` matters and must be kept.
-        wants_values: whether a forecast of f would let it do with fewer.
-    """
-
-    calls: float
-    per_axis: Array
-    points: Callable[[], Array]
-    ordered: bool = False
-    wants_values: bool = False
 
 
 class Corridor(ABC):
@@ -157,11 +119,7 @@ class Corridor(ABC):
         """As `lipschitz`, but of L and U themselves. Infinite if they can jump."""
         return np.full(self.samples.y.shape[1], np.inf)
 
-    def design(self, goal: Goal) -> Design | None:
-        """A layout that reaches the goal. Without one, the worst places are sampled first."""
-        return None
-
-    def strain(self) -> float | None:
+    def utilization(self) -> float | None:
         """How near the samples come to refuting the assumption: 0 is far, and 1 at its limit.
 
         It is measured from the middle of two limits, or from zero if there is only one. A mere

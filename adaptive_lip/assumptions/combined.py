@@ -15,7 +15,7 @@ from ..domain import Domain
 from ..errors import InputError
 from ..registry import registered
 from ..samples import Samples
-from .base import Assumption, Corridor, Design, Goal
+from .base import Assumption, Corridor
 from .range import Range
 
 
@@ -133,13 +133,11 @@ class Intersection(Corridor):
     def steepness(self, lengths: Array) -> Array:
         return np.max([part.steepness(lengths) for part in self.parts], axis=0)
 
-    def design(self, goal: Goal) -> Design | None:
-        designs = [design for part in self.parts if (design := part.design(goal))]
-        return min(designs, key=lambda design: design.calls, default=None)
-
-    def strain(self) -> float | None:
-        strains = [strain for part in self.parts if (strain := part.strain()) is not None]
-        return max(strains, default=None)
+    def utilization(self) -> float | None:
+        utilizations = [
+            utilization for part in self.parts if (utilization := part.utilization()) is not None
+        ]
+        return max(utilizations, default=None)
 
     def _common(
         self, lows: Sequence[Tensor], highs: Sequence[Tensor], u: Tensor

@@ -66,7 +66,7 @@ class Slab(Corridor):
     def steepness(self, lengths: Array) -> Array:
         return np.zeros(len(self.low))
 
-    def strain(self) -> float | None:
+    def utilization(self) -> float | None:
         """Of the outputs that have both limits: one alone has no middle to measure from."""
         both = np.isfinite(self.high - self.low)
         if not len(self.samples) or not both.any():

@@ -10,8 +10,9 @@ from ..assumptions.base import Assumption
 from ..assumptions.combined import restore_assumptions, store_assumptions
 from ..domain import Domain
 from ..samples import Samples
+from ..search.finding import Finding
 from .audit import Audit
-from .evidence import TOO_FEW, strain, too_few
+from .evidence import TOO_FEW, too_few, utilization
 
 _STORED_CELLS = 500_000
 
@@ -44,28 +45,6 @@ class Cells:
         return len(self.bounds)
 
 
-@dataclass(frozen=True, eq=False)
-class Finding:
-    """What a method of certification returns, in unit coordinates.
-
-    Attributes:
-        bounds: shape (m,).
-        attained: the largest max(U − g, g − L) found at a point, and `worst` that point, (d,).
-        low, high, cell_bounds: the cells, of shapes (c, d), (c, d) and (c,).
-        notes: sentences that the reader of the certificate should see.
-        half_widths: as in `Cells`.
-    """
-
-    bounds: Array
-    attained: float
-    worst: Array
-    low: Array
-    high: Array
-    cell_bounds: Array
-    notes: tuple[str, ...] = ()
-    half_widths: Array | None = None
-
-
 @dataclass(frozen=True, eq=False, repr=False)
 class Certificate:
     """max |f − g| over the whole domain is at most `bound`, if the assumptions hold.
@@ -79,8 +58,8 @@ class Certificate:
         noise: the stated limit on |y − f|, of the output's shape.
         samples: how many runs it rests on.
         audit: what fresh or held-out runs showed, if any were tried.
-        strains: for each assumption, a share of it that the runs use: past 1 they would refute it.
-            None where that has no measure.
+        utilizations: for each assumption, a share of it that the runs use. Past 1 they would
+            refute it. None where that has no measure.
         checks, checks_left: the runs at random places that agree with the assumptions, and how
             many more a loop must make before it stops.
     """
@@ -98,7 +77,7 @@ class Certificate:
     cells: Cells
     notes: tuple[str, ...] = field(default=())
     audit: Audit | None = None
-    strains: tuple[float | None, ...] = ()
+    utilizations: tuple[float | None, ...] = ()
     checks: int = 0
     checks_left: int = 0
 
@@ -147,8 +126,8 @@ class Certificate:
         stated = [item for item in self.assumptions if not item.estimated]
         notes = [note for note in self.notes if note != TOO_FEW]
         notes += [TOO_FEW] * (bool(stated) and self.method != "estimate" and too_few(samples))
-        strains = tuple(strain(item, samples) for item in self.assumptions)
-        return replace(self, strains=strains, notes=tuple(notes))
+        utilizations = tuple(utilization(item, samples) for item in self.assumptions)
+        return replace(self, utilizations=utilizations, notes=tuple(notes))
 
     @property
     def premise(self) -> str:
@@ -160,7 +139,7 @@ class Certificate:
     @property
     def evidence(self) -> str:
         """How hard the assumptions were tested, in words."""
-        pairs = zip(self.assumptions, self.strains, strict=False)
+        pairs = zip(self.assumptions, self.utilizations, strict=False)
         used = [
             f"{share:.1%} of {type(item).__name__}" for item, share in pairs if share is not None
         ]
@@ -210,7 +189,7 @@ class Certificate:
             "cells": Cells(**state["cells"]),
             "notes": tuple(state["notes"]),
             "audit": Audit.restore(state["audit"]),
-            "strains": tuple(state.get("strains", ())),  # format 1 has none
+            "utilizations": tuple(state.get("utilizations", ())),  # format 1 has none
         }
         return cls(**(state | rebuilt))
 

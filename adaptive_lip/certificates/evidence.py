@@ -13,17 +13,17 @@ TOO_FEW = (
     "The runs are too few, or too close together, to have tested the assumptions: a constant that "
     "is far too small would pass. Add runs at random places."
 )
-_VALUES = 10_000  # runs times outputs, at most, on which a strain is measured
+_VALUES = 10_000  # runs times outputs, at most, on which that share is measured
 _CELLS, _OCCUPIED = 64, 12  # of so many parts of the domain, the runs must lie in so many
 
 
-def strain(assumption: Assumption, samples: Samples) -> float | None:
+def utilization(assumption: Assumption, samples: Samples) -> float | None:
     """A share of the assumption that the runs use: 0 is none of it, and past 1 they refute it."""
     if len(samples) < 2:
         return None
     if not isinstance(assumption, AxisCurvature):  # which needs whole lines of runs
         samples = _some(samples, max(_VALUES // samples.y.shape[1], 200))
-    return assumption.corridor(samples, Compute()).strain()
+    return assumption.corridor(samples, Compute()).utilization()
 
 
 def too_few(samples: Samples) -> bool:

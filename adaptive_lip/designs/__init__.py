@@ -1,1 +1,1 @@
-"""Layouts of runs that will reach a goal, and forecasts of how many they take."""
+"""Layouts of runs that will meet a requirement, and forecasts of how many they take."""

@@ -6,21 +6,18 @@ of the limits. For U − f and f − L, c is instead how far f's own curvature i
 
 from collections.abc import Callable
 from itertools import combinations_with_replacement
-from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy.spatial import KDTree
 from scipy.stats import qmc
 
 from ..arrays import Array, Mask
-from ..assumptions.base import Design, Goal
 from ..assumptions.regional import Raster
+from ..assumptions.second_order.corridor import CurvatureCorridor
 from ..compute import host
+from .base import Design, Requirement
 from .face_lattice import Lattice, thinnest
 from .graded import Density, relaxed
-
-if TYPE_CHECKING:
-    from ..assumptions.second_order.corridor import CurvatureCorridor
 
 MARGIN = 0.998  # of the tolerance that a design spends; the rest lets the proof end early
 _FORECAST_CELLS = 4096
@@ -37,10 +34,10 @@ _GREED = 1.6  # worst-first sampling takes about this many times the points of a
 Block = tuple[Array, Array]
 
 
-def lay_out(corridor: "CurvatureCorridor", goal: Goal) -> Design | None:
-    """The fewest points known to reach the goal, or None if mending the worst places is cheaper."""
+def lay_out(corridor: CurvatureCorridor, need: Requirement) -> Design | None:
+    """The fewest points known to meet the requirement, or None if filling holes is cheaper."""
     samples, d = corridor.samples, corridor.d
-    density, rasters = _density(corridor, goal)
+    density, rasters = _density(corridor, need)
     blocks = [(np.zeros(d), np.ones(d))]
     if rasters:
         edges = [np.unique(np.hstack([raster.edges[j] for raster in rasters])) for j in range(d)]
@@ -59,10 +56,10 @@ def lay_out(corridor: "CurvatureCorridor", goal: Goal) -> Design | None:
         return np.unique(np.vstack(points), axis=0)
 
     points = planned
-    if d + 2 < calls and _nearly_linear(corridor, goal):
+    if d + 2 < calls and _nearly_linear(corridor, need):
         # The centre is not needed for the bound. It gives the assumption a chance to be refuted.
         calls, points = d + 2, lambda: np.vstack([np.zeros(d), np.eye(d), np.full(d, 0.5)])
-    wants_values = not goal.guarded and goal.forecast is None and calls > 2**d
+    wants_values = not need.guarded and need.forecast is None and calls > 2**d
     if rasters and d in _LARGEST_MESH and corridor.sides.min() > _FLAT * corridor.sides.max():
         probes = qmc.Sobol(d, scramble=False).random(1024) + 1 / 2048
         mesh = _MESH * float(_rough_count(density(probes, probes), corridor.sides).mean())
@@ -84,7 +81,7 @@ def lay_out(corridor: "CurvatureCorridor", goal: Goal) -> Design | None:
     survey = fresh[np.random.default_rng(0).permutation(len(fresh))[:_SURVEY]]
     if len(fresh) < calls - len(samples) / 2:  # most of the samples in hand are this very plan's
         return Design(len(samples) + len(fresh), per_axis, lambda: fresh, False, wants_values)
-    over = _over_nearby(corridor, goal, density, survey)
+    over = _over_nearby(corridor, need, density, survey)
     needed = over.any(1).mean() * len(fresh)
     # Mending takes a point for each hole, however shallow, and there are more holes than samples.
     mending = over.mean() * max(_GREED * calls - len(samples), 2 * min(len(samples), calls))
@@ -92,27 +89,27 @@ def lay_out(corridor: "CurvatureCorridor", goal: Goal) -> Design | None:
         return None
 
     def patch() -> Array:
-        return fresh[_over_nearby(corridor, goal, density, fresh).any(1)]
+        return fresh[_over_nearby(corridor, need, density, fresh).any(1)]
 
     return Design(len(samples) + needed, per_axis, patch, False, wants_values)
 
 
-def _density(corridor: "CurvatureCorridor", goal: Goal) -> tuple[Density, list[Raster]]:
+def _density(corridor: CurvatureCorridor, need: Requirement) -> tuple[Density, list[Raster]]:
     """How fine the lattice must be on any box, and the tables that this depends on."""
-    limits, room = corridor.limits, 2 * MARGIN * goal.tolerance
+    limits, room = corridor.limits, 2 * MARGIN * need.tolerance
 
     def stated(low: Array, high: Array) -> Array:
         least, most = limits.over(low, high)
-        worst = ((most - least) / (2 if goal.guarded else 1) / room).max(-1)
+        worst = ((most - least) / (2 if need.guarded else 1) / room).max(-1)
         return np.broadcast_to(worst, low.shape[:-1])
 
-    if goal.guarded or goal.forecast is None:
+    if need.guarded or need.forecast is None:
         return stated, limits.rasters
     d = corridor.d
     side = max(int((_FORECAST_CELLS / min(corridor.m, 16)) ** (1 / d) + 1e-9), 1)
     centres = (np.indices((side,) * d).reshape(d, -1).T + 0.5) / side
     spacing = 1 / np.sqrt(stated(centres, centres).clip(1e-300, 1e300))[:, None] / corridor.sides
-    values = np.linalg.eigvalsh(_hessians(goal.forecast, centres, spacing, corridor.sides))
+    values = np.linalg.eigvalsh(_hessians(need.forecast, centres, spacing, corridor.sides))
     mean = values.mean(-1)
     least, most = limits.over(centres, centres)
     above = mean + _LOPSIDED * (values[..., -1] - mean) - least
@@ -178,21 +175,23 @@ def _per_axis(lattice: Lattice, block: Block) -> Array:
     return (lattice.per_axis - 1) / (block[1] - block[0]) + 1
 
 
-def _nearly_linear(corridor: "CurvatureCorridor", goal: Goal) -> bool:
+def _nearly_linear(corridor: CurvatureCorridor, need: Requirement) -> bool:
     """Whether a corner and its d neighbours will do. Their weights have Σ|λ| ≤ 2d − 1."""
     d = corridor.d
     low, high = corridor.limits.over(np.zeros(d), np.ones(d))
-    bend = (high - low) / (2 if goal.guarded else 1) * (corridor.sides @ corridor.sides) / 2
-    error = (2 * d - 1) * bend + (2 * d - 2) * corridor.samples.noise * (1 if goal.guarded else 2)
-    return bool((error <= MARGIN * goal.tolerance).all())
+    bend = (high - low) / (2 if need.guarded else 1) * (corridor.sides @ corridor.sides) / 2
+    error = (2 * d - 1) * bend + (2 * d - 2) * corridor.samples.noise * (1 if need.guarded else 2)
+    return bool((error <= MARGIN * need.tolerance).all())
 
 
 def _unsampled(points: Array, sampled: Array) -> Array:
     return points[KDTree(sampled).query(points, distance_upper_bound=1e-7)[0] == np.inf]
 
 
-def _over_nearby(corridor: "CurvatureCorridor", goal: Goal, density: Density, u: Array) -> Mask:
-    """Shape (b, 2d): whether the goal is missed in the simplices around each point."""
+def _over_nearby(
+    corridor: CurvatureCorridor, need: Requirement, density: Density, u: Array
+) -> Mask:
+    """Shape (b, 2d): whether the requirement is missed in the simplices around each point."""
     (b, d), sides, samples = u.shape, corridor.sides, corridor.samples
     if not corridor.sites.spans:
         return np.ones((b, 2 * d), bool)
@@ -207,9 +206,9 @@ def _over_nearby(corridor: "CurvatureCorridor", goal: Goal, density: Density, u:
             np.where(centres.any(1, keepdims=True), centres, probes[part]),
         ):
             low, high = map(host, corridor.at(corridor.compute.tensor(places.clip(0, 1))))
-            error = (high - low) / (2 if goal.guarded else 1)
-            if not goal.guarded and goal.forecast is not None:
-                expected = goal.forecast(places.clip(0, 1)).clip(low, high)
+            error = (high - low) / (2 if need.guarded else 1)
+            if not need.guarded and need.forecast is not None:
+                expected = need.forecast(places.clip(0, 1)).clip(low, high)
                 error = np.maximum(high - expected, expected - low)
-            over[part] |= ~(error <= goal.tolerance + samples.noise).all(1)
+            over[part] |= ~(error <= need.tolerance + samples.noise).all(1)
     return over.reshape(b, 2 * d)

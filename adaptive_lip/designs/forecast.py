@@ -5,8 +5,10 @@ from math import ceil
 
 import numpy as np
 
-from ..assumptions.base import Corridor, Goal
+from ..assumptions.base import Corridor
 from ..errors import InputError
+from .base import Requirement
+from .lookup import design_for
 
 MOST_CALLS = 1_000_000  # a forecast above this is refused, unless max_calls is given
 
@@ -56,22 +58,22 @@ def check_affordable(forecast: Forecast) -> None:
         )
 
 
-def forecast_design(corridor: Corridor, goal: Goal) -> Forecast:
+def forecast_design(corridor: Corridor, need: Requirement) -> Forecast:
     """The forecast that follows from the corridor's own designs."""
-    design, samples = corridor.design(goal), corridor.samples
+    design, samples = design_for(corridor, need), corridor.samples
     if design is None or not np.isfinite(design.calls):
         return Forecast(None)
-    target = goal.tolerance + samples.noise
+    target = need.tolerance + samples.noise
     # A corridor's width is in proportion to its constants, so halving them doubles the tolerance.
     changes = {
-        "with twice the target": goal.tolerance + target,
-        "with five times the target": goal.tolerance + 4 * target,
-        "with constants (or ranges) a quarter smaller": goal.tolerance / 0.75,
+        "with twice the target": need.tolerance + target,
+        "with five times the target": need.tolerance + 4 * target,
+        "with constants (or ranges) a quarter smaller": need.tolerance / 0.75,
     }
-    goals = {change: replace(goal, tolerance=tolerance) for change, tolerance in changes.items()}
-    if not goal.guarded:
-        goals["with a guarded surrogate"] = replace(goal, guarded=True)
-    designs = {change: corridor.design(other) for change, other in goals.items()}
+    needs = {change: replace(need, tolerance=tolerance) for change, tolerance in changes.items()}
+    if not need.guarded:
+        needs["with a guarded surrogate"] = replace(need, guarded=True)
+    designs = {change: design_for(corridor, other) for change, other in needs.items()}
     return Forecast(
         ceil(design.calls),
         per_input=dict(zip(samples.domain.free_names, design.per_axis.tolist(), strict=True)),

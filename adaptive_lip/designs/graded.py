@@ -13,7 +13,7 @@ from scipy.spatial import Delaunay
 from ..arrays import Array, Index
 from ..assumptions.second_order.corners import corner_bits
 
-# 1/R² on unit boxes (..., d), where R is the covering radius that the goal allows.
+# 1/R² on unit boxes (..., d), where R is the covering radius that the requirement allows.
 Density = Callable[[Array, Array], Array]
 
 _ROUNDS = 30  # over which the depth allowed comes down from _FIRST_DEPTH to 1
@@ -50,7 +50,7 @@ def relaxed(fixed: Array, density: Density, sides: Array) -> Array:
 
 
 def _holes(corners: Array, density: Density, sides: Array) -> tuple[Array, Array, Array]:
-    """For simplices (s, d + 1, d): each hole, its corners' weights, and its depth over the goal."""
+    """For simplices (s, d + 1, d): each hole, its corners' weights, and its relative depth."""
     edges = (corners[:, 1:] - corners[:, :1]) * sides
     flat = ~(abs(np.linalg.det(edges)) > 1e-10 * np.linalg.norm(edges, axis=2).prod(1))
     edges[flat] = np.eye(len(sides))

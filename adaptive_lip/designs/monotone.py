@@ -3,14 +3,15 @@
 import numpy as np
 
 from ..arrays import Array
-from ..assumptions.base import Corridor, Design, Goal
+from ..assumptions.base import Corridor
 from ..band import Boxes
 from ..geometry.picking import untried
+from .base import Design, Requirement
 
 _HALVINGS = 36  # of each side, at most
 
 
-def monotone_design(corridor: Corridor, goal: Goal, lean: Array) -> Design | None:
+def monotone_design(corridor: Corridor, need: Requirement, lean: Array) -> Design | None:
     """The next runs, or None if none is needed.
 
     A run bounds f only over an orthant, so a box needs one at the corner where f is largest and one
@@ -21,8 +22,8 @@ def monotone_design(corridor: Corridor, goal: Goal, lean: Array) -> Design | Non
             fall without limit, and 0 along the others.
     """
     samples, compute, d = corridor.samples, corridor.compute, corridor.samples.domain.d
-    allowed = 2 * samples.noise + goal.tolerance * (2 if goal.guarded else 1)
-    tried = samples.u if goal.failed is None else np.vstack([samples.u, goal.failed])
+    allowed = 2 * samples.noise + need.tolerance * (2 if need.guarded else 1)
+    tried = samples.u if need.failed is None else np.vstack([samples.u, need.failed])
     corners, half, calls = np.unique(np.vstack([lean, -lean]), axis=0), np.full(d, 0.5), 0.0
     centres, wanted = half[None].copy(), [np.empty((0, d))]
 

@@ -9,8 +9,8 @@ import numpy as np
 from ..arrays import Array, steady
 from ..assumptions.base import Corridor
 from ..samples import Samples
-from ..surrogates.base import Training
 from ..surrogates.gp.model import GaussianProcess
+from ..surrogates.model import Training
 from .shepard import Shepard
 
 _INDUCING = 200
@@ -19,7 +19,7 @@ _MOST = 50_000  # samples that it is fitted to
 _LOCAL_TERMS = 2e7  # samples times outputs times d² beyond which local fits are not tried
 
 
-class Guess(NamedTuple):
+class PilotFit(NamedTuple):
     """A forecast from unit (b, d) to (b, m), and its typical error over the tolerance."""
 
     values: Callable[[Array], Array]
@@ -27,7 +27,7 @@ class Guess(NamedTuple):
     samples: int
 
 
-def guess(corridor: Corridor, tolerance: Array) -> Guess:
+def fit_pilot(corridor: Corridor, tolerance: Array) -> PilotFit:
     """A Gaussian process or local quadratics, whichever better predicts some held-out samples."""
     samples, compute = corridor.samples.take(slice(-_MOST, None)), corridor.compute
     tolerance = steady(tolerance)
@@ -49,7 +49,7 @@ def guess(corridor: Corridor, tolerance: Array) -> Guess:
     def smooth(u: Array) -> Array:
         return compute.map(function, u, function.forward_footprint)
 
-    best, d = Guess(smooth, miss(smooth), len(corridor.samples)), samples.domain.d
+    best, d = PilotFit(smooth, miss(smooth), len(corridor.samples)), samples.domain.d
     if best.miss > _AIM and d * (d + 3) < len(seen) and samples.y.size * d**2 < _LOCAL_TERMS:
         rival = miss(local(seen))
         if rival < best.miss:

@@ -2,18 +2,17 @@
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 from scipy.stats import qmc
 
 from ..arrays import Array, steady
-from ..assumptions.base import Design, Goal
+from ..assumptions.first_order.cones import Cones
 from ..geometry.picking import untried
-from ..geometry.table import Table
-from ..samples import Samples
+from .base import Design, Requirement
 from .lattice import Lattice, covering_lattice
 from .layout import Terrain, cover, probes_for
+from .monotone import monotone_design
 
 _MARGIN = 1.002  # a lattice is this much finer than it must be, so that its bound is quick to prove
 _TIE = 1e-7
@@ -26,48 +25,43 @@ _WORTH = 0.95  # of a lattice's calls: a layout needs some mending, so it must s
 _UNGUARDED = 1.3  # times as many samples hold each side of the corridor as hold its half-width
 
 
-class Slants(NamedTuple):
-    """The cones: their rates (m, d) once a trend (m or 1, d) is taken out, and so on."""
-
-    rates: Array
-    trend: Array
-    norm: float
-    table: Table
-    allowance: Array
-
-
-def cone_design(samples: Samples, goal: Goal, slants: Slants) -> Design:
-    return _Designer(samples, goal, slants).design()
+def lay_out(cones: Cones, need: Requirement) -> Design | None:
+    if not cones.bounded:
+        return monotone_design(cones, need, 1.0 * np.isinf(cones.up) - np.isinf(cones.down))
+    return _Designer(cones, need).design()
 
 
 class _Designer:
     """Works in a box of `sides`, where an output may change by its tolerance over a unit step."""
 
-    def __init__(self, samples: Samples, goal: Goal, slants: Slants) -> None:
-        self.samples, self.goal, self.slants, domain = samples, goal, slants, samples.domain
-        self.d, self.regional = domain.d, slants.table.windows.size > 1
-        self.tolerance = np.maximum(goal.tolerance - 4 * slants.allowance, goal.tolerance / 4)
+    def __init__(self, cones: Cones, need: Requirement) -> None:
+        samples = cones.samples
+        self.samples, self.need, self.cones, domain = samples, need, cones, samples.domain
+        self.d, self.regional = domain.d, cones.table.windows.size > 1
+        self.tolerance = np.maximum(need.tolerance - 4 * cones.allowance, need.tolerance / 4)
         self.scouts = qmc.Sobol(self.d, rng=0).random(512)
-        constants = slants.table.over(self.scouts, self.scouts)
+        constants = cones.table.over(self.scouts, self.scouts)
         self.typical = float(np.mean(constants**self.d)) ** (1 / self.d)
-        sides = (slants.rates / self.tolerance[:, None]).max(0) * max(self.typical, 1e-300)
+        sides = (cones.up * cones.factor[:, None] / self.tolerance[:, None]).max(0) * max(
+            self.typical, 1e-300
+        )
         self.exact_sides = np.clip(sides, 1e-6, 1e12)
         self.sides = steady(self.exact_sides)
         # Points are rounded to physical units, which moves them this far along a side.
         moved = np.spacing(np.maximum(abs(domain.low), abs(domain.high)))[domain.free]
         self.blur = min(float(self.sides @ (moved / (domain.high - domain.low)[domain.free])), 0.5)
-        reach = (1 - self.blur) / _MARGIN / (1 if goal.guarded else _UNGUARDED ** (1 / self.d))
-        self.lattice = covering_lattice(tuple(steady(self.sides / reach)), slants.norm)
-        self.informative = len(goal.tolerance) <= _OUTPUTS
+        reach = (1 - self.blur) / _MARGIN / (1 if need.guarded else _UNGUARDED ** (1 / self.d))
+        self.lattice = covering_lattice(tuple(steady(self.sides / reach)), cones.norm)
+        self.informative = len(need.tolerance) <= _OUTPUTS
 
     def design(self) -> Design:
         calls, per_axis = self.lattice.size, self.lattice.per_axis
         outputs = len(self.tolerance) if self.informative else 1
         movable = calls > _FEW and probes_for(calls * self.saving, self.d, outputs) <= _PROBES
-        gains = self.informative and (self.d <= _GAINS[self.slants.norm] or not self.goal.guarded)
+        gains = self.informative and (self.d <= _GAINS[self.cones.norm] or not self.need.guarded)
         if movable and (self.regional or gains):
             expected = calls * self.saving
-            points = self.spread if self.goal.forecast is None else self.laid_out
+            points = self.spread if self.need.forecast is None else self.laid_out
             return Design(
                 expected, per_axis * self.saving ** (1 / self.d), points, wants_values=True
             )
@@ -90,7 +84,7 @@ class _Designer:
         Its ends can be moved out by a hair. The hair that this opens between its cells is closed
         by any difference between neighbours' values, so it serves where f is strictly monotone.
         """
-        if self.slants.norm != np.inf or self.regional or not self.goal.guarded:
+        if self.cones.norm != np.inf or self.regional or not self.need.guarded:
             return None
         sides = self.exact_sides
         steps = np.maximum(np.ceil(sides / 2 * (1 - _TIE)), 1 + (sides > 2 - 4 * _TIE))
@@ -99,7 +93,7 @@ class _Designer:
 
     @property
     def monotone(self) -> bool:
-        if self.goal.forecast is None:
+        if self.need.forecast is None:
             return True  # for the pilot
         slopes = self.terrain.slopes(self.scouts[:64] * self.sides)[1]
         return bool(((slopes > 100 * _TIE).all(0) | (slopes < -100 * _TIE).all(0)).all())
@@ -107,42 +101,42 @@ class _Designer:
     @cached_property
     def saving(self) -> float:
         """The calls of a layout over those of a lattice, from the volume that one sample covers."""
-        if self.goal.forecast is None or not self.informative:
+        if self.need.forecast is None or not self.informative:
             return 1.0
         points = self.scouts * self.sides
         steep = self.terrain.steepness(points, points)
         slopes = self.terrain.slopes(points)[1] / np.maximum(steep, 1e-12)[:, None, None]
-        if self.slants.norm == 1:
+        if self.cones.norm == 1:
             density = np.clip(1 - slopes**2, 0.05, 1).prod(-1) * 1.35 ** (self.d - 1)
         else:
-            used = np.linalg.norm(slopes, 2 if self.slants.norm == 2 else 1, axis=-1)
+            used = np.linalg.norm(slopes, 2 if self.cones.norm == 2 else 1, axis=-1)
             density = np.clip(1 - used**2, 0.05, 1) ** ((self.d + 1) / 2)
         return min(float(np.average(density.max(1), weights=steep**self.d + 1e-300)), 1.0)
 
     @cached_property
     def terrain(self) -> Terrain:
-        slants, forecast, guarded = self.slants, self.goal.forecast, self.goal.guarded
+        cones, forecast, guarded = self.cones, self.need.forecast, self.need.guarded
 
-        trend, scale = steady(slants.trend.T), steady((_TRUST if guarded else 1) / self.tolerance)
+        trend, scale = steady(cones.trend.T), steady((_TRUST if guarded else 1) / self.tolerance)
 
         def values(points: Array) -> Array:
             assert forecast is not None
             u = points / self.sides
             return (forecast(u) - u @ trend) * scale
 
-        table = slants.table._replace(windows=slants.table.windows / max(self.typical, 1e-300))
-        return Terrain(self.sides, slants.norm, table, values, guarded)
+        table = cones.table._replace(windows=cones.table.windows / max(self.typical, 1e-300))
+        return Terrain(self.sides, cones.norm, table, values, guarded)
 
     def spread(self) -> Array:
         """Points for a pilot: the lattice's own, or else as dense as the regional constant asks."""
         if not self.regional:
             return self.plain()[1]()
         count = int(self.lattice.size)
-        points = qmc.Sobol(self.d + 1, rng=self.goal.rng).random_base2(
+        points = qmc.Sobol(self.d + 1, rng=self.need.rng).random_base2(
             min(count.bit_length() + 4, 20)
         )
         u = np.ascontiguousarray(points[:, 1:])
-        density = (self.slants.table.over(u, u) / self.typical) ** self.d
+        density = (self.cones.table.over(u, u) / self.typical) ** self.d
         return u[points[:, 0] < density * count / len(u)]
 
     def laid_out(self) -> Array:
@@ -155,5 +149,5 @@ class _Designer:
             otherwise = self.plain()[1]()
             to_run = untried(otherwise, self.samples.u).sum()
             most = len(fixed) + to_run * (_WORTH if terrain.guarded else 4)
-        points = cover(terrain, fixed * self.sides, self.goal.rng, most)
+        points = cover(terrain, fixed * self.sides, self.need.rng, most)
         return otherwise if points is None else points / self.sides

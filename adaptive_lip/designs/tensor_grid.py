@@ -8,19 +8,16 @@ filled before it by 1 + 2τ, so τ is chosen to make the face no worse than the 
 
 from dataclasses import dataclass
 from math import prod
-from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy.spatial import KDTree
 from scipy.stats import qmc
 
 from ..arrays import Array, Index, Mask
-from ..assumptions.base import Design, Goal
+from ..assumptions.second_order.axis_curvature import AxisCorridor
 from ..assumptions.second_order.axis_grid import SAME_PLANE
+from .base import Design, Requirement
 from .curvature import MARGIN
-
-if TYPE_CHECKING:
-    from ..assumptions.second_order.axis_curvature import AxisCorridor
 
 _GAPS = 240  # tried along each axis
 _STATES = 400  # partial grids kept from one axis to the next
@@ -86,11 +83,11 @@ class Plan:
         return prod(self.counts.tolist()) - (len(_places(self.nodes, u)) if known else 0)
 
 
-def lay_out(corridor: "AxisCorridor", goal: Goal) -> Design | None:
+def lay_out(corridor: AxisCorridor, need: Requirement) -> Design | None:
     """The cheaper of a new grid and a refinement of the one in hand; None if that will do."""
     samples, d = corridor.samples, corridor.d
-    costs = _bends(corridor, goal) / (8 * goal.tolerance[:, None])
-    noise = samples.noise / goal.tolerance * (1 if goal.guarded else 2)
+    costs = _bends(corridor, need) / (8 * need.tolerance[:, None])
+    noise = samples.noise / need.tolerance * (1 if need.guarded else 2)
     rows = np.unique(np.column_stack([costs, noise]), axis=0)
     rows = rows if len(rows) <= _OUTPUTS else rows.max(0, keepdims=True)
     costs, noise = rows[:, :-1], rows[:, -1]
@@ -117,24 +114,24 @@ def lay_out(corridor: "AxisCorridor", goal: Goal) -> Design | None:
         u = np.column_stack([axis[k] for axis, k in zip(nodes, index.T, strict=True)])
         flat = np.ravel_multi_index(tuple(index.T), tuple(map(len, nodes)))
         fresh = ~np.isin(flat, _places(nodes, samples.u))
-        failed = fresh & np.isin(flat, _places(nodes, goal.failed))
+        failed = fresh & np.isin(flat, _places(nodes, need.failed))
         if not failed.any():
             return u[fresh]
-        detours = _detours(nodes, index[failed], corridor.order[-1], samples.u, goal.failed)
+        detours = _detours(nodes, index[failed], corridor.order[-1], samples.u, need.failed)
         return np.vstack([*detours, u[fresh & ~failed]])
 
-    wants_values = not goal.guarded and goal.forecast is None and bool(plan.counts.max() > 2)
+    wants_values = not need.guarded and need.forecast is None and bool(plan.counts.max() > 2)
     return Design(len(samples) + min(missing), plan.counts, points, True, wants_values)
 
 
-def _bends(corridor: "AxisCorridor", goal: Goal) -> Array:
+def _bends(corridor: AxisCorridor, need: Requirement) -> Array:
     """c, of shape (m, d)."""
     low, high = corridor.limits
-    if goal.guarded or goal.forecast is None:
-        return (high - low) / (2 if goal.guarded else 1)
-    d, f, bends = corridor.d, goal.forecast, np.empty_like(low)
+    if need.guarded or need.forecast is None:
+        return (high - low) / (2 if need.guarded else 1)
+    d, f, bends = corridor.d, need.forecast, np.empty_like(low)
     probes = (1.2 * qmc.Sobol(d, scramble=False).random(512) - 0.1).clip(0, 1)
-    steps = np.sqrt(8 * goal.tolerance[:, None] / d / (high - low).clip(1e-300)).min(0)
+    steps = np.sqrt(8 * need.tolerance[:, None] / d / (high - low).clip(1e-300)).min(0)
     for j, step in enumerate(np.diag(steps.clip(1e-5, 0.5))):
         u = probes.clip(step, 1 - step)
         second = (f(u - step) - 2 * f(u) + f(u + step)) / step[j] ** 2

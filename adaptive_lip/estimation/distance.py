@@ -6,9 +6,9 @@ from ..arrays import Array
 from ..band import Boxes
 from ..compute import Compute, host
 from ..samples import Samples
-from ..search.objective import ModelError
 from ..search.refinement import RTOL, Refinement
 from ..surrogates.frozen import Frozen
+from ..surrogates.model import ModelError
 from .learnt import Learnt
 from .patchwork import Blend
 

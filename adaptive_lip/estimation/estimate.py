@@ -11,9 +11,10 @@ from torch import Tensor
 from ..arrays import Array, brief
 from ..assumptions.base import Assumption, Corridor
 from ..assumptions.combined import corridor_of
-from ..certificates.certificate import Certificate, Finding
+from ..certificates.certificate import Certificate
 from ..compute import Compute, host
 from ..samples import Samples
+from ..search.finding import Finding
 from ..surrogates.frozen import Frozen
 from .atlas import Atlas
 from .distance import has_bands, largest_gap

@@ -7,7 +7,7 @@ from scipy.spatial.distance import cdist
 from scipy.stats import qmc
 
 from ..arrays import Array, Index, Mask
-from ..geometry.picking import doomed, untried
+from ..geometry.picking import among_failures, untried
 from .atlas import fewest_runs
 
 _CORNERED = 6  # with more inputs than this, the corners are too many to run them all
@@ -41,7 +41,7 @@ def promising(points: Array, good: Array, failed: Array) -> Mask:
     if not len(failed) or not len(good):
         return np.ones(len(points), dtype=bool)
     apart = KDTree(failed).query(points)[0] > KDTree(good).query(points)[0] / 4
-    return apart & ~doomed(points, good, failed, np.ones(points.shape[1]))
+    return apart & ~among_failures(points, good, failed, np.ones(points.shape[1]))
 
 
 def beside(good: Array, failed: Array, rng: np.random.Generator) -> Array:

@@ -17,6 +17,7 @@ from ..certificates.certificate import Certificate
 from ..domain import Domain
 from ..errors import AssumptionError, InputError
 from ..geometry.picking import untried
+from ..region import region_of
 from ..samples import Samples
 
 
@@ -34,7 +35,7 @@ def fresh_runs(
     if ledger.get("study") is not None:
         raise InputError(f"{store} holds a study, whose runs are not random. Name a new file.")
     # A child generator never repeats the points that the same seed gave the user elsewhere.
-    points = domain.from_unit(rng.spawn(1)[0].random((count, domain.d)))
+    points = domain.from_unit(region_of(domain).draw(count, rng.spawn(1)[0]))
     with ledger.running():
         if (drawn := len(ledger.X) + len(ledger.failures) + ledger.queued) < count:
             ledger.plan(np.vstack([ledger.planned, points[drawn:]]))

@@ -181,5 +181,5 @@ class _Estimate:
         """The factor, from 1 up, that a constant needs to hold between every pair of samples."""
         if len(samples) > _ALL_PAIRS:
             return 1.0
-        strain = self.stated(**constant).corridor(samples, self.compute).strain() or 0.0
-        return strain * (1 + 1e-9) if 1 < strain < np.inf else 1.0
+        utilization = self.stated(**constant).corridor(samples, self.compute).utilization() or 0.0
+        return utilization * (1 + 1e-9) if 1 < utilization < np.inf else 1.0

@@ -12,8 +12,9 @@ from ..assumptions.combined import read_assumptions
 from ..assumptions.range import Range
 from ..band import Band, Boxes
 from ..samples import Samples
-from ..surrogates.base import Surrogate, Training
+from ..surrogates.base import Surrogate
 from ..surrogates.frozen import Frozen
+from ..surrogates.model import Training
 from .atlas import Atlas
 from .kernel import matern
 from .patch import OVERLAP

@@ -20,11 +20,10 @@ from ..compute import host
 from ..errors import AdaptiveLipError, InputError
 from ..estimation.estimate import METHOD as ESTIMATE
 from ..files import destination, replacing
-from ..search.objective import ModelError
 from ..search.refinement import Refinement
 from ..surrogates.base import Surrogate
-from ..surrogates.guard import Held
-from ..surrogates.lookup import Model
+from ..surrogates.guard import GuardedSurrogate
+from ..surrogates.model import Model, ModelError
 from .torch_module import Portable
 
 if TYPE_CHECKING:
@@ -36,12 +35,16 @@ _PROBES = 128
 def portable(result: "Result", guard: bool = True) -> Portable:
     """The certified function, or else the model inside a guard with a bound of its own."""
     model, certificate, notes = result.fitted(), result.certificate, []
-    bare = model.surrogate_ if isinstance(model, Held) else model
+    bare = model.smooth
     if not isinstance(bare, Surrogate | None):
         raise InputError("A model of your own is code, and only a built-in one can be exported.")
     function = None if bare is None else bare.on(result.domain, result.study.compute)
-    parts = _plain_parts(model.function_.corridor) if isinstance(model, Held) and guard else None
-    if isinstance(model, Held) and parts:
+    parts = (
+        _plain_parts(model.function_.corridor)
+        if isinstance(model, GuardedSurrogate) and guard
+        else None
+    )
+    if isinstance(model, GuardedSurrogate) and parts:
         epsilon = host(model.function_.epsilon)
         module = Portable(
             result.domain, result.samples.shape, function, parts, epsilon, model.limits_
@@ -67,9 +70,9 @@ def portable(result: "Result", guard: bool = True) -> Portable:
     if certificate.method == ESTIMATE:  # its own margin dwarfs any rounding
         allowance = np.zeros_like(allowance)
     module.bounds = np.asarray(certificate.bounds + allowance.reshape(result.samples.shape))
-    module.bound, module.target = float(module.bounds.max()), result.study.target.copy()
+    module.bound, module.target = float(module.bounds.max()), np.array(result.target)
     module.kind, module.premise = certificate.kind, certificate.premise
-    within = bool((module.bounds.ravel() <= result.study.targets(result.samples)).all())
+    within = bool((module.bounds.ravel() <= result.study.tolerance(result.samples)).all())
     module.met = within and (certificate.kind == "certified" or result.met)
     if notes and not within:
         notes.append("That misses the target. With surrogate='gp' the loop certifies a bare model.")
@@ -90,7 +93,7 @@ def export(result: "Result", path: str | os.PathLike[str], guard: bool = True) -
         raise InputError(f"Export needs pip install 'adaptive-lip[onnx]': {error}.") from None
     module, model = portable(result, guard), result.fitted()
     data = onnx_graph.serialized(module, metadata(module))
-    bare = model.surrogate_ if isinstance(model, Held) else model
+    bare = model.smooth
     X = np.vstack([result.domain.from_unit(_probes(result)), result.samples.X[:_PROBES]])
     expected = (model if module.guarded else bare).predict(X).reshape(len(X), -1)  # type: ignore[union-attr]
     found = onnx_graph.evaluate(data, X).reshape(expected.shape)
@@ -137,7 +140,7 @@ def _own_certificate(result: "Result", bare: Model) -> Certificate:
     if result.certificate.method == ESTIMATE:
         return certify_samples(bare, samples, assumptions, study.method, study.compute)
     error = ModelError(result.corridor, bare.on(result.domain, study.compute))
-    refinement = Refinement(error, study.targets(samples), max_cells=study.method.max_cells)
+    refinement = Refinement(error, study.tolerance(samples), max_cells=study.method.max_cells)
     return Certificate.of(refinement.tighten(study.method.rtol), "refine", samples, assumptions)
 
 

@@ -4,18 +4,14 @@ from collections.abc import Callable
 
 import numpy as np
 from scipy.spatial import KDTree
-from scipy.stats import qmc
 
 from ..arrays import Array, Index, Mask
+from ..region import sobol
 
 _WORST = 0.7  # a round takes places whose error is at least this share of the largest
 # A run in a shallow hole may well close the next one too, so those are picked farther apart.
 _DEEP, _WIDE = 1.5, 2.0
 _SAME = 1e-12  # unit distance under which two points are one
-
-
-def sobol(count: int, d: int, rng: np.random.Generator) -> Array:
-    return qmc.Sobol(d, rng=rng).random_base2(max(count - 1, 1).bit_length())[:count]
 
 
 def evenly_ordered(points: Array, aspect: Array, rng: np.random.Generator) -> Array:
@@ -50,7 +46,7 @@ def worst_first(
     return np.array(chosen, dtype=np.intp)
 
 
-def doomed(points: Array, good: Array, failed: Array, aspect: Array) -> Mask:
+def among_failures(points: Array, good: Array, failed: Array, aspect: Array) -> Mask:
     """Which points lie among failures: every one of the runs nearest to them failed."""
     nearest = points.shape[1] + 3
     if len(failed) < nearest or not len(points):

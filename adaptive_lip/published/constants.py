@@ -10,11 +10,11 @@ from scipy.stats import qmc
 from ..arrays import ROUNDING, Array
 from ..assumptions.base import Corridor
 from ..band import Boxes
-from ..certificates.certificate import Finding
 from ..compute import Compute, host
 from ..errors import InputError
-from ..search.objective import ModelError
+from ..search.finding import Finding
 from ..surrogates.frozen import Frozen
+from ..surrogates.model import ModelError
 
 
 @dataclass(frozen=True, eq=False)

@@ -15,12 +15,12 @@ from torch import Tensor
 
 from ..arrays import Array, Index, count
 from ..assumptions.base import Corridor
-from ..certificates.certificate import Finding
 from ..compute import host
 from ..errors import InputError
 from ..geometry.neighbors import neighbors
 from ..geometry.sweep import cell_indices, nearest_to_cells
 from ..samples import Samples
+from ..search.finding import Finding
 from ..surrogates.frozen import Frozen
 from .constants import Constants, witnessed
 

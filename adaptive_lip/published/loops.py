@@ -8,42 +8,52 @@ import numpy as np
 
 from ..arrays import Array, brief
 from ..assumptions.base import Corridor
-from ..certificates.certificate import Certificate, Finding
+from ..certificates.certificate import Certificate
 from ..designs.forecast import Forecast, check_affordable
 from ..designs.lattice import Lattice, covering_lattice
 from ..errors import InputError
-from ..geometry.picking import doomed, evenly_ordered, sobol, untried
+from ..geometry.picking import among_failures, evenly_ordered, untried
 from ..geometry.voronoi import check_size
 from ..samples import Samples
-from ..strategies.base import Request, Standing
-from ..strategies.certified import HOPELESS, REFIT, TRIAL, BareModel, Excuse
+from ..search.finding import Finding
+from ..stopping import Standing
+from ..strategies.base import Request, Strategy
+from ..strategies.holes import HoleFiller
+from ..strategies.resolution import check_inputs_resolve, resolving_corridor
+from ..strategies.trainer import HOPELESS, REFIT, TRIAL, Trainer
 from ..study import Study
-from ..surrogates.guard import Held
-from ..surrogates.lookup import Model, frozen_for, new_model
+from ..surrogates.lookup import new_model
+from ..surrogates.model import Model
 from ..surrogates.wrapped import Wrapped
 from .constants import Constants, simulator_constant, witnessed
-from .grid import cells_for, grid_bound, grid_holes
+from .grid import cells_for, check_cells, grid_bound, grid_holes
 from .voronoi import voronoi_bound, voronoi_holes
 
 _PILOT = 0.1  # of a lattice's calls, at most, are run to settle the model and its constant
 _ROUGH, _QUICK = 3, 1e5  # a grid of over so many cells is first searched so many times coarser
 _STEEP, _MANY = 10, 10_000  # K_g over K_f, and the calls that it costs, past which a loop stops
-_ENOUGH = 0.8  # of a lattice's calls: with so many runs in hand, mending is cheaper than a lattice
+_ENOUGH = (
+    0.8  # of a lattice's calls: with so many runs in hand, filling holes is cheaper than a lattice
+)
 
 
-class Published(BareModel):
+class Published(Strategy):
     """What the published bounds share: every point must be within one radius of a run."""
 
+    corridor: Corridor  # on the samples that were last fitted
+
     def __init__(self, study: Study, rng: np.random.Generator) -> None:
-        super().__init__(study, rng, study.surrogate or new_model("gp"))
+        super().__init__(study, rng)
+        self.trainer = Trainer(study, rng, study.surrogate or new_model("gp"))
+        self.filler = HoleFiller(study, rng)
         nothing, name = study.no_samples(), study.method.name
         corridor = study.corridor(nothing)
         self.lengths, self.k_f = corridor.lengths, simulator_constant(corridor, name)
+        check_cells(study.method.cells, study.domain.d)
         self.total, self.refitted = 2 * self.k_f, True  # until a model tells its own constant
-        held = isinstance(self.model, Held)
-        inner = self.model.bare() if isinstance(self.model, Held) else self.model
+        inner = self.model.bare()
         if (isinstance(inner, Wrapped) and np.isinf(inner.lipschitz_).any()) or (
-            held and np.isinf(corridor.steepness(self.lengths)).any()
+            self.model.guarded and np.isinf(corridor.steepness(self.lengths)).any()
         ):
             raise InputError(
                 f"method={name!r} needs a model with a finite Lipschitz constant, and "
@@ -65,43 +75,60 @@ class Published(BareModel):
         """What the method adds to the bound, however many runs there are."""
         return 0.0
 
-    def assess(self, samples: Samples) -> Standing:
-        self.corridor = corridor = self.checked(samples)
-        before = self.model
-        if isinstance(self.model, Held):  # a guard is always about all the samples
-            self.train(samples)
-        if len(samples) >= 2 * self.trained:  # a misfit that was put up with may now train away
-            self._settled_for = 0.0
-        trouble = self.fit(samples)
-        function = frozen_for(self.model, samples, self.study.compute)
-        self.constants = Constants.of(function, corridor, self.study.method.name)
-        self.total, self.refitted = self.constants.total, self.model is not before
-        self.found, holes, excess = self.search(corridor)
-        self._holes, bound = (holes, excess), float(self.found.bounds.max())
-        if (self.found.bounds <= self.study.targets(samples)).all():
-            return Standing(bound, met=True)
-        if steep := self._too_steep(samples):
-            self.on_trial = not trouble and len(samples) < TRIAL * samples.domain.d
-            self.trained *= not self.on_trial  # it is fitted afresh to the next samples
-        if len(self.study.runs(samples)) >= self._least_pilot and not self.on_trial:
-            trouble = trouble or steep or self.obstacle(samples, self.total, self.misfit)
-        return Standing(bound, trouble=trouble)
-
-    def holes(self, excused: Excuse | None = None) -> tuple[Array, Array]:
-        assert self._holes is not None
-        return self._holes
-
-    def glance(self, samples: Samples) -> float | None:
-        self.checked(samples)
+    def lay_out(self, corridor: Corridor, request: Request) -> Array | None:
+        """The next part of a design, or None if it is time to fill holes."""
         return None
 
+    @property
+    def model(self) -> Model:
+        assert self.trainer.model is not None
+        return self.trainer.model
+
+    def fit(self, samples: Samples) -> None:
+        self.corridor, trainer, before = (
+            resolving_corridor(self.study, samples),
+            self.trainer,
+            self.model,
+        )
+        if self.model.guarded:  # a guard is always about all the samples
+            trainer.train(samples)
+        if len(samples) >= 2 * trainer.trained:  # a misfit that was put up with may now train away
+            trainer.accepted = 0.0
+        self._trouble = trainer.fit(self.corridor)
+        function = self.model.for_samples(samples, self.study.compute)
+        self.constants = Constants.of(function, self.corridor, self.study.method.name)
+        self.total, self.refitted = self.constants.total, self.model is not before
+
+    def bound(self, samples: Samples) -> Standing:
+        self.found, holes, excess = self.search(self.corridor)
+        self._holes, bound = (holes, excess), float(self.found.bounds.max())
+        if (self.found.bounds <= self.study.tolerance(samples)).all():
+            return Standing(bound, met=True)
+        trainer, trouble = self.trainer, self._trouble
+        if steep := self._too_steep(samples):
+            trainer.on_trial = not trouble and len(samples) < TRIAL * samples.domain.d
+            trainer.trained *= not trainer.on_trial  # it is fitted afresh to the next samples
+        if len(self.study.runs(samples)) >= self._least_pilot and not trainer.on_trial:
+            trouble = trouble or steep or self.obstacle(samples, self.total, trainer.misfit)
+        return Standing(bound, trouble=trouble)
+
+    def query(self, samples: Samples, request: Request) -> Array:
+        if self.trainer.on_trial:
+            return self.trainer.trial_points(samples, len(request.pending))
+        corridor = self.corridor if len(samples) else resolving_corridor(self.study, samples)
+        if not len(samples):
+            check_inputs_resolve(self.study.inputs, self.forecast(samples))
+        if not request.worst_first and (points := self.lay_out(corridor, request)) is not None:
+            return points
+        return self.filler.points(samples, request, lambda _: self._holes, self.lengths)
+
     def conclude(self, samples: Samples) -> tuple[Model, Certificate]:
-        study = self.study
-        found = study.method.noted(witnessed(self.found, self.constants.function, self.corridor))
+        study, found = self.study, witnessed(self.found, self.constants.function, self.corridor)
+        found = replace(found, notes=found.notes + study.method.unused)
         return self.model, Certificate.of(found, study.method.name, samples, study.assumptions)
 
-    def aspect(self, corridor: Corridor) -> Array:
-        return self.lengths
+    def resume(self, model: Model) -> None:
+        self.trainer.resume(model)
 
     def forecast(self, samples: Samples) -> Forecast:
         if (lattice := self.lattice(samples)) is None:
@@ -120,24 +147,24 @@ class Published(BareModel):
         """Why no number of runs will do, given K_f + K_g or a lower bound on it."""
         study, slack = self.study, self.slack(samples, total)
         least = samples.noise + misfit + slack + total * self._mesh_reach
-        if (least < study.targets(samples)).all():
+        if (least < study.tolerance(samples)).all():
             return None
         remedies = ["a finer mesh"] * bool(study.mesh) + ["more cells"] * bool(np.any(slack))
         return (
             f"With K_f + K_g of at least {brief(total.squeeze())}, method={study.method.name!r} "
             f"gives no bound under {brief(least.squeeze())} however many runs are made, and the "
-            f"target is {brief(study.target)}. Use "
+            f"target is {study.goal}. Use "
             f"{', '.join([*remedies, 'a looser target'])} or method='refine'."
         )
 
     def lattice(self, samples: Samples, looser: float = 1.0) -> Lattice | None:
         """The runs that bring every point within reach, if the model stays as it is."""
-        margin = self.margin(samples)
-        left = looser * self.study.targets(samples) - samples.noise
+        margin = self.study.margin(samples)
+        left = looser * self.study.tolerance(samples) - samples.noise
         left = left - self.slack(samples, self.total)
         # A misfit under REFIT is not trained away, so room is left for it, as far as there is any.
         spare = np.minimum(REFIT * margin, (left - self.total * self._mesh_reach) / 2)
-        left = left - np.clip(1.25 * self.misfit, spare, HOPELESS * margin)
+        left = left - np.clip(1.25 * self.trainer.misfit, spare, HOPELESS * margin)
         reach = min(float((left / np.maximum(self.total, 1e-150)).min()), 1e100)
         if reach <= self._mesh_reach:
             return None
@@ -172,12 +199,12 @@ class WorstCells(Published):
 
     def conclude(self, samples: Samples) -> tuple[Model, Certificate]:
         if self.rough:
-            cells, target = self.study.method.cells, self.study.targets(samples)
+            cells, target = self.study.method.cells, self.study.tolerance(samples)
             self.found, self.rough = grid_bound(self.constants, samples, cells, target), False
         return super().conclude(samples)
 
     def search(self, corridor: Corridor) -> tuple[Finding, Array, Array]:
-        function, target = self.constants.function, self.study.targets(corridor.samples)
+        function, target = self.constants.function, self.study.tolerance(corridor.samples)
         cells = self.study.method.cells or cells_for(self.total, self.lengths, target)
         self.rough = False
         if cells ** len(self.lengths) > _QUICK and cells > _ROUGH**2:
@@ -190,11 +217,8 @@ class WorstCells(Published):
         return grid_holes(function, corridor, target, cells)
 
     def slack(self, samples: Samples, total: Array) -> Array:
-        chosen = cells_for(total, self.lengths, self.study.targets(samples))
+        chosen = cells_for(total, self.lengths, self.study.tolerance(samples))
         return total * self._half_diagonal(self.study.method.cells or chosen)
-
-    def lay_out(self, corridor: Corridor, request: Request) -> None:
-        return None
 
     def _half_diagonal(self, cells: int) -> float:
         return float(np.linalg.norm(self.lengths)) / (2 * cells)
@@ -210,7 +234,7 @@ class Covering(Published):
 
     def search(self, corridor: Corridor) -> tuple[Finding, Array, Array]:
         constants, product = self.constants, self.study.product(corridor.samples)
-        holes = voronoi_holes(constants, product, self.study.targets(corridor.samples))
+        holes = voronoi_holes(constants, product, self.study.tolerance(corridor.samples))
         return voronoi_bound(constants, product), *holes
 
     def lay_out(self, corridor: Corridor, request: Request) -> Array | None:
@@ -224,8 +248,14 @@ class Covering(Published):
         pilot = int(np.clip(_PILOT * size, d + 2, most)) if lattice else self._least_pilot
         if len(runs) < (0.8 if lattice else 1) * pilot:
             count = max(pilot, min(request.wanted, size / 4))
-            points = sobol(max(int(count) - known, int(not len(request.pending))), d, self.rng)
-            points = points[~doomed(points, runs, request.failed, aspect)] if len(runs) else points
+            points = self.study.region.spread(
+                max(int(count) - known, int(not len(request.pending))), self.rng
+            )
+            points = (
+                points[~among_failures(points, runs, request.failed, aspect)]
+                if len(runs)
+                else points
+            )
             if len(points) or len(request.pending):
                 return points
         if lattice is None:
@@ -238,5 +268,5 @@ class Covering(Published):
             lattice = self.lattice(samples, looser) or lattice
         points, self.laid = lattice.points(), True
         points = points[untried(points, np.vstack([runs, request.pending, request.failed]))]
-        points = points[~doomed(points, runs, request.failed, aspect)]
+        points = points[~among_failures(points, runs, request.failed, aspect)]
         return evenly_ordered(points, aspect, self.rng) if len(points) else None

@@ -7,11 +7,11 @@ diagram. Scattered samples are the case of no mesh axis, and a regular grid that
 import numpy as np
 
 from ..arrays import Array
-from ..certificates.certificate import Finding
 from ..errors import InputError
 from ..geometry.voronoi import Diagram, check_size
 from ..mesh import Product
 from ..samples import Samples
+from ..search.finding import Finding
 from .constants import Constants
 
 _LISTED = 2**18  # samples in a certificate, beyond which each run lists only its worst node

@@ -7,8 +7,7 @@ import numpy as np
 
 from ..arrays import Shape
 from ..errors import InputError
-from ..surrogates.guard import Held
-from ..surrogates.lookup import Model
+from ..surrogates.model import Model
 
 if TYPE_CHECKING:
     from ..result import Result
@@ -26,7 +25,9 @@ def model_of(result: "Result") -> Model | None:
 
 def worst_output(result: "Result") -> int:
     """The output whose bound is largest beside its target, as a flat index."""
-    return int((result.certificate.bounds.ravel() / result.study.targets(result.samples)).argmax())
+    return int(
+        (result.certificate.bounds.ravel() / result.study.tolerance(result.samples)).argmax()
+    )
 
 
 def output_label(index: int, shape: Shape, names: Sequence[str]) -> str:
@@ -57,9 +58,9 @@ def split(result: "Result", output: int) -> Split | None:
     if model is None or np.isinf(bound):
         return None
     noise = min(float(samples.noise[output]), bound)
-    if isinstance(model, Held) and len(samples) > _PREDICTED:
+    if model.guarded and len(samples) > _PREDICTED:
         return Split(bound - noise, 0.0, noise, None)
     fitted = result.predict(samples.X).reshape(samples.y.shape)
     residual = float(np.abs(fitted - samples.y)[:, output].max())
-    misfit = 0.0 if isinstance(model, Held) else min(max(residual - noise, 0), bound - noise)
+    misfit = 0.0 if model.guarded else min(max(residual - noise, 0), bound - noise)
     return Split(bound - noise - misfit, misfit, noise, residual)

@@ -16,7 +16,6 @@ from ..arrays import Plain, brief
 from ..certificates.certificate import rounded_up
 from ..errors import InputError
 from ..files import destination, replacing
-from ..surrogates.guard import Held
 from .facts import model_of, output_label, split
 from .plots import Picture, Plots
 
@@ -65,8 +64,8 @@ def _statement(result: "Result", names: Sequence[str] = ("y",)) -> Plain:
         "certified": certificate.kind == "certified",
         "bounded": np.isfinite(certificate.bound),
         "model": model,
-        "guarded": isinstance(model, Held),
-        "assumptions": list(zip_longest(certificate.assumptions, certificate.strains)),
+        "guarded": model is not None and model.guarded,
+        "assumptions": list(zip_longest(certificate.assumptions, certificate.utilizations)),
         "subject": f"’s {names[0]}" if len(names) == 1 and names[0] != "y" else "",
     }
 
@@ -74,7 +73,7 @@ def _statement(result: "Result", names: Sequence[str] = ("y",)) -> Plain:
 def _outputs(result: "Result", names: Sequence[str]) -> list[tuple[str, float, float]]:
     """Each output's bound and target; of many, those that are worst beside their targets."""
     samples = result.samples
-    bounds, targets = result.certificate.bounds.ravel(), result.study.targets(samples)
+    bounds, targets = result.certificate.bounds.ravel(), result.study.tolerance(samples)
     shown = np.sort(np.argsort(-bounds / targets)[:_LISTED])
     return [(output_label(i, samples.shape, names), bounds[i], targets[i]) for i in shown]
 

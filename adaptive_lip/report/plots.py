@@ -56,6 +56,7 @@ class Plots:
     ) -> None:
         self.result, self.certificate, self.samples = result, result.certificate, result.samples
         domain = self.domain = result.domain
+        self.target = result.study.tolerance(result.samples).max()
         self.output = worst_output(result) if output is None else _flat(output, self.samples.shape)
         self.label = output_label(self.output, self.samples.shape, names)
         self.worst, self.point = self.certificate.worst, _point(through, result)
@@ -126,7 +127,7 @@ class Plots:
         self._frame(ax, cut, title)
 
     def _bounds(self, ax: Axes, cut: Slice) -> None:
-        side, target = _PIXELS * (4 if len(cut.axes) == 1 else 1), self.result.study.target.max()
+        side, target = _PIXELS * (4 if len(cut.axes) == 1 else 1), self.target
         cells, shown = self.certificate.cells, "bound on each cell"
         if cells.half_widths is not None:
             cells, shown = replace(cells, bounds=cells.half_widths), "half-width of the corridor"
@@ -162,10 +163,10 @@ class Plots:
         rounds = rounds[(np.isfinite(rounds) & (rounds > 0)).all(1)]
         label = f"{self.certificate.kind} bound"
         ax.plot(*rounds.T, "o-", color=BLUE, ms=4, markevery=len(rounds) // 60 + 1, label=label)
-        ax.axhline(result.study.target.max(), color=RED, ls="--", lw=1, label="target")
+        ax.axhline(self.target, color=RED, ls="--", lw=1, label="target")
         if len(rounds):
             wide = rounds[:, 0].max() > 20 * rounds[:, 0].min()
-            tall = rounds[:, 1].max() > 10 * min(rounds[:, 1].min(), result.study.target.max())
+            tall = rounds[:, 1].max() > 10 * min(rounds[:, 1].min(), self.target)
             ax.set(xscale="log" if wide else "linear", yscale="log" if tall else "linear")
             if not tall:
                 ax.set_ylim(0, 1.1 * ax.dataLim.y1)

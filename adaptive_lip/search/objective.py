@@ -1,65 +1,53 @@
-"""The quantity to be bounded: the worst that an admissible simulator could differ from g."""
+"""What a search needs of the function that it maximises."""
 
 from abc import ABC, abstractmethod
 
 import numpy as np
-import torch
 from torch import Tensor
 
-from ..assumptions.base import Corridor
+from ..arrays import Array
 from ..band import Boxes
-from ..surrogates.frozen import Frozen
+from ..compute import Compute
+from ..region import Region
 
 
-class Error(ABC):
-    """A function of position with one value for each output, known at points and over boxes."""
+class Objective(ABC):
+    """A signed function on a region, with one or more columns, known at points and over boxes.
 
-    def __init__(self, corridor: Corridor) -> None:
-        self.corridor, self.footprint = corridor, corridor.footprint
-        self.effort = corridor.effort
+    Attributes:
+        footprint, effort: the floats of memory that one box needs, and its work in units of about
+            ten nanoseconds.
+        allowance: shape (columns,); what its values have been raised by, to allow for rounding.
+        rounding: shape (columns,); a bound this near an attained value needs no more work.
+        samples: how many samples shape it. Its features are about as fine as their spacing.
+    """
+
+    exact = True  # whether `over` holds for the very values that `at` computes
+    jumps = False  # whether it can be far higher right beside a face of the domain than on it
+    samples = 0
+
+    def __init__(self, region: Region, columns: int, compute: Compute, footprint: int) -> None:
+        self.region, self.columns, self.compute = region, columns, compute
+        self.footprint, self.effort = footprint, float(footprint)
+        self.rounding: Array = np.zeros(columns)
+        self.allowance: Array = np.zeros(columns)
 
     @abstractmethod
     def at(self, u: Tensor) -> Tensor:
-        """Its value at points, shape (b, m). Never NaN."""
+        """Its values at points, shape (b, columns). Never NaN."""
 
     @abstractmethod
     def over(self, boxes: Boxes) -> tuple[Tensor, Tensor]:
-        """A bound on each box, never NaN, and the part of it due to g's own band; each (b, m)."""
+        """An upper bound on each box, never NaN, and the part of it that is a model's own slack.
+
+        Each has shape (b, columns). A box where that slack matters most is split evenly.
+        """
+
+    def split(self, boxes: Boxes, evenly: Tensor | None = None) -> tuple[Boxes, Boxes]:
+        """The two halves of each box. `evenly` (b,) asks for a cut across its longest side."""
+        return self.region.split(boxes, boxes.low.new_ones(self.region.d))
 
 
-class ModelError(Error):
-    """max(U − g, g − L)."""
-
-    def __init__(self, corridor: Corridor, function: Frozen) -> None:
-        super().__init__(corridor)
-        self.function = function
-        self.footprint += function.footprint
-        self.effort += function.footprint
-
-    def at(self, u: Tensor) -> Tensor:
-        (low, high), value = self.corridor.ends(u), self.function(u)
-        return _unknown_is_infinite(torch.maximum(high - value, value - low))
-
-    def over(self, boxes: Boxes) -> tuple[Tensor, Tensor]:
-        g = self.function.band(boxes)
-        f = self.corridor.band(boxes, g.slope)
-        return _unknown_is_infinite(torch.maximum(f.high - g.low, g.high - f.low)), g.high - g.low
-
-
-class HalfWidth(Error):
-    """(U − L)/2: the error of the corridor's centre, and of any guarded model."""
-
-    def at(self, u: Tensor) -> Tensor:
-        low, high = self.corridor.ends(u)
-        return _unknown_is_infinite((high - low) / 2)
-
-    def over(self, boxes: Boxes) -> tuple[Tensor, Tensor]:
-        bound = _unknown_is_infinite(self.corridor.width(boxes) / 2)
-        if (empty := (bound < 0).any(1)).any():  # no f fits there, which must not pass for narrow
-            self.corridor.ends(boxes.centre[empty])
-        return bound, torch.zeros_like(bound)
-
-
-def _unknown_is_infinite(values: Tensor) -> Tensor:
+def unknown_is_infinite(values: Tensor) -> Tensor:
     """A NaN compares false, and would pass for small."""
     return values.nan_to_num(np.inf, np.inf, np.inf)

@@ -1,21 +1,22 @@
-"""The largest error over the domain, by splitting the boxes that may hold it."""
+"""The largest value of an objective over its region, by splitting the boxes that may hold it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, fields, replace
+from dataclasses import replace
 from itertools import count
-from typing import Any, Self
 
 import numpy as np
 import torch
-from scipy.stats import qmc
 from torch import Tensor
 
 from ..arrays import FIELD, ROUNDING, Array, Mask
 from ..band import Boxes
-from ..certificates.certificate import Finding
 from ..compute import host
-from .objective import Error
-from .splitting import SMALLEST, split
+from ..region import SMALLEST
+from .finding import Finding
+from .leaves import Leaves
+from .objective import Objective
+
+Excuse = Callable[[Array], Mask]  # which of some points cannot be helped by a run
 
 RTOL = 0.01
 ALLOWANCES = 4  # a bound on a box holds the corridor's allowance for rounding up to so many times
@@ -26,114 +27,72 @@ _CELLS = 20_000_000
 _EFFORT, _FEW_SAMPLES = 5e8, 200
 _FEW_INPUTS = 3  # up to which refinement ends by itself, so that a bound with no target gets it all
 _SEARCH = 0.2  # the share of that effort that goes on placing holes, once one is known
-_PROBES = 256  # boxes of a chunk, at least, in which the error is also taken at a point
+_PROBES = 256  # boxes of a chunk, at least, in which the objective is also taken at a point
 _HOLE = 1.5  # a box over the target is left unsplit once its bound is this near a value in it
 _SHALLOW = 0.2  # of the deepest hole's excess over the target
 _TOO_CLOSE = 1e-4  # in a tiny box, an error within this share of the target counts as over
 
 
-@dataclass(frozen=True, eq=False)
-class Leaves:
-    """Boxes of a partition, each with what is known of the error on it.
-
-    Attributes:
-        score: shape (c,); the bound over the refinement's `unit`, the largest over the outputs.
-        top: the bound itself, the largest over the outputs.
-        seen: the error at the box's probe, measured as `score` is; 0 if it was not taken.
-        evenly: whether g's own band is what holds the bound up.
-    """
-
-    low: Tensor
-    high: Tensor
-    score: Tensor
-    top: Tensor
-    seen: Tensor
-    evenly: Tensor
-
-    @classmethod
-    def unknown(cls, boxes: Boxes) -> Self:
-        nothing = torch.zeros_like(boxes.low[:, 0])
-        return cls(boxes.low, boxes.high, nothing + np.inf, nothing + np.inf, nothing, nothing > 0)
-
-    @classmethod
-    def join(cls, parts: list[Self]) -> Self:
-        return cls(*(torch.cat([getattr(part, f.name) for part in parts]) for f in fields(cls)))
-
-    def condensed(self, count: int) -> Self:
-        """The worst boxes, and the whole cube with a bound for what the others covered.
-
-        A point's bound is then the largest among the boxes that hold it, which is all that the
-        maximum needs.
-        """
-        order = self.score.argsort(descending=True)
-        rest, cube = self[order[count:]], Boxes.cube(self.low.shape[1], self.low.device)
-        whole = replace(
-            self.unknown(cube), score=rest.score[:1], top=rest.top.amax(0, keepdim=True)
-        )
-        return self.join([whole, self[order[:count]]])
-
-    @property
-    def boxes(self) -> Boxes:
-        return Boxes(self.low, self.high)
-
-    def __len__(self) -> int:
-        return len(self.score)
-
-    def __getitem__(self, index: Any) -> Self:
-        if isinstance(index, Tensor) and index.dtype == torch.bool:
-            index = index.nonzero()[:, 0]
-        return type(self)(*(getattr(self, f.name)[index] for f in fields(self)))
-
-
-def modest_cells(error: Error) -> int:
+def modest_cells(objective: Objective) -> int:
     """The cells that some seconds' work pays for."""
-    return int(_EFFORT * max(len(error.corridor.samples) / _FEW_SAMPLES, 1) / error.effort) + 1
+    return int(_EFFORT * max(objective.samples / _FEW_SAMPLES, 1) / objective.effort) + 1
 
 
 class Refinement:
-    """A partition of the domain with a bound on each box, valid wherever the work stops.
+    """Branch and bound: boxes that cover the region, with bounds that hold wherever it stops.
 
     Args:
-        target: shape (m,). A bound that can be brought under it is.
-        leaves: those of an earlier refinement with the same target and the same g, on some of
-            these samples. More samples only narrow the corridor, so their bounds still hold.
+        target: shape (columns,), above 0. A bound that can be brought under it is.
+        leaves: those of an earlier refinement with the same target, whose objective was nowhere
+            lower than this one, as when it had only some of these samples.
         max_cells: the work budget. By default, most of it is kept for reaching a target.
     """
 
     def __init__(
         self,
-        error: Error,
+        objective: Objective,
         target: Array | None = None,
         leaves: Leaves | None = None,
         max_cells: int | None = None,
     ) -> None:
-        self.error, self.compute = error, error.corridor.compute
-        samples, tensor = error.corridor.samples, self.compute.tensor
-        d, m = samples.domain.d, samples.y.shape[1]
+        self.objective, self.compute, self.region = objective, objective.compute, objective.region
+        d, m, tensor = self.region.d, objective.columns, self.compute.tensor
+        self._hull = self.region.hull(self.compute.device)
         self._room = int(self.compute.memory / (6 * 8 * (2 * d + 4)))  # for leaves, and copies
         # Stopping short of a target costs simulator runs, so that budget grows with the design.
-        cells = _CELLS if target is None else np.clip(len(samples) * 4.0 ** (d + 1), _CELLS, _WORK)
+        cells = (
+            _CELLS if target is None else np.clip(objective.samples * 4.0 ** (d + 1), _CELLS, _WORK)
+        )
         self.max_cells = int(max_cells or min(cells, _WORK / m))
         self._modest = self.max_cells
         if not max_cells and (target is not None or d > _FEW_INPUTS or m > FIELD):
-            self._modest = min(modest_cells(error), self.max_cells)
+            self._modest = min(modest_cells(objective), self.max_cells)
         self.target = None if target is None else tensor(target)
-        self.leaves = leaves or Leaves.unknown(Boxes.cube(d, self.compute.device))
+        self.leaves = leaves or Leaves.unknown(self._hull)
         self.spent = False
         # Below this, a bound is rounding, and no splitting brings it nearer to what is attained.
-        self._floor = tensor(64 * ROUNDING * np.abs(samples.y).max(0, initial=0) + 1e-300)
-        self.attained, self.worst = torch.zeros_like(self._floor), tensor(np.full(d, 0.5))
+        self._floor = tensor(objective.rounding + 1e-300)
+        self.attained, self.worst = self._floor - np.inf, self._hull.centre[0]
         likeliest = self.leaves[self.leaves.score.topk(min(_PROBES, len(self.leaves))).indices]
-        spread = tensor(qmc.Sobol(d, scramble=False).random(64))
+        spread = tensor(self.region.probes(64))
         scouts = torch.cat([spread, self._probes(likeliest.boxes, likeliest.score)])
         with torch.no_grad():
-            for part in self.compute.chunks(len(scouts), error.footprint):
+            for part in self.compute.chunks(len(scouts), objective.footprint):
                 self._probe(scouts[part])
-        usable = self.attained.nan_to_num(posinf=1.0) + self._floor
+        usable = self.attained.abs().nan_to_num(posinf=1.0) + self._floor
         self.unit = usable if self.target is None else self.target
 
-    def tighten(self, rtol: float = RTOL) -> Finding:
-        """Bring each output's bound within `rtol` of a value that is attained."""
+    @property
+    def missed(self) -> bool:
+        """Whether a point has been seen that is over the target, or there is no target."""
+        return self.target is None or bool((self.attained > self.target).any())
+
+    def tighten(self, rtol: float = RTOL, *, every_column: bool = False) -> Finding:
+        """Bring the bounds within `rtol` of values that are attained.
+
+        Of a field's many columns only the worst is brought so near, unless `every_column`.
+        """
+        self._every_column = every_column or len(self.unit) <= FIELD
         bounds = host(self._run(rtol))
         notes = (
             f"The work budget of {self._budget(rtol):,} cells, or the memory, was spent, so the "
@@ -141,10 +100,10 @@ class Refinement:
         )
         return self.finding(bounds, notes * self.spent)
 
-    def find_holes(self, excused: Callable[[Array], Mask] | None = None) -> tuple[Array, Array]:
+    def find_holes(self, excused: Excuse | None = None) -> tuple[Array, Array]:
         """Bring every box under the target, or find the places that are most over it.
 
-        Returns a point (k, d) in each box that may be over, and the error seen there as a share of
+        Returns a point (k, d) in each box that may be over, and the value seen there as a share of
         the target. Points that are `excused` do not hide lesser holes elsewhere.
         """
         self._excused, self._deepest = excused, 1.0
@@ -156,10 +115,10 @@ class Refinement:
         leaves = self.leaves
         if bounds is None:
             bounds = host(leaves.score.max() * self.unit)
-        if self.error.corridor.exact:  # a probe may have met a NaN that no box's centre did
+        if self.objective.exact:  # a probe may have met a NaN that no box's centre did
             bounds = np.maximum(bounds, host(self.attained))
         cells = host(leaves.low), host(leaves.high), np.minimum(host(leaves.top), bounds.max())
-        # A corridor that is not exact can be wider at a point than on the box around it.
+        # An objective that is not exact can be higher at a point than on the box around it.
         attained = min(float(self.attained.max()), bounds.max())
         return Finding(bounds, attained, host(self.worst), *cells, notes)
 
@@ -167,10 +126,11 @@ class Refinement:
         """Shape (m,): a box whose bounds are all under this needs no more work. It only rises."""
         if rtol is None:
             return self.unit
-        enough = self.attained * (1 + rtol) + self._floor
-        if len(enough) > FIELD:  # only the worst output is brought so near; the rest within twice
+        size = self.attained.abs().nan_to_num(posinf=0)
+        enough = self.attained + rtol * size + self._floor
+        if not self._every_column:  # the columns but the worst are brought within twice
             unit = 1.0 if self.target is None else self.target
-            enough = torch.minimum(2 * enough, (enough / unit).max() * unit)
+            enough = torch.minimum(enough + size, (enough / unit).max() * unit)
         if self.target is None:
             return enough
         within_reach = self.attained < self.target * (1 - ROUNDING)
@@ -178,18 +138,20 @@ class Refinement:
 
     def _budget(self, rtol: float | None, waiting: Leaves | None = None) -> int:
         """The cells allowed: all of them only while they may yet bring the bound under a target."""
-        missed = self.target is None or bool((self.attained > self.target).any())
+        missed = self.missed
         if not missed and waiting is not None and (waiting.score > 1).any():
             return self.max_cells
         if missed and rtol is None:
-            return min(self._inherited + int(_SEARCH * modest_cells(self.error)), self.max_cells)
+            return min(
+                self._inherited + int(_SEARCH * modest_cells(self.objective)), self.max_cells
+            )
         return min(self._inherited + self._modest, self.max_cells)
 
     @torch.no_grad()
     def _run(self, rtol: float | None) -> Tensor:
         """Work best first until every box is settled or the budget is spent; return the bounds."""
         done: list[Leaves] = []
-        bounds, cells = torch.zeros_like(self.unit), len(self.leaves)
+        bounds, cells = torch.full_like(self.unit, -np.inf), len(self.leaves)
         self._inherited = cells
 
         def set_aside(leaves: Leaves, mask: Tensor) -> Leaves:
@@ -208,7 +170,7 @@ class Refinement:
         while len(fresh):
             # Holes are looked for once each time that all the sides have been halved.
             parts, thorough = [waiting], rtol is None and next(levels) % fresh.low.shape[1] == 0
-            for part in self.compute.chunks(len(fresh), self.error.footprint):
+            for part in self.compute.chunks(len(fresh), self.objective.footprint):
                 leaves, settled, worst = self._assess(fresh[part], rtol, thorough)
                 done.append(leaves[settled])
                 parts.append(leaves[~settled])
@@ -223,11 +185,11 @@ class Refinement:
                 worst_first = len(waiting) < self._room / 4
                 waiting = waiting[waiting.score.argsort(descending=worst_first, stable=True)]
             if sum(map(len, done)) > self._room / 2:
-                done[:] = [Leaves.join(done).condensed(self._room // 4)]
+                done[:] = [Leaves.join(done).condensed(self._room // 4, self._hull)]
             fresh, waiting = self._children(waiting[:room]), waiting[room:]
             cells += len(fresh) // 2
         self.spent = len(waiting) > 0
-        set_aside(waiting, waiting.score >= 0)
+        set_aside(waiting, waiting.score >= -np.inf)
         self.leaves = Leaves.join(done)
         return bounds
 
@@ -239,11 +201,12 @@ class Refinement:
         The worst are probed too; if `thorough`, all that are not settled.
         """
         boxes = leaves.boxes
-        bounds, own = self.error.over(boxes)
-        bounds = torch.minimum(bounds, leaves.score[:, None] * self.unit).clamp(min=0)
-        score = torch.minimum((bounds / self.unit).amax(1) * (1 + 2.0**-51), leaves.score)
-        excess = (bounds / self._threshold(rtol)).nan_to_num(0, np.inf).amax(1)
-        chosen = (excess > 1).nonzero()[:, 0]
+        bounds, own = self.objective.over(boxes)
+        bounds = torch.minimum(bounds, leaves.score[:, None] * self.unit)
+        score = (bounds / self.unit).amax(1)
+        score = torch.minimum(score * (1 + score.sign() * 2.0**-51), leaves.score)  # rounded up
+        excess = ((bounds - self._threshold(rtol)) / self.unit).nan_to_num(0, np.inf).amax(1)
+        chosen = (excess > 0).nonzero()[:, 0]
         quota = max(_PROBES // len(self.unit), len(chosen) // 8, 1)
         if not thorough and len(chosen) > quota:
             chosen = excess.topk(quota).indices
@@ -256,8 +219,8 @@ class Refinement:
         settled = (bounds <= threshold).all(1) | _slivers(boxes) & self._is_tiny(boxes)
         if rtol is None:
             settled |= self._is_hole(boxes, score, seen)
-        evenly = (2 * own > torch.maximum(bounds - threshold, RTOL * threshold)).any(1)
-        worst = torch.where(settled[:, None], bounds, 0.0).amax(0)
+        evenly = (2 * own > torch.maximum(bounds - threshold, RTOL * threshold.abs())).any(1)
+        worst = torch.where(settled[:, None], bounds, -np.inf).amax(0)
         return Leaves(boxes.low, boxes.high, score, bounds.amax(1), seen, evenly), settled, worst
 
     def _is_hole(self, boxes: Boxes, score: Tensor, seen: Tensor) -> Tensor:
@@ -274,27 +237,28 @@ class Refinement:
         waits = (score <= shallow) & (seen <= 1) | excused & (score <= 1 + _SHALLOW)
         waits |= _slivers(boxes) & (self._deepest > 1)
         # A bound on a box allows more for rounding than one at a point, however small the box.
-        rounding = ALLOWANCES * self.compute.tensor(self.error.corridor.allowance) / self.unit
+        rounding = ALLOWANCES * self.compute.tensor(self.objective.allowance) / self.unit
         close = _TOO_CLOSE + rounding.max()
         tied = (seen > 1 - close) & (score <= 1 + close) & self._is_tiny(boxes)
         return waits | tied | (seen > 1) & (score <= _HOLE * seen)
 
     def _is_tiny(self, boxes: Boxes) -> Tensor:
         """Beside the spacing of the samples."""
-        n, d = self.error.corridor.samples.u.shape
+        n, d = self.objective.samples, self.region.d
         return boxes.half.amax(1) < 0.01 / max(n, 1) ** (1 / d)
 
     def _probes(self, boxes: Boxes, score: Tensor) -> Tensor:
-        """The centres, moved onto the domain's faces where boxes touch them: maxima favour those.
+        """The centres, moved onto the hull's faces where boxes touch them: maxima favour those.
 
         Where the corridor can jump, a face with samples on it says nothing of the inside.
         """
-        first, last = boxes.low == 0, boxes.high == 1
-        stay = (first == last) | (score.isfinite() & self.error.corridor.jumps)[:, None]
-        return torch.where(stay, boxes.centre, last.to(boxes.low.dtype))
+        first, last = boxes.low == self._hull.low, boxes.high == self._hull.high
+        stay = (first == last) | (score.isfinite() & self.objective.jumps)[:, None]
+        return torch.where(stay, boxes.centre, torch.where(last, boxes.high, boxes.low))
 
     def _probe(self, points: Tensor) -> Tensor:
-        values = self.error.at(points)
+        outside = self.region.excludes(Boxes(points, points))
+        values = self.objective.at(points).masked_fill(outside[:, None], -np.inf)
         largest, where = values.amax(1).max(0)
         if largest > self.attained.max():
             self.worst = points[where]
@@ -302,8 +266,10 @@ class Refinement:
         return values
 
     def _children(self, parents: Leaves) -> Leaves:
-        halves = split(parents.boxes, self.error.corridor, parents.evenly)
-        return Leaves.join([replace(parents, low=half.low, high=half.high) for half in halves])
+        halves = self.objective.split(parents.boxes, parents.evenly)
+        children = Leaves.join([replace(parents, low=half.low, high=half.high) for half in halves])
+        outside = self.region.excludes(children.boxes)
+        return children[~outside] if outside.any() else children
 
 
 def _slivers(boxes: Boxes) -> Tensor:

@@ -1,7 +1,8 @@
-"""What the loop asks of a way to reach the target. A strategy never runs the simulator."""
+"""What the loop asks of a way to reach the goal, and of the runs that it works on."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
+from typing import ClassVar
 
 import numpy as np
 
@@ -9,40 +10,22 @@ from ..arrays import Array, Plain
 from ..certificates.certificate import Certificate
 from ..designs.forecast import Forecast
 from ..samples import Samples
+from ..stopping import Standing
 from ..study import Study
-from ..surrogates.lookup import Model
-
-
-@dataclass(frozen=True)
-class Standing:
-    """How far some samples get.
-
-    Attributes:
-        bound: on the error, the largest over the outputs; it may be loose while over the target.
-        met: whether every output is under its target.
-        trouble: if more runs cannot help, why not and what can.
-        failing: whether that trouble is a part of the domain where runs only fail.
-        remaining: if little is left to do, what it is and how many runs it takes, as a sentence.
-    """
-
-    bound: float
-    met: bool = False
-    trouble: str | None = None
-    failing: bool = False
-    remaining: str | None = None
+from ..surrogates.model import Model
 
 
 @dataclass(frozen=True, eq=False)
 class Request:
-    """What a proposal must reckon with. Points are in unit coordinates.
+    """What the next points must reckon with. Points are in unit coordinates.
 
     Attributes:
         pending: shape (k, d); being run, or about to be.
         failed: shape (k, d); gave no output.
-        wanted: how many points could be run at once just now. More may be proposed, and will wait.
+        wanted: how many points could be run at once just now. More may be chosen, and will wait.
         budget: calls still allowed, the pending ones aside.
         batch_size: the most points that one worst-first round may choose, if the user set that.
-        mending: whether to skip any design, and go straight to the worst places.
+        worst_first: whether to skip any design, and go straight to the worst places.
     """
 
     pending: Array
@@ -50,44 +33,84 @@ class Request:
     wanted: int = 1
     budget: float = np.inf
     batch_size: int | None = None
-    mending: bool = False
+    worst_first: bool = False
+
+
+class Source(ABC):
+    """Where runs come from: a simulator, or a pool of stored ones."""
+
+    @property
+    @abstractmethod
+    def samples(self) -> Samples:
+        """The runs so far."""
+
+    @property
+    @abstractmethod
+    def standing(self) -> Standing | None:
+        """What was last noted, or None if runs have come in since."""
+
+    @abstractmethod
+    def note(self, standing: Standing) -> None:
+        """Record how far the runs so far get."""
+
+    @abstractmethod
+    def trials(self, request: Request) -> Array:
+        """Points that could still show a met goal to be false."""
+
+    @abstractmethod
+    def plan(self, points: Array) -> None:
+        """Have these unit points run next."""
 
 
 class Strategy(ABC):
-    """Each round calls `assess`, if there are samples, and then `propose` on the same ones."""
+    """A round calls `fit`, `bound` and `query` on the same samples. It never runs the simulator."""
+
+    rests_on_assumptions: ClassVar[bool] = True  # or else learns an error bar, and audits it
 
     def __init__(self, study: Study, rng: np.random.Generator) -> None:
         self.study, self.rng = study, rng
 
     @abstractmethod
-    def assess(self, samples: Samples) -> Standing:
-        """Fit as far as is needed, and bound."""
+    def fit(self, samples: Samples) -> None:
+        """Test the assumptions, and train as far as the bound needs."""
 
     @abstractmethod
-    def propose(self, samples: Samples, request: Request) -> Array:
-        """The next points, unit (k, d), in the order to run them. None if nothing would help."""
+    def bound(self, samples: Samples) -> Standing: ...
+
+    @abstractmethod
+    def query(self, samples: Samples, request: Request) -> Array:
+        """The next points, unit (k, d), in the order to run them; no rows if nothing would help.
+
+        With no samples, it is called alone.
+        """
 
     @abstractmethod
     def conclude(self, samples: Samples) -> tuple[Model, Certificate]:
-        """A model that later rounds leave as it is, and its certificate. Follows `assess`."""
+        """A model that later rounds leave as it is, and its certificate. Follows `bound`."""
 
     @abstractmethod
     def forecast(self, samples: Samples) -> Forecast:
-        """The calls that the target will take in all."""
+        """The calls that the goal will take in all."""
+
+    def assess(self, samples: Samples) -> Standing:
+        """`fit` and `bound`, outside a loop."""
+        self.fit(samples)
+        return self.bound(samples)
 
     def outcome(
         self, samples: Samples, checks: tuple[int, int] = (0, 0)
     ) -> tuple[Model | None, Certificate]:
         """`conclude`, for any number of samples, given the checks that are done and left."""
-        if len(samples):
-            model, certificate = self.conclude(samples)
-            if certificate.method != "estimate":
-                certificate = replace(certificate, checks=checks[0], checks_left=checks[1])
-            return model, certificate.tested_on(samples)
-        return None, Certificate.unbounded(self.study.method.name, samples, self.study.assumptions)
+        if not len(samples):
+            study = self.study
+            return None, Certificate.unbounded(study.method.name, samples, study.assumptions)
+        model, certificate = self.conclude(samples)
+        if self.rests_on_assumptions:
+            certificate = replace(certificate, checks=checks[0], checks_left=checks[1])
+        return model, certificate.tested_on(samples)
 
-    def glance(self, samples: Samples) -> float | None:
-        """Between rounds: check the stated assumptions, and give a bound if one comes cheaply."""
+    def review(self, samples: Samples) -> float | None:
+        """Between rounds: test the stated assumptions, and give a bound if one comes cheaply."""
         self.study.corridor(samples).check()
         return None
 

@@ -1,292 +1,169 @@
-"""The strategy under stated assumptions: plan, bound by refinement, and mend what is left."""
+"""The strategy under stated assumptions: run a design, bound by search, and fill the holes left."""
 
-from abc import abstractmethod
-from collections.abc import Callable
-from copy import copy, deepcopy
+from copy import copy
 from dataclasses import replace
 
 import numpy as np
-from numpy.random import default_rng
 
-from ..arrays import Array, Mask, brief
-from ..assumptions.base import Corridor, Goal
+from ..arrays import Array
+from ..assumptions.base import Corridor
+from ..assumptions.half_width import CorridorObjective, HalfWidth
 from ..certificates.certificate import Certificate
+from ..designs.base import Requirement
 from ..designs.forecast import Forecast, forecast_design
-from ..geometry.picking import beside_failures, doomed, sobol
 from ..samples import Samples
-from ..search.objective import Error, HalfWidth, ModelError
-from ..search.refinement import Leaves, Refinement, modest_cells
+from ..search.leaves import Leaves
+from ..search.refinement import Excuse, Refinement, modest_cells
+from ..stopping import Standing
 from ..study import Study
-from ..surrogates.base import Surrogate, Training
-from ..surrogates.guard import Guarded, Held
-from ..surrogates.lookup import Model, frozen_for
-from .base import Request, Standing, Strategy
+from ..surrogates.guard import Guarded
+from ..surrogates.model import Model
+from .base import Request, Strategy
+from .holes import HoleFiller
 from .planner import Planner
-from .resolution import check_inputs_resolve, check_outputs_resolve
+from .resolution import check_inputs_resolve, resolving_corridor
+from .trainer import AIM, HOPELESS, Trainer
 
-Excuse = Callable[[Array], Mask]
-
-# Residuals at the samples, as shares of the target less the noise.
-AIM = 0.03  # what training is asked for
-REFIT = 0.08  # above this it is asked again: misfit costs about (1 − share)^−d in calls
-HOPELESS = 0.8
-_TRIES = 3
-_SPREAD = 256  # points that tell how much of the domain is over the target
-TRIAL = 50  # samples for each input, before a model that can be trained is given up on
-_GLIMPSE = 2_000_000
+_PROBES = 256  # points that tell how much of the domain is over the target
+_QUICK_WORK = 2_000_000  # floats of work for a loose bound between rounds
+_FEWEST = 64  # samples under which such a bound tells nothing
 _PROVABLE = 6  # inputs up to which a proof that has not ended in seconds may still end
-_GLANCE = 64  # samples under which a bound between rounds tells nothing
 
 
-class Certifying(Strategy):
-    """What certifying a guarded and a bare model have in common.
+class Certified(Strategy):
+    """A guard's bound does not depend on its model, which is then trained only at the end."""
 
-    Attributes:
-        model: the bare model, if there is one.
-    """
-
-    guarded: bool
-    model: Model | None
-    corridor: Corridor  # on the samples that were last assessed
+    corridor: Corridor  # on the samples that were last fitted
+    search: Refinement  # for where the goal is still open on them
 
     def __init__(self, study: Study, rng: np.random.Generator) -> None:
         super().__init__(study, rng)
-        self.planner = Planner(study, rng)
-        self.trained = 0  # the samples that the model was last fitted to; -1 if from a store
+        self.surrogate = study.surrogate or Guarded()
+        self.model_counts = study.goal.about_model and not self.surrogate.guarded
+        self.trainer = Trainer(study, rng, self.surrogate.bare())
+        self.planner, self.filler = Planner(study, rng), HoleFiller(study, rng)
+        self.leaves: Leaves | None = None  # boxes whose bounds still hold, from the last round
         self.spent = False  # whether the last search for holes ran out of work
-        self.misfit: Array | float = 0.0
-        self.leaves: Leaves | None = None
+        self._trouble: str | None = None
         self._holes: tuple[Array, Array] | None = None
-        self._best = (np.inf, 0, 0)  # the least worst error so far, its samples, rounds since
 
-    def propose(self, samples: Samples, request: Request) -> Array:
-        corridor = self.corridor if len(samples) else self.study.corridor(samples)
-        if not len(samples):
-            check_outputs_resolve(corridor, self.study.targets(samples))
-            check_inputs_resolve(self.study.inputs, self.forecast(samples))
-        # With no finite slope bound f itself may jump, and then no design ever ends.
-        may_jump = corridor.jumps and np.isinf(corridor.lipschitz(corridor.lengths)).any()
-        endless = may_jump and len(samples) and not len(request.failed)
-        if endless and self._stalled(self.standing.bound / self.study.target.max(), len(samples)):
-            return samples.u[:0]
-        points = None if request.mending else self.lay_out(corridor, request)
-        if points is not None:
-            return points
-        runs, d = self.study.runs(samples), self.study.inputs.d
-        if not len(runs):
-            return sobol(max(request.wanted, request.batch_size or 2 * d + 1), d, self.rng)
-        aspect = self.aspect(corridor)[:d]
-        nearby = runs, request.failed, aspect
-        holes, errors = self.holes(beside_failures(*nearby) if len(request.failed) else None)
-        holes = holes[:, :d]
-        hopeful = ~doomed(holes, *nearby)
-        over = hopeful & (errors > 1)
-        if over.any():  # the others may need no run at all
-            hopeful = over
-        if self._stalled(errors[hopeful].max(initial=0), len(runs)):
-            return holes[:0]
-        if not (self.spent and d > _PROVABLE and hopeful.any()):
-            return self.planner.mend(runs, aspect, holes[hopeful], errors[hopeful], request)
-        # The search saw only a part of the domain, and each one is dear. So a round doubles the
-        # runs, and those that it found no hole for are spread evenly.
-        count = max(request.wanted, len(runs) - len(request.pending))
-        request = replace(request, wanted=count)
-        worst = self.planner.mend(runs, aspect, holes[hopeful], errors[hopeful], request)
-        return np.vstack([worst, sobol(count, d, self.rng)])[: request.batch_size or count]
+    def fit(self, samples: Samples) -> None:
+        self.corridor, before = resolving_corridor(self.study, samples), self.trainer.model
+        leaves, self.leaves = (
+            self.leaves,
+            None,
+        )  # or an interruption would leave them to a new model
+        if self.model_counts:
+            self._trouble = self.trainer.fit(self.corridor)
+        # A guard must find again the boxes that certified it, unless more runs only narrow it.
+        rebuilt = (
+            self.study.goal.about_model and self.surrogate.guarded and not self.corridor.nested
+        )
+        if self.trainer.model is before and not rebuilt:
+            self.leaves = leaves
 
-    def aspect(self, corridor: Corridor) -> Array:
-        """The metric in which runs are spaced."""
-        return corridor.aspect
-
-    def lay_out(self, corridor: Corridor, request: Request) -> Array | None:
-        return self.planner.lay_out(corridor, self.goal(corridor.samples), request)
-
-    def forecast(self, samples: Samples) -> Forecast:
-        corridor = self.study.corridor(samples)
-        planner = copy(self.planner)  # asking must not change the run
-        return forecast_design(corridor, planner.informed(corridor, self.goal(samples)))
-
-    def resume(self, model: Model) -> None:
-        if type(model) is type(self.model):
-            self.model, self.trained = model, -1
-
-    def margin(self, samples: Samples) -> Array:
-        return self.study.targets(samples) - samples.noise
-
-    def goal(self, samples: Samples) -> Goal:
-        margin = self.margin(samples)
-        if self.guarded:
-            return Goal(margin, guarded=True)
-        share = np.clip(np.ceil(100 * self.misfit / margin) / 100, AIM, HOPELESS)
-        return Goal(margin * (1 - share), guarded=False)
-
-    def checked(self, samples: Samples) -> Corridor:
-        """The corridor, unless the samples refute it or show the target to be out of reach."""
-        corridor = self.study.corridor(samples)
-        corridor.check()
-        check_outputs_resolve(corridor, self.study.targets(samples))
-        return corridor
-
-    @abstractmethod
-    def error(self, corridor: Corridor) -> Error:
-        """The quantity that this strategy brings under the target."""
-
-    def glance(self, samples: Samples) -> float | None:
-        corridor = self.checked(samples)
-        ready = len(samples) >= _GLANCE and (self.guarded or self.trained)
-        return self.glimpse(self.error(corridor)) if ready else None
-
-    def bound(self, corridor: Corridor) -> Standing:
-        error, target = self.error(corridor), self.study.targets(corridor.samples)
-        cells = self.study.method.max_cells
+    def bound(self, samples: Samples) -> Standing:
+        error, cells = self._error(self.corridor), self.study.method.max_cells
         if not cells and self.study.domain.d > _PROVABLE:
             cells = modest_cells(error)
-            if self.spent:  # the old cells have used the whole budget
+            if self.spent:  # the old boxes have used the whole budget
                 self.leaves = None
-        self.refinement = Refinement(error, target, self.leaves, cells)
-        self._holes = None
-        if (self.refinement.attained > self.refinement.unit).any():
-            self.standing = Standing(self.glimpse(error))  # a design may follow, and needs no holes
-        else:
-            met = not len(self.holes()[0])
-            self.standing = Standing(float(self.refinement.leaves.top.max()), met)
-        return self.standing
+        self.search, self._holes = self.study.goal.search(error, self.leaves, cells), None
+        # If the goal is plainly open, a design may follow, and that needs no holes.
+        met = not self.search.missed and not len(self.holes()[0])
+        reuse = self.search.objective is error and self._holes is not None
+        self.last_bound = float(self.search.leaves.top.max()) if reuse else _quick_bound(error)
+        return Standing(self.last_bound, met, None if met else self._trouble)
+
+    def query(self, samples: Samples, request: Request) -> Array:
+        study = self.study
+        if self.trainer.on_trial:
+            return self.trainer.trial_points(samples, len(request.pending))
+        corridor = self.corridor if len(samples) else resolving_corridor(study, samples)
+        if not len(samples):
+            check_inputs_resolve(study.inputs, self.forecast(samples))
+        elif corridor.jumps and np.isinf(corridor.lipschitz(corridor.lengths)).any():
+            # With no finite slope bound f itself may jump, and then no design ever ends.
+            share = self.last_bound / study.tolerance(samples).max()
+            if not len(request.failed) and self.filler.stalled(share, len(samples)):
+                return samples.u[:0]
+        if not request.worst_first and (points := self.lay_out(corridor, request)) is not None:
+            return points
+        if not (self.spent and study.inputs.d > _PROVABLE):
+            return self.filler.points(samples, request, self.holes, corridor.aspect)
+        # The search saw only a part of the domain, and each one is dear. So a round doubles the
+        # runs, and those that it found no hole for are spread evenly.
+        count = max(request.wanted, len(study.runs(samples)) - len(request.pending))
+        request = replace(request, wanted=count)
+        worst = self.filler.points(samples, request, self.holes, corridor.aspect)
+        spread = study.region.spread(count if len(worst) else 0, self.rng)
+        return np.vstack([worst, spread])[: request.batch_size or count]
+
+    def conclude(self, samples: Samples) -> tuple[Model, Certificate]:
+        study, limit = self.study, self.study.goal.error_limit(samples)
+        if not self.model_counts:
+            self.trainer.catch_up(samples)
+        trained, search = self.trainer.model, self.search
+        if limit is None:  # the goal's search was of something else than the error
+            error = (self.surrogate if self.surrogate.guarded else trained).error(self.corridor)  # type: ignore[union-attr]
+            search = Refinement(error, max_cells=study.method.max_cells or modest_cells(error))
+        found = search.tighten(study.method.rtol)
+        epsilon = found.bounds
+        # If runs are missing from only a part, a guard still holds the rest to the target. The
+        # price is that the model gives way to the corridor's centre in that part.
+        if limit is not None and self.corridor.exact and (epsilon > limit).any():
+            error, probes = search.objective, samples.region.probes(_PROBES)
+            if (study.compute.map(error.at, probes, error.footprint) > limit).any(1).mean() < 0.5:
+                epsilon = np.minimum(epsilon, limit)
+        model = self.surrogate.finished(trained, study.assumptions, self.corridor, epsilon, found)
+        found = model.own_finding(samples, study.assumptions) or found
+        return model, Certificate.of(found, study.method.name, samples, study.assumptions)
+
+    def forecast(self, samples: Samples) -> Forecast:
+        if self.study.goal.error_limit(samples) is None:
+            return Forecast(None)
+        requirement = self.requirement(samples)
+        corridor, planner = (
+            self.study.corridor(samples),
+            copy(self.planner),
+        )  # asking changes nothing
+        return forecast_design(corridor, planner.informed(corridor, requirement))
+
+    def review(self, samples: Samples) -> float | None:
+        corridor = resolving_corridor(self.study, samples)
+        ready = len(samples) >= _FEWEST and (self.surrogate.guarded or self.trainer.trained)
+        return _quick_bound(self._error(corridor)) if ready else None
+
+    def resume(self, model: Model) -> None:
+        self.trainer.resume(model)
+
+    def requirement(self, samples: Samples) -> Requirement:
+        """What a design must achieve."""
+        margin = self.study.margin(samples)
+        if not self.model_counts:
+            return Requirement(margin, guarded=True)
+        misfit = np.clip(np.ceil(100 * self.trainer.misfit / margin) / 100, AIM, HOPELESS)
+        return Requirement(margin * (1 - misfit), guarded=False)
+
+    def lay_out(self, corridor: Corridor, request: Request) -> Array | None:
+        """The next part of a design, or None if it is time to fill holes."""
+        if self.study.goal.error_limit(corridor.samples) is None:
+            return None
+        return self.planner.lay_out(corridor, self.requirement(corridor.samples), request)
 
     def holes(self, excused: Excuse | None = None) -> tuple[Array, Array]:
+        """Points (k, d) where the goal may be open, each with the share of its tolerance used."""
         if self._holes is None or excused:
-            self._holes = self.refinement.find_holes(excused)
-            self.leaves, self.spent = self.refinement.leaves, self.refinement.spent
+            self._holes = self.search.find_holes(excused)
+            self.leaves, self.spent = self.search.leaves, self.search.spent
         return self._holes
 
-    def glimpse(self, error: Error) -> float:
-        """A loose bound, for a small and fixed amount of work."""
-        cells = max(_GLIMPSE // error.footprint, 64)
-        cells = min(cells, modest_cells(error) // 20 + 1)
-        return float(Refinement(error, max_cells=cells).tighten(rtol=0.25).bounds.max())
-
-    def train(self, samples: Samples) -> None:
-        """Fit a copy, so that a result already handed out keeps its model."""
-        assert self.model is not None
-        tolerance = AIM * self.margin(samples) + samples.noise
-        self.model = deepcopy(self.model) if isinstance(self.model, Surrogate) else copy(self.model)
-        study, warm = self.study, self.trained != 0
-        self.model.train(
-            Training(samples, study.assumptions, tolerance, warm, study.compute, self.rng)
-        )
-        self.trained = len(samples)
-
-    def residuals(self, samples: Samples) -> Array:
-        """Shape (m,): the largest residual that the noise does not explain."""
-        assert self.model is not None
-        if not self.trained:
-            return np.full(samples.y.shape[1], np.inf)
-        function = frozen_for(self.model, samples, self.study.compute)
-        values = self.study.compute.map(function, samples.u, function.forward_footprint)
-        residuals = np.nan_to_num(np.abs(values - samples.y), nan=np.inf, posinf=np.inf)
-        return np.maximum(residuals.max(0) - samples.noise, 0)
-
-    def _stalled(self, worst: float, n: int) -> bool:
-        """Whether many rounds, which multiplied the samples, left the worst error as it was."""
-        best, then, rounds = self._best
-        self._best = (worst, n, 0) if worst < 0.95 * best or not then else (best, then, rounds + 1)
-        return rounds >= 5 and n > 8 * then + 100 * self.study.domain.d
+    def _error(self, corridor: Corridor) -> CorridorObjective:
+        model = self.trainer.model
+        return model.error(corridor) if self.model_counts and model else HalfWidth(corridor)
 
 
-class GuardedModel(Certifying):
-    """The bound is the corridor's half-width, so the model is trained only at the end."""
-
-    guarded = True
-
-    def __init__(self, study: Study, rng: np.random.Generator) -> None:
-        super().__init__(study, rng)
-        self.guard = study.surrogate if isinstance(study.surrogate, Held) else Guarded()
-        self.model = self.guard.bare()
-
-    def assess(self, samples: Samples) -> Standing:
-        self.corridor = corridor = self.checked(samples)
-        if not corridor.nested:  # the guard must find again the boxes that certified it
-            self.leaves = None
-        return self.bound(corridor)
-
-    def error(self, corridor: Corridor) -> Error:
-        return HalfWidth(corridor)
-
-    def conclude(self, samples: Samples) -> tuple[Model, Certificate]:
-        study = self.study
-        stale = self.model is not None and self.trained != len(samples)
-        if stale and (self.residuals(samples) > REFIT * self.margin(samples)).any():
-            self.train(samples)
-        found = self.refinement.tighten(study.method.rtol)
-        epsilon, target = found.bounds, study.targets(samples)
-        # If runs are missing from only a part, the rest is still held to the target. The price is
-        # that the model gives way to the corridor's centre in that part.
-        if self.corridor.exact and (epsilon > target).any():
-            error, points = self.refinement.error, sobol(_SPREAD, samples.domain.d, default_rng(0))
-            if (study.compute.map(error.at, points, error.footprint) > target).any(1).mean() < 0.5:
-                epsilon = np.minimum(epsilon, target)
-        guard = copy(self.guard).hold(self.model, study.assumptions, self.corridor, epsilon, found)
-        assert guard.finding_ is not None
-        return guard, Certificate.of(guard.finding_, study.method.name, samples, study.assumptions)
-
-
-class BareModel(Certifying):
-    """The model is certified as it is, so it is trained before samples are paid for its misfit."""
-
-    guarded = False
-    model: Model
-
-    def __init__(self, study: Study, rng: np.random.Generator, model: Model) -> None:
-        super().__init__(study, rng)
-        self.model = model
-        self._settled_for: Array | float = 0.0  # the misfit that training last ended with
-        self.on_trial = False  # whether it misses so few samples that more may yet mend it
-
-    def assess(self, samples: Samples) -> Standing:
-        self.corridor = corridor = self.checked(samples)
-        trouble = self.fit(samples)
-        standing = self.bound(corridor)
-        return standing if standing.met else replace(standing, trouble=trouble)
-
-    def error(self, corridor: Corridor) -> Error:
-        return ModelError(corridor, frozen_for(self.model, corridor.samples, self.study.compute))
-
-    def propose(self, samples: Samples, request: Request) -> Array:
-        """A model that picks its own size may need more samples before it fits any of them."""
-        if not self.on_trial:
-            return super().propose(samples, request)
-        count = max(len(self.study.runs(samples)) - len(request.pending), 0)
-        return sobol(count, self.study.inputs.d, self.rng)
-
-    def conclude(self, samples: Samples) -> tuple[Model, Certificate]:
-        found = self.refinement.tighten(self.study.method.rtol)
-        return self.model, Certificate.of(found, "refine", samples, self.study.assumptions)
-
-    def fit(self, samples: Samples) -> str | None:
-        """Train if the misfit calls for it. Returns what is wrong if it stays too large."""
-        margin = self.margin(samples)
-        self.misfit = self.residuals(samples)
-        allowed = np.minimum(
-            np.maximum(REFIT * margin, 1.25 * self._settled_for), HOPELESS * margin
-        )
-        for _ in range(_TRIES):
-            if (self.misfit <= allowed).all():
-                break
-            self.leaves = None  # first, or an interruption would leave them to a new model
-            self.train(samples)
-            before, self.misfit = self.misfit, self.residuals(samples)
-            self._settled_for, allowed = self.misfit, HOPELESS * margin
-            if (self.misfit > 0.8 * before).all():  # training is getting nowhere
-                break
-        error = self.error(self.corridor)
-        # Noise counts here too: where the corridor is as wide as the noise, g must stay near y.
-        floor = self.study.compute.map(error.at, samples.u, error.footprint).max(0)
-        fits = (floor <= np.maximum(samples.noise + HOPELESS * margin, 2 * samples.noise)).all()
-        early = isinstance(self.model, Surrogate) and len(samples) < TRIAL * samples.domain.d
-        self.on_trial = early and not fits
-        if fits or early:
-            return None
-        return (
-            f"Even at the samples, {self.model!r} may be off by {brief(floor)}, against a target "
-            f"of {brief(self.study.target)}, and more runs cannot mend that. Use surrogate='auto' "
-            "or Guarded(...), a model with more capacity, or a looser target."
-        )
+def _quick_bound(error: CorridorObjective) -> float:
+    """A loose bound, for a small and fixed amount of work."""
+    cells = min(max(_QUICK_WORK // error.footprint, 64), modest_cells(error) // 20 + 1)
+    return float(Refinement(error, max_cells=cells).tighten(rtol=0.25).bounds.max())

@@ -12,7 +12,9 @@ from ..arrays import Array, Plain
 from ..campaign.ledger import Ledger
 from ..campaign.store import intact
 from ..campaign.waiting import Waiting, keys_of
-from ..geometry.picking import sobol, untried
+from ..geometry.picking import untried
+from ..region import region_of
+from ..stopping import Standing
 
 # By default a design of very few runs gets the most. One of fifty, which tests the assumptions
 # itself, gets the fewest.
@@ -27,8 +29,8 @@ class Checks:
         asked: how many the user wants, or None for the default.
     """
 
-    def __init__(self, ledger: Ledger) -> None:
-        self.ledger = ledger
+    def __init__(self, ledger: Ledger, seed: int = 0) -> None:
+        self.ledger, self.seed = ledger, seed
         with intact():
             self.asked: int | None = self._state()["asked"]
 
@@ -56,30 +58,39 @@ class Checks:
         count = self._among(failed, keys_of(self._state()["points"]))
         return count > _ATTEMPTS * self._needed(self.done)
 
-    def draw(self, wanted: int, seed: int) -> Array:
-        """The next ones to run, in physical units: about `wanted`, for so many can run at once."""
+    def draw(self, wanted: int) -> Array:
+        """The next ones to run, as unit points: about `wanted`, for so many can run at once."""
         ledger, domain, state, done = self.ledger, self.ledger.domain, self._state(), self.done
         begun = done + len(set(keys_of(ledger.pending)) & set(keys_of(state["points"])))
         needed, inside = self._needed(done), domain.contains(ledger.X)
         if begun >= needed or self.hopeless:
-            return ledger.X[:0]
+            return np.empty((0, domain.d))
         # The stream follows from the campaign's state, so a new process never draws old points.
-        rng = np.random.default_rng([seed, len(state["points"])])
+        rng = np.random.default_rng([self.seed, len(state["points"])])
         spread = max(needed - needed // 2 - begun, 0)
         # Each of the others gains from the values of those before it, so none is drawn early.
         count = min(max(spread, wanted), needed - begun)
         runs, values = domain.to_unit(ledger.X[inside]), ledger.y[inside].reshape(inside.sum(), -1)
-        u = sobol(count, domain.d, rng)
+        u = region_of(domain).spread(count, rng)
         if len(runs) >= domain.d + 2:
             tried = np.vstack([runs, domain.to_unit(state["points"])])
             for i in range(spread, count):
                 point = _near_an_extreme(runs, values, rng)
                 u[i] = point if untried(point[None], np.vstack([tried, u[:i]]))[0] else u[i]
-        X = domain.from_unit(u)
-        ledger.put("checks", state | {"points": np.vstack([state["points"], X])})
-        return X
+        ledger.put("checks", state | {"points": np.vstack([state["points"], domain.from_unit(u)])})
+        return u
 
-    def at(self, runs: int) -> int:
+    def applied_to(self, standing: Standing) -> Standing:
+        """The standing, in which a goal is not met while checks are left."""
+        if not (standing.met and (left := self.left)):
+            return standing
+        if self.hopeless:
+            trouble = "Most runs at random places fail, so the assumptions cannot be tested."
+            return Standing(standing.bound, trouble=trouble, failing=True)
+        only = f"Only the checks of the assumptions are left: {left:,} runs at random places."
+        return Standing(standing.bound, remaining=only)
+
+    def left_after(self, runs: int) -> int:
         """How many will be left after a design of so many runs."""
         return max(self._wanted(runs) - self.done, 0)
 

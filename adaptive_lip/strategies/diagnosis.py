@@ -41,7 +41,7 @@ def discontinuity(
 def poor_model(study: Study, gaps: Array) -> str:
     return (
         f"{study.surrogate!r} may be {brief(gaps)} away from what the runs show, against a target "
-        f"of {brief(study.target)}, and more runs cannot mend that. Use surrogate='auto' or "
+        f"of {study.goal}, and more runs cannot mend that. Use surrogate='auto' or "
         "Guarded(...), a larger model, or a looser target."
     )
 

@@ -6,11 +6,11 @@ from dataclasses import replace
 import numpy as np
 
 from ..estimation.estimate import Estimate
-from ..geometry.picking import sobol
+from ..region import sobol
 from ..samples import Samples
 from ..study import Study
-from ..surrogates.base import Surrogate, Training
-from ..surrogates.lookup import Model, frozen_for
+from ..surrogates.base import Surrogate
+from ..surrogates.model import Model, Training
 
 SHARE = 0.3  # of the target less the noise: what the model may add to the interpolant's error
 _LESSONS = 3
@@ -18,7 +18,7 @@ _LESSONS = 3
 
 def trained(model: Model, samples: Samples, study: Study, seed: int, warm: bool = False) -> Model:
     """A fitted copy. The same samples and seed give the same model."""
-    tolerance = SHARE / 3 * (study.targets(samples) - samples.noise) + samples.noise
+    tolerance = SHARE / 3 * (study.tolerance(samples) - samples.noise) + samples.noise
     model = deepcopy(model) if isinstance(model, Surrogate) else copy(model)
     rng = np.random.default_rng(seed)
     return model.train(Training(samples, study.assumptions, tolerance, warm, study.compute, rng))
@@ -32,12 +32,12 @@ def imitate(
     Where the runs alone leave it far from the interpolant, it is also given the interpolant's
     values, which cost no calls.
     """
-    target, domain, compute = study.targets(samples), samples.domain, study.compute
+    target, domain, compute = study.tolerance(samples), samples.domain, study.compute
     allowed = np.maximum(target - estimate.bounds.max(0), SHARE * estimate.errors.max(0))
     rng, lesson, tries = np.random.default_rng(seed), samples, []
     for turn in range(1 + _LESSONS * isinstance(model, Surrogate)):
         model = trained(model, lesson, study, seed, warm=turn > 0)
-        found = estimate.against(frozen_for(model, samples, compute))
+        found = estimate.against(model.for_samples(samples, compute))
         tries.append((float((found.gaps / allowed).max()), model, found))
         if tries[-1][0] <= 1:
             break
@@ -47,7 +47,7 @@ def imitate(
         u, y = np.vstack([lesson.u, u]), np.vstack([lesson.y, values])
         lesson = replace(samples, X=domain.from_unit(u), u=u, y=y, rows=np.arange(len(u)))
     _, model, found = min(tries, key=lambda found: found[0])
-    proven = found.proven(frozen_for(model, samples, compute), samples, allowed / 10)
+    proven = found.proven(model.for_samples(samples, compute), samples, allowed / 10)
     # A proof in many inputs is too loose for any target. A user's own model must still have it.
     if (
         isinstance(model, Surrogate)

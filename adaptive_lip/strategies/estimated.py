@@ -1,6 +1,5 @@
 """The strategy with no constants to go by: learn an error bar, probe it, and audit the result."""
 
-from copy import copy
 from dataclasses import replace
 from functools import partial
 from math import ceil, isqrt
@@ -13,8 +12,7 @@ from ..assumptions.combined import corridor_of
 from ..certificates.audit import COVERAGE, Audit, runs_needed
 from ..certificates.certificate import Certificate
 from ..designs.forecast import Forecast
-from ..estimation import exploration as placing
-from ..estimation import extremes
+from ..estimation import exploration, extremes
 from ..estimation.atlas import Atlas, fewest_runs
 from ..estimation.estimate import SLACK, Estimate
 from ..estimation.flaws import LineSearch, conflict
@@ -22,12 +20,12 @@ from ..estimation.patchwork import Blend, Patchwork, stated_limits
 from ..estimation.support import Doubt, doubt_about
 from ..geometry.picking import untried
 from ..samples import Samples
+from ..stopping import Standing
 from ..study import Study
-from ..surrogates.guard import Held
-from ..surrogates.lookup import Model, frozen_for
+from ..surrogates.model import Model
 from ..surrogates.wrapped import Wrapped
 from . import diagnosis, failures
-from .base import Request, Standing, Strategy
+from .base import Request, Strategy
 from .distillation import SHARE, imitate, trained
 from .memory import Memory, Stage
 
@@ -41,17 +39,18 @@ _PATIENCE = 20_000  # runs before a bound that does not fall is given up on, if 
 class Estimating(Strategy):
     """Sample where the learnt bar is highest; once it is low enough and holds, audit.
 
-    `assess` takes in the new runs, `_stage` says what is due, and `propose` gives its points.
+    `fit` takes in the new runs, `_stage` says what is due, and `query` gives its points.
     """
 
+    rests_on_assumptions = False
     atlas: Atlas
 
     def __init__(self, study: Study, rng: np.random.Generator) -> None:
         super().__init__(study, rng)
-        study.method.check(study.corridor(study.no_samples()))
         self.d = study.domain.d
         self.coverage = COVERAGE if study.coverage is None else study.coverage
-        self.named = not isinstance(study.surrogate, Held | Patchwork | None)
+        model = study.surrogate
+        self.named = not (model is None or model.guarded or isinstance(model, Patchwork))
         self.kept = Memory(int(rng.integers(2**62)), aim=1 - SHARE * self.named)
         self.line: LineSearch | None = None
         self.audit: Audit | None = None
@@ -64,21 +63,27 @@ class Estimating(Strategy):
         """Whether the bars have been probed, and the fit is held still for an audit."""
         return self.kept.audit_points is not None
 
-    def assess(self, samples: Samples) -> Standing:
-        self.glance(samples)
+    def fit(self, samples: Samples) -> None:
+        self.review(samples)
         self._open_atlas(samples)
-        kept, self.audit, target = self.kept, None, self.study.targets(samples)
+        kept, self.audit, target = self.kept, None, self.study.tolerance(samples)
         kept.turn += 1
-        if (clash := conflict(samples, diagnosis.FATAL * target)) is not None:
+        self._conflict = conflict(samples, diagnosis.FATAL * target)
+        if self._conflict is not None:
             kept.audit_points = None
-            return Standing(np.inf, trouble=f"{clash} {diagnosis.CONFLICT}")
+            return
         if self.line:
             self._step_line(samples, self.line)
         if self.frozen and not self._holds(samples):
             kept.audit_points = None
         if not (self.frozen or self.line or kept.trouble):
             self._learn(samples)
-            self._review(samples)
+            self._advance(samples)
+
+    def bound(self, samples: Samples) -> Standing:
+        kept, target = self.kept, self.study.tolerance(samples)
+        if self._conflict is not None:
+            return Standing(np.inf, trouble=f"{self._conflict} {diagnosis.CONFLICT}")
         if region := kept.region:
             if not region.still_fails(samples.u):  # the simulator was mended
                 kept.region = None
@@ -98,7 +103,7 @@ class Estimating(Strategy):
             left = f"The estimate has yet to be tested, which takes at least {runs:,} more runs."
         return Standing(bound, trouble=kept.trouble, remaining=left)
 
-    def propose(self, samples: Samples, request: Request) -> Array:
+    def query(self, samples: Samples, request: Request) -> Array:
         kept, n, pending = self.kept, len(samples), request.pending
         if len(points := self._opening(samples, request)) or not n:
             return points
@@ -119,8 +124,8 @@ class Estimating(Strategy):
         if stage is Stage.CHECKING_FAILURES:
             points = self._check_failures(samples, request, rng)
         if kept.trouble or (kept.region and kept.region.outlined):
-            # The loop hears of this from `assess`, which it calls once there is one more run.
-            return placing.beside(samples.u, request.failed, rng)[: not len(pending)]
+            # The loop hears of this from `bound`, which it calls once there is one more run.
+            return exploration.beside(samples.u, request.failed, rng)[: not len(pending)]
         if stage is Stage.CHECKING_FAILURES or stage is Stage.OPENING:
             return points
         if stage is Stage.LOCATING_A_JUMP:
@@ -136,16 +141,16 @@ class Estimating(Strategy):
         return np.vstack([tries, self._probe(samples, request)])
 
     def conclude(self, samples: Samples) -> tuple[Model, Certificate]:
-        study, kept, target = self.study, self.kept, self.study.targets(samples)
+        study, kept, target = self.study, self.kept, self.study.tolerance(samples)
         model, estimate, doubt = self._settle(samples)[0], self._estimate(samples), None
         if not self.frozen:
             doubt = self.doubt(samples)
             estimate = estimate.widened(doubt)
         estimate = estimate.up_to(target)
         assumptions = (*study.assumptions, estimate.learnt(samples))
-        if isinstance(study.surrogate, Held):
+        if study.surrogate is not None:
             corridor = corridor_of(assumptions, samples, study.compute)
-            model = copy(study.surrogate).hold(model, assumptions, corridor, estimate.bounds.max(0))
+            model = study.surrogate.finished(model, assumptions, corridor, estimate.bounds.max(0))
         assert model is not None
         clash = conflict(samples, diagnosis.HARMLESS * target)
         notes = (*([clash] if clash else []), *kept.notes, *study.method.unused)
@@ -174,7 +179,7 @@ class Estimating(Strategy):
         growth = np.maximum(self.atlas.peaks.max(1) / self.kept.aim, 1) ** powers
         runs = self.atlas.size * min(sizes @ growth / sizes.sum(), 20)
         if not self.frozen:
-            runs = max(runs, n, placing.opening_size(self.d)) + self._probes_needed(n)
+            runs = max(runs, n, exploration.opening_size(self.d)) + self._probes_needed(n)
         return Forecast(max(ceil(runs) + self._audit_size(), n))
 
     def memory(self) -> Plain:
@@ -196,7 +201,7 @@ class Estimating(Strategy):
 
     def _stage(self, n: int, pending: int, streak: int) -> Stage:
         """What is due with n runs, given the longest streak of failures at one place."""
-        if pending and n < placing.opening_size(self.d) / 2:
+        if pending and n < exploration.opening_size(self.d) / 2:
             return Stage.OPENING
         if self.line:
             return Stage.LOCATING_A_JUMP
@@ -211,14 +216,16 @@ class Estimating(Strategy):
     def _opening(self, samples: Samples, request: Request) -> Array:
         """What is left of the even start. A wide pool of workers gets up to twice as much."""
         kept, have = self.kept, len(samples) + len(request.pending)
-        size = placing.opening_size(self.d)
+        size = exploration.opening_size(self.d)
         if not kept.opened:
             size = int(np.clip(request.wanted, size, 2 * size))
         if have >= size or kept.opened >= 4 * size:
             return request.pending[:0]
         kept.turn += 1
-        points = placing.opening(self.d, kept.seed)[kept.opened :]
-        rows = np.flatnonzero(placing.promising(points, samples.u, request.failed))[: size - have]
+        points = exploration.opening(self.d, kept.seed)[kept.opened :]
+        rows = np.flatnonzero(exploration.promising(points, samples.u, request.failed))[
+            : size - have
+        ]
         kept.opened += int(rows[-1]) + 1 if len(rows) else len(points)
         return points[rows]
 
@@ -241,10 +248,10 @@ class Estimating(Strategy):
         first = samples.u[:0] if self.kept.searched else self._search(samples)
         picks = self._highest_bars(samples, request, first, most, level)
         extra = int(_EXPLORE * len(picks) + rng.random())
-        spare = rng.random((500 + 4 * extra, self.d))
-        spare = spare[placing.promising(spare, samples.u, request.failed)]
+        spare = samples.region.draw(500 + 4 * extra, rng)
+        spare = spare[exploration.promising(spare, samples.u, request.failed)]
         taken = np.vstack([samples.u, request.pending, picks])
-        return np.vstack([picks, placing.farthest(extra, spare, taken)])
+        return np.vstack([picks, exploration.farthest(extra, spare, taken)])
 
     def _probe(self, samples: Samples, request: Request) -> Array:
         """Runs where the bars are likeliest to be wrong: at extremes, and at the highest bars."""
@@ -254,7 +261,7 @@ class Estimating(Strategy):
         if starting or not kept.searched:
             first.append(self._search(samples))
         if starting:
-            first.append(extremes.flanks(self.atlas, samples, placing.opening_size(self.d)))
+            first.append(extremes.flanks(self.atlas, samples, exploration.opening_size(self.d)))
             first.append(self.atlas.turning_points(0.05 * kept.aim)[: most // 2])
         most = max(most, not len(request.pending))  # it takes a new run to move on
         return self._highest_bars(samples, request, np.vstack(first), most, -np.inf)
@@ -267,9 +274,9 @@ class Estimating(Strategy):
         self, samples: Samples, request: Request, first: Array, most: int, level: float
     ) -> Array:
         """`first` and the places over the target, then the highest bars: `most` in all."""
-        allowed = partial(placing.promising, good=samples.u, failed=request.failed)
+        allowed = partial(exploration.promising, good=samples.u, failed=request.failed)
         first, self._over_target = np.vstack([self._over_target, first]), first[:0]
-        first = placing.distinct(first, np.vstack([samples.u, request.pending]))
+        first = exploration.distinct(first, np.vstack([samples.u, request.pending]))
         first = first[allowed(first)]
         most = min(most - len(first), request.batch_size or len(samples))
         picks = self.atlas.pick(most, level, np.vstack([request.pending, first]), allowed)
@@ -284,7 +291,7 @@ class Estimating(Strategy):
     def _open_atlas(self, samples: Samples) -> None:
         if hasattr(self, "atlas"):
             return
-        target, noise = self.study.targets(samples), samples.noise + self.kept.roughness
+        target, noise = self.study.tolerance(samples), samples.noise + self.kept.roughness
         self.atlas = Atlas(self.d, np.where(noise < target, target - noise, target), noise)
         saved, self._saved, self._settled = self._saved, None, None
         if saved:
@@ -309,18 +316,18 @@ class Estimating(Strategy):
         if extremes.new_lead(atlas, samples, known):
             kept.searched = False
 
-    def _review(self, samples: Samples) -> None:
+    def _advance(self, samples: Samples) -> None:
         """Freeze the fit for an audit if it is good enough, or look for why it is not."""
         kept, n, highest = self.kept, len(samples), self.atlas.peaks.max()
         if isinstance(self.study.surrogate, Wrapped):
-            function = frozen_for(self.study.surrogate, samples, self.study.compute)
+            function = self.study.surrogate.for_samples(samples, self.study.compute)
             values = self.study.compute.map(function, samples.u, function.forward_footprint)
             self._judge_model(np.abs(values - samples.y).max(0) - self.atlas.noise)
         if highest > kept.aim:
-            if n >= max(_LOOKS * kept.last_look[0], placing.opening_size(self.d)):
+            if n >= max(_LOOKS * kept.last_look[0], exploration.opening_size(self.d)):
                 self._look_for_flaws(samples, highest)
         elif kept.probes >= self._probes_needed(n) and kept.searched and not kept.unsure:
-            estimate, target = self._estimate(samples), self.study.targets(samples)
+            estimate, target = self._estimate(samples), self.study.tolerance(samples)
             if not (over := (estimate.bounds > target).any(1)).any():
                 kept.audit_points = np.empty((0, self.d))
                 return
@@ -343,7 +350,9 @@ class Estimating(Strategy):
         if highest < 0.7 * kept.lowest[1]:
             kept.lowest = [n, highest]
         noisy = self.atlas.noise.any()
-        if n > max(8 * kept.lowest[0], 20 * placing.opening_size(self.d) if noisy else _PATIENCE):
+        if n > max(
+            8 * kept.lowest[0], 20 * exploration.opening_size(self.d) if noisy else _PATIENCE
+        ):
             kept.trouble = diagnosis.stalled(n - int(kept.lowest[0]), bool(noisy))
 
     def _step_line(self, samples: Samples, line: LineSearch, *, overdue: bool = False) -> None:
@@ -352,7 +361,7 @@ class Estimating(Strategy):
         ran = distances <= line.spacing / 20
         if not (ran.all() or overdue):
             return
-        kept, target = self.kept, self.study.targets(samples)
+        kept, target = self.kept, self.study.tolerance(samples)
         harmless = diagnosis.HARMLESS * target + 4 * samples.noise + kept.roughness
         self.line, self._line_asked = line.closer(samples.y[rows[ran]], ran, harmless), False
         if not (self.line and self.line.finished):
@@ -388,18 +397,18 @@ class Estimating(Strategy):
         if not len(drawn):
             kept.audits, kept.audit_start, kept.audit_failures = kept.audits + 1, len(samples), 0
         owed = needed - len(self._audit_runs(samples)) - len(request.pending)
-        points = rng.random((max(owed, 0) * (kept.audit_failures < needed), self.d))
+        points = samples.region.draw(max(owed, 0) * (kept.audit_failures < needed), rng)
         kept.audit_points = np.vstack([drawn, points])
         return points
 
     def _audit_runs(self, samples: Samples) -> Samples:
         points, start = self.kept.audit_points, self.kept.audit_start
         assert points is not None
-        return samples.take(start + placing.answers(points, samples.u[start:]))
+        return samples.take(start + exploration.answers(points, samples.u[start:]))
 
     def _holds(self, samples: Samples) -> bool:
         """Whether the frozen fit has stood up to the runs since. Sets `audit` if that passed."""
-        kept, target = self.kept, self.study.targets(samples)
+        kept, target = self.kept, self.study.tolerance(samples)
         if (self._estimate(samples).bounds > target).any():
             return False
         if extremes.sets_record(samples, self.atlas.size, self.atlas.noise):
@@ -424,7 +433,7 @@ class Estimating(Strategy):
         if self._settled is None or self._settled[0] != size:
             fitted = samples.take(slice(size))
             estimate = Estimate.of(self.atlas, fitted, study.assumptions, study.compute)
-            if isinstance(model, Held):
+            if model is not None and model.guarded:
                 model = (bare := model.bare()) and trained(bare, fitted, study, self.kept.seed)
             elif model is None or isinstance(model, Patchwork):
                 model = Patchwork()._adopt(estimate.blend, fitted.domain, fitted.shape)

@@ -9,10 +9,14 @@ from scipy.spatial import KDTree
 from ..arrays import Array
 from ..assumptions.base import Corridor
 from ..designs.forecast import Forecast
+from ..designs.lookup import design_for
 from ..geometry.picking import untried
 from ..samples import Samples
-from .base import Request, Standing
-from .certified import BareModel, Certifying, Excuse, GuardedModel
+from ..search.refinement import Excuse
+from ..stopping import Standing
+from .base import Request
+from .certified import Certified
+from .resolution import resolving_corridor
 
 _DENSE = 0.3  # of the way to the nearest node: runs this near leave the error to the mesh
 _FAR_OVER = 2.0  # times the target: an error on a run's own field that no other run will mend
@@ -20,22 +24,22 @@ _CELLS = 400  # for each run, in a rough search for holes
 _TIGHTER = (1.0, 0.7, 0.5, 0.25, 0.1)  # shares of the tolerance that a grid of runs is tried for
 
 
-class OnMesh(Certifying):
+class OnMesh(Certified):
     """Runs go where the worst places lie, whatever their coordinates along the mesh."""
 
-    def assess(self, samples: Samples) -> Standing:
-        standing = super().assess(samples)  # type: ignore[safe-super]
+    def bound(self, samples: Samples) -> Standing:
+        standing = super().bound(samples)
         if standing.met or standing.trouble:
             return standing
         return replace(standing, trouble=self._too_coarse(samples))
 
-    def glance(self, samples: Samples) -> float | None:
-        self.checked(samples)
+    def review(self, samples: Samples) -> float | None:
+        resolving_corridor(self.study, samples)
         return None
 
     def holes(self, excused: Excuse | None = None) -> tuple[Array, Array]:
         """A hole is a tube along the mesh, so a rough search serves until it finds none."""
-        search, budget = self.refinement, self.refinement.max_cells
+        search, budget = self.search, self.search.max_cells
         if self._holes is None or excused:
             runs = len(self.study.runs(self.corridor.samples))
             search.max_cells = min(budget, len(search.leaves) + _CELLS * runs)
@@ -47,10 +51,10 @@ class OnMesh(Certifying):
 
     def lay_out(self, corridor: Corridor, request: Request) -> Array | None:
         """Only an assumption that needs a tensor grid has a design that runs can follow."""
-        goal, d = self.goal(corridor.samples), self.study.inputs.d
+        need, d = self.requirement(corridor.samples), self.study.inputs.d
         tried = np.vstack([self.study.runs(corridor.samples), request.pending, request.failed])
         for share in _TIGHTER:
-            design = corridor.design(replace(goal, tolerance=share * goal.tolerance))
+            design = design_for(corridor, replace(need, tolerance=share * need.tolerance))
             if design and not design.ordered:
                 return None
             points = design.points()[:, :d] if design else tried[:0]
@@ -61,7 +65,10 @@ class OnMesh(Certifying):
 
     def forecast(self, samples: Samples) -> Forecast:
         """Rough: the runs of a design that could choose the nodes too."""
-        inputs, design = self.study.inputs, self.study.corridor(samples).design(self.goal(samples))
+        inputs, design = (
+            self.study.inputs,
+            design_for(self.study.corridor(samples), self.requirement(samples)),
+        )
         if design is None or not np.isfinite(design.calls):
             return Forecast(None)
         along = design.per_axis[: inputs.d]
@@ -70,14 +77,14 @@ class OnMesh(Certifying):
 
     def _too_coarse(self, samples: Samples) -> str | None:
         """Looks at each hole's place on the mesh, in the field of the run nearest to it."""
-        study, error, d = self.study, self.refinement.error, self.study.inputs.d
+        study, error, d = self.study, self.search.objective, self.study.inputs.d
         holes, aspect, runs = self.holes()[0], self.corridor.aspect, study.runs(samples)
         if not len(holes):
             return None
         apart, nearest = KDTree(runs * aspect[:d]).query(holes[:, :d] * aspect[:d])
         places = np.c_[runs[nearest], holes[:, d:]]
         errors = study.compute.map(error.at, places, error.footprint)
-        excess = (errors / study.targets(samples)).max(1)
+        excess = (errors / study.tolerance(samples)).max(1)
         dense = apart < _DENSE * np.linalg.norm(study.gaps * aspect[d:])
         # With few runs a model may be poor between the nodes, and a corridor open.
         lost = np.isfinite(excess) & ((excess > _FAR_OVER) | dense & (excess > 1))
@@ -90,11 +97,3 @@ class OnMesh(Certifying):
             f"was made, the error may be {errors[worst].max():.4g}. Use a finer mesh, a looser "
             "target, or a stronger assumption."
         )
-
-
-class GuardedOnMesh(OnMesh, GuardedModel):
-    """The default for a field."""
-
-
-class BareOnMesh(OnMesh, BareModel):
-    """For a surrogate that the user names."""

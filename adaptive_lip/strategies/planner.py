@@ -1,4 +1,4 @@
-"""From a corridor to the next points: a pilot, a design at the final spacing, then mending."""
+"""From a corridor to the next points: a pilot, a design at the final spacing, then its holes."""
 
 from dataclasses import replace
 
@@ -6,16 +6,20 @@ import numpy as np
 import torch
 
 from ..arrays import Array
-from ..assumptions.base import Corridor, Design, Goal
-from ..designs.pilot_fit import Guess, guess
+from ..assumptions.base import Corridor
+from ..band import Boxes
+from ..compute import host
+from ..designs.base import Design, Requirement
+from ..designs.lookup import design_for
+from ..designs.pilot_fit import PilotFit, fit_pilot
 from ..errors import InputError
-from ..geometry.picking import clear_of, doomed, evenly_ordered, sobol, untried, worst_first
+from ..geometry.picking import among_failures, evenly_ordered, untried
 from ..samples import Samples
 from ..study import Study
 from .base import Request
 
-_DESIGNS = 2  # laid out for one goal, at most; what they leave is mended
-_MENDABLE = 0.03  # the share of the domain that may be over the target
+_DESIGNS = 2  # laid out for one requirement, at most; the holes that they leave are filled
+_FEW_HOLES = 0.03  # the share of the domain that may be over the target
 _PILOT = 0.03  # of a design's calls are run first, to forecast the values by
 _LONGEST_PILOT = 0.1  # or this many, while the forecast is off by more than the tolerance
 _GROWTH, _LAST_PART = 2, 0.7  # a part multiplies the runs so, up to this share of the design
@@ -30,72 +34,65 @@ class Planner:
 
     def __init__(self, study: Study, rng: np.random.Generator) -> None:
         self.study, self.rng, self.designs = study, rng, 0
-        self.guess: Guess | None = None
+        self.pilot_fit: PilotFit | None = None
 
-    def informed(self, corridor: Corridor, goal: Goal) -> Goal:
-        """The goal with a forecast of f, if its design has use for one and there are values."""
-        design, samples = corridor.design(goal), corridor.samples
+    def informed(self, corridor: Corridor, need: Requirement) -> Requirement:
+        """The requirement with a fit to the pilot runs, if its design has use for one."""
+        design, samples = design_for(corridor, need), corridor.samples
         if design is None or not design.wants_values or len(samples) < _least_pilot(samples) // 2:
-            return goal
-        if self.guess is None or len(samples) > 1.25 * self.guess.samples:
-            self.guess = guess(corridor, goal.tolerance)
-        return replace(goal, forecast=self.guess.values)
+            return need
+        if self.pilot_fit is None or len(samples) > 1.25 * self.pilot_fit.samples:
+            self.pilot_fit = fit_pilot(corridor, need.tolerance)
+        return replace(need, forecast=self.pilot_fit.values)
 
-    def lay_out(self, corridor: Corridor, goal: Goal, request: Request) -> Array | None:
-        """The next part of a design, or None if it is time to mend."""
+    def lay_out(self, corridor: Corridor, need: Requirement, request: Request) -> Array | None:
+        """The next part of a design, or None if it is time to fill holes."""
         samples, pending = corridor.samples, len(request.pending)
-        known, goal = len(samples) + pending, replace(goal, rng=self.rng, failed=request.failed)
-        design, affordable = corridor.design(goal), known + request.budget
-        if design is None or self._done_with(design, corridor, goal, pending):
+        known, need = len(samples) + pending, replace(need, rng=self.rng, failed=request.failed)
+        design, affordable = design_for(corridor, need), known + request.budget
+        if design is None or self._done_with(design, corridor, need, pending):
             return None
         if design.wants_values:
-            informed = self.informed(corridor, goal)
+            informed = self.informed(corridor, need)
             pilot = self._pilot(samples, known, min(design.calls, affordable))
             if informed.forecast is None or known < 0.9 * pilot:
-                points = self._fresh(_within(design, corridor, goal, affordable), corridor, request)
+                points = self._fresh(_within(design, corridor, need, affordable), corridor, request)
                 return points[: max(pilot - known, request.wanted)] if len(points) else None
-            goal = informed
+            need = informed
             if pending:  # plan as if they had returned as forecast
                 expected = samples.plus(request.pending, informed.forecast(request.pending))
                 corridor = self.study.corridor(expected)
-            design = corridor.design(goal) or design
-        points = self._fresh(_within(design, corridor, goal, affordable), corridor, request)
+            design = design_for(corridor, need) or design
+        points = self._fresh(_within(design, corridor, need, affordable), corridor, request)
         # While the forecast is poor, only a part of the design is run, and the rest laid out anew.
         part = max(min(_GROWTH * known, int(_LAST_PART * (known + len(points)))) - known, 0)
-        if self.guess and self.guess.miss > _GOOD_FORECAST and part > known / 3:
+        if self.pilot_fit and self.pilot_fit.miss > _GOOD_FORECAST and part > known / 3:
             return points[: max(part, request.wanted)]
         self.designs += 1
         # What an ordered design lacks may all be pending, and then scattered runs would be wasted.
         return points if len(points) or (design.ordered and pending) else None
 
-    def mend(
-        self, runs: Array, aspect: Array, holes: Array, errors: Array, request: Request
-    ) -> Array:
-        """Points in the worst of the places that are over the target."""
-        chosen = worst_first(holes, errors, runs, request.pending, aspect, request.wanted)
-        points = clear_of(holes[chosen], request.failed, runs, aspect, self.rng)
-        points = points[untried(points, np.vstack([runs, request.failed]))]
-        return points[: request.batch_size]
-
     def _pilot(self, samples: Samples, known: int, calls: float) -> int:
         """How many of a design's calls to make before laying it out by their values."""
         pilot = max(_least_pilot(samples), min(_PILOT * calls, 100 * samples.domain.d))
-        if self.guess and self.guess.miss > 1:
+        if self.pilot_fit and self.pilot_fit.miss > 1:
             pilot = max(pilot, min(_GROWTH * known, _LONGEST_PILOT * calls))
         return int(pilot)
 
-    def _done_with(self, design: Design, corridor: Corridor, goal: Goal, pending: int) -> bool:
-        """Whether so little is left that mending beats another design."""
+    def _done_with(
+        self, design: Design, corridor: Corridor, need: Requirement, pending: int
+    ) -> bool:
+        """Whether so little is left that filling holes beats another design."""
         samples = corridor.samples
         if design.ordered:
             return False
         if self.designs >= _DESIGNS or (self.designs and pending):
             return True
-        if not self.designs and (self.guess or len(samples) < design.calls / 4):
+        if not self.designs and (self.pilot_fit or len(samples) < design.calls / 4):
             return False
-        u = sobol(256, samples.domain.d, np.random.default_rng(0))
+        u = samples.region.probes(256)
         widths = corridor.compute.map(lambda u: -torch.sub(*corridor.at(u)), u, corridor.footprint)
-        return bool((widths / 2 > goal.tolerance + samples.noise).any(1).mean() < _MENDABLE)
+        return bool((widths / 2 > need.tolerance + samples.noise).any(1).mean() < _FEW_HOLES)
 
     def _fresh(self, design: Design | None, corridor: Corridor, request: Request) -> Array:
         """The design's points that are still worth running, in a good order."""
@@ -103,8 +100,10 @@ class Planner:
         if design is None:
             return good[:0]
         points = design.points()
+        ends = corridor.compute.tensor(points)
+        points = points[~host(corridor.samples.region.excludes(Boxes(ends, ends)))]
         points = points[untried(points, np.vstack([good, request.pending, request.failed]))]
-        points = points[~doomed(points, good, request.failed, corridor.aspect)]
+        points = points[~among_failures(points, good, request.failed, corridor.aspect)]
         return points if design.ordered else evenly_ordered(points, corridor.aspect, self.rng)
 
 
@@ -112,7 +111,7 @@ def _least_pilot(samples: Samples) -> int:
     return 8 * samples.domain.d + 8
 
 
-def _within(design: Design, corridor: Corridor, goal: Goal, calls: float) -> Design | None:
+def _within(design: Design, corridor: Corridor, need: Requirement, calls: float) -> Design | None:
     """The design, or the finest like it that can be finished in so many calls.
 
     If none can, it is one that is small enough to lay out and begin, or else None.
@@ -123,7 +122,7 @@ def _within(design: Design, corridor: Corridor, goal: Goal, calls: float) -> Des
     fitting, coarsest = None, design
     for _ in range(11):
         middle = (fine + coarse) / 2
-        coarser = corridor.design(replace(goal, tolerance=goal.tolerance * 2**middle))
+        coarser = design_for(corridor, replace(need, tolerance=need.tolerance * 2**middle))
         if coarser and coarser.calls > calls:
             fine, coarsest = middle, coarser
         else:

@@ -1,55 +1,81 @@
 """Choosing rows from a pool of stored runs, by a strategy that sees only those chosen so far."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from math import prod
 
 import numpy as np
 from scipy.spatial import KDTree
 
 from ..arrays import Array, Index
-from ..assumptions.base import Design
 from ..assumptions.second_order.axis_grid import Planes
+from ..designs.base import Design
 from ..designs.tensor_grid import coarse_to_fine
 from ..samples import Samples
-from .base import Request, Standing, Strategy
+from ..stopping import Standing
+from .base import Request, Source
 
 _GROWTH = 0.15  # of the rows in use: the least that a round asks for
 _PATIENCE = 8  # slow rounds, after which each takes more rows around the places that it asks for
 _FINEST = 6  # halvings in a search for the widest gap along an axis
 
 
-def rounds(
-    strategy: Strategy, pool: Samples, aspect: Array, missed: Callable[[Index], Index]
-) -> Iterator[tuple[Index, Standing]]:
-    """The loop, with each point that it asks for replaced by the nearest row not yet used.
-
-    Yields the rows in use after each round. It ends at the target, in trouble, or with every row.
+class Pool(Source):
+    """Stored runs as a loop's source: each point that it asks for becomes the nearest unused row.
 
     Args:
-        missed: given rows that meet the target, others that show them to be wrong.
+        aspect: the metric in which rows are near.
+        missed: given rows that meet the goal, others that show that to be false.
+
+    Attributes:
+        used: the rows so far, in order.
+        history: the number of rows and the bound, after each round.
     """
-    used, nowhere, slow = np.empty(0, np.intp), pool.u[:0], 0
-    places, standing, free = pool.u * aspect, Standing(np.inf), np.ones(len(pool), dtype=bool)
-    tree, listed = KDTree(places), np.arange(len(pool))
-    while free.any() and not standing.trouble:
-        if standing.met:
-            if not len(new := missed(used)):
+
+    def __init__(
+        self,
+        rows: Samples,
+        aspect: Array,
+        missed: Callable[[Index], Index],
+        rng: np.random.Generator,
+    ) -> None:
+        self.rows, self.aspect, self.missed, self.rng = rows, aspect, missed, rng
+        self.used, self.history = np.empty(0, np.intp), list[tuple[int, float]]()
+        self._free, self._slow_rounds = np.ones(len(rows), dtype=bool), 0
+        self._standing: Standing | None = None
+
+    @property
+    def samples(self) -> Samples:
+        return self.rows.take(self.used)
+
+    @property
+    def standing(self) -> Standing | None:
+        return self._standing
+
+    def note(self, standing: Standing) -> None:
+        self._standing = standing
+        self.history += [(len(self.used), standing.bound)] * bool(len(self.used))
+
+    def request(self) -> Request | None:
+        """None once every row is used."""
+        nowhere, wanted = self.rows.u[:0], 1 + int(_GROWTH * len(self.used))
+        return Request(nowhere, nowhere, wanted, worst_first=True) if self._free.any() else None
+
+    def trials(self, request: Request) -> Array:
+        return self.rows.u[self.missed(self.used)]
+
+    def plan(self, points: Array) -> None:
+        met, least = self._standing and self._standing.met, _GROWTH * len(self.used)
+        if not len(points):
+            if met:
                 return
-        else:
-            request = Request(nowhere, nowhere, 1 + int(_GROWTH * len(used)), mending=True)
-            points = strategy.propose(pool.take(used), request)
-            if not len(points):
-                points = strategy.rng.random((request.wanted, pool.domain.d))
-            if len(listed) > free.sum():
-                listed = np.flatnonzero(free)
-                tree = KDTree(places[listed], balanced_tree=False)
-            each = min(int(1.4 ** max(slow - _PATIENCE, 0)), len(listed))
-            near = listed[tree.query(points * aspect, range(1, each + 1))[1].T.ravel()]
-            new = near[np.sort(np.unique(near, return_index=True)[1])]
-        slow += len(new) < _GROWTH / 3 * len(used)
-        used, free[new] = np.concatenate([used, new]), False
-        standing = strategy.assess(pool.take(used))
-        yield used, standing
+            points = self.rows.region.draw(1 + int(least), self.rng)
+        free = np.flatnonzero(self._free)
+        each = 1 if met else min(int(1.4 ** max(self._slow_rounds - _PATIENCE, 0)), len(free))
+        tree = KDTree(self.rows.u[free] * self.aspect, balanced_tree=False)
+        near = free[tree.query(points * self.aspect, range(1, each + 1))[1].T.ravel()]
+        new = near[np.sort(np.unique(near, return_index=True)[1])]
+        self._slow_rounds += len(new) < least / 3
+        self.used, self._free[new], self._standing = np.concatenate([self.used, new]), False, None
 
 
 def coarsest_grid(pool: Samples, design: Design, meets: Callable[[Index], bool]) -> Index | None:

@@ -2,16 +2,21 @@
 
 import numpy as np
 
-from ..arrays import Array, brief
+from ..arrays import brief
 from ..assumptions.base import Corridor
 from ..designs.forecast import Forecast
 from ..domain import Domain
 from ..errors import InputError
+from ..samples import Samples
 from ..search.refinement import ALLOWANCES
+from ..study import Study
 
 
-def check_outputs_resolve(corridor: Corridor, target: Array) -> None:
-    """`target` has shape (m,)."""
+def resolving_corridor(study: Study, samples: Samples) -> Corridor:
+    """The corridor, unless the samples refute it or show the goal to be under the rounding."""
+    corridor, target = study.corridor(samples), study.tolerance(samples)
+    if len(samples):
+        corridor.check()
     least = corridor.samples.noise + ALLOWANCES * corridor.allowance
     if (target <= least).any():
         worst = (least / target).argmax()
@@ -20,6 +25,7 @@ def check_outputs_resolve(corridor: Corridor, target: Array) -> None:
             f"of this size, no number of runs gives a bound under {least[worst]:.3g}. Use a looser "
             "target, or subtract a large offset or trend from the output before it is rounded."
         )
+    return corridor
 
 
 def check_inputs_resolve(domain: Domain, forecast: Forecast) -> None:

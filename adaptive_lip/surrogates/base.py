@@ -1,7 +1,6 @@
 """What a surrogate must supply: training that ends in a frozen function, able to enclose itself."""
 
-from abc import ABC, abstractmethod
-from dataclasses import dataclass, field
+from abc import abstractmethod
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -18,28 +17,10 @@ from ..samples import Samples
 from .clamped import clamped, stated_range
 from .columns import Names, by_name, check_order, column_names, input_names
 from .frozen import Frozen, Reframed
+from .model import Model, Training
 
 
-@dataclass(frozen=True, eq=False)
-class Training:
-    """One request to fit. At least one sample is given.
-
-    Attributes:
-        assume: the user's assumptions, or None.
-        tolerance: shape (m,); training may stop once no residual is above it. None asks for the
-            best fit that a moderate effort gives.
-        warm: whether the surrogate was last fitted on this domain, and may go on from there.
-    """
-
-    samples: Samples
-    assume: Any = None
-    tolerance: Array | None = None
-    warm: bool = False
-    compute: Compute = field(default_factory=Compute.of)
-    rng: np.random.Generator = field(default_factory=lambda: np.random.default_rng(0))
-
-
-class Surrogate(RegressorMixin, BaseEstimator, ABC):
+class Surrogate(RegressorMixin, BaseEstimator, Model):
     """A scikit-learn regressor that can be certified. Subclasses name `frozen` and write `_train`.
 
     Attributes:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from ..arrays import ROUNDING, Array, per_output
+from ..assumptions.range import Range
 from ..band import Band, Boxes
 from ..samples import Samples
 from .frozen import Derived, Frozen
@@ -44,8 +45,6 @@ def clamped(function: Frozen, limits: Array | None) -> Frozen:
 
 def stated_range(assume: Any, samples: Samples) -> Array | None:
     """Shape (2, m): the limits that every `Range` in a user's `assume` allows; None with none."""
-    from ..assumptions.range import Range  # the one thing that a model takes from that layer
-
     given = assume if isinstance(assume, list | tuple) else [assume]
     ends = [
         [per_output(end, samples.shape, "Range") for end in (item.low, item.high)]

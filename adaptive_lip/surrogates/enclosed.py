@@ -8,13 +8,14 @@ from torch import Tensor
 
 from ..arrays import ROUNDING
 from ..band import Boxes
-from ..compute import Compute
+from ..compute import Compute, host
+from ..region import Box
+from ..search.objective import Objective, unknown_is_infinite
+from ..search.refinement import Refinement
 from .frozen import Frozen
 
 UNIT = 2.0**-52  # twice the most that one float64 operation rounds by
-SLACK = 0.01  # the search stops once its bound is this near a slope that it has seen
-WORK = 4e8  # or once its boxes have needed this many floats: a second or two
-_ROUND = 2e5  # the fixed cost of a round, in the same measure
+_WORK = 4e8  # floats that the search for the steepest place may write: a second or two
 
 
 class Enclosed(Frozen):
@@ -35,42 +36,35 @@ class Enclosed(Frozen):
 
     @torch.no_grad()
     def steepest(self, lengths: Callable[[Boxes], Tensor], box: Boxes) -> Tensor:
-        bounds = self.ceiling(lengths(box)[0], box)[None]
-        seen, settled = torch.zeros_like(bounds[0]), torch.zeros_like(bounds[0])
-        boxes, budget = box, WORK / self.footprint
-        while len(boxes):
-            middle, most = self._steepness(boxes, lengths)
-            bounds = torch.fmin(bounds, most)
-            likely = boxes.centre[middle.argmax(0).unique()]
-            seen = torch.fmax(seen, self._steepness(Boxes(likely, likely), lengths)[1].amax(0))
-            budget -= len(boxes) + len(likely) + _ROUND / self.footprint
-            # Each round may spend a share of what is left, so that the worst boxes go deep.
-            excess = (bounds / seen).nan_to_num(0.0).amax(1)
-            split = excess.topk(min(len(boxes), max(int(budget / 12), 0))).indices
-            split = split[excess[split] > 1 + SLACK]
-            settled = torch.maximum(settled, bounds.index_fill(0, split, 0.0).amax(0))
-            split = split[(bounds[split] > settled).any(1)]
-            boxes, bounds = _halves(boxes[split], self.pace), bounds[split].repeat(2, 1)
-        return settled * (1 + ROUNDING)
+        ceiling = self.ceiling(lengths(box)[0], box)
+        steepness = _Steepness(self, lengths, box, len(ceiling))
+        search = Refinement(steepness, max_cells=int(_WORK / 2 / self.footprint) + 1)
+        found = ceiling.new_tensor(search.tighten(every_column=True).bounds)
+        return torch.fmin(found, ceiling) * (1 + ROUNDING)
 
     @property
     def pace(self) -> Tensor | float:
         """Shape (d,): about how fast the gradient changes along each axis. It guides splitting."""
         return 1.0
 
-    def _steepness(self, boxes: Boxes, lengths: Callable[[Boxes], Tensor]) -> list[Tensor]:
-        """The gradient's norm in the middle of its enclosure and at its most, each (b, m)."""
-        norms = []
-        for part in Compute(self.device).chunks(len(boxes), self.footprint):
-            middle, radius = self.gradient(boxes[part])
-            both = torch.stack([middle, middle.abs() + radius]) / lengths(boxes[part])[:, None]
-            norms.append(both.norm(dim=-1))
-        return list(torch.cat(norms, 1))
 
+class _Steepness(Objective):
+    """The norm of a function's gradient on a box, in the coordinates u·lengths."""
 
-def _halves(boxes: Boxes, pace: Tensor | float) -> Boxes:
-    """Each box cut across its longest side: all the lower halves, then all the upper."""
-    axis = (boxes.half * pace).argmax(1, keepdim=True)
-    cut = boxes.centre.gather(1, axis)
-    low, high = boxes.low.scatter(1, axis, cut), boxes.high.scatter(1, axis, cut)
-    return Boxes(torch.cat([boxes.low, low]), torch.cat([high, boxes.high]))
+    def __init__(
+        self, function: Enclosed, lengths: Callable[[Boxes], Tensor], box: Boxes, outputs: int
+    ) -> None:
+        region = Box(host(box.low[0]), host(box.high[0]))
+        super().__init__(region, outputs, Compute(function.device), function.footprint)
+        self.function, self.lengths = function, lengths
+
+    def at(self, u: Tensor) -> Tensor:
+        return self.over(Boxes(u, u))[0]
+
+    def over(self, boxes: Boxes) -> tuple[Tensor, Tensor]:
+        middle, radius = self.function.gradient(boxes)
+        most = ((middle.abs() + radius) / self.lengths(boxes)[:, None]).norm(dim=-1)
+        return unknown_is_infinite(most), torch.zeros_like(most)
+
+    def split(self, boxes: Boxes, evenly: Tensor | None = None) -> tuple[Boxes, Boxes]:
+        return self.region.split(boxes, self.function.pace * torch.ones_like(boxes.half))

@@ -1,6 +1,7 @@
 """Surrogates that are held inside the corridor, so that its half-width bounds their error."""
 
 from abc import abstractmethod
+from copy import copy
 from dataclasses import replace
 from typing import Any, Self
 
@@ -16,19 +17,20 @@ from ..assumptions.combined import (
     restore_assumptions,
     store_assumptions,
 )
+from ..assumptions.half_width import CorridorObjective, HalfWidth
 from ..band import Band, Boxes
-from ..certificates.certificate import Finding
 from ..compute import Compute, host
 from ..domain import Domain
 from ..errors import InputError
+from ..region import SMALLEST
 from ..samples import Samples
-from ..search.objective import HalfWidth
+from ..search.finding import Finding
 from ..search.refinement import Refinement
-from ..search.splitting import SMALLEST, split
-from .base import Surrogate, Training
+from .base import Surrogate
 from .clamped import stated_range
 from .frozen import Frozen
-from .lookup import Model, new_model, restore_model
+from .lookup import new_model, restore_model
+from .model import Model, ModelError, Training
 
 
 def guarded(value: Tensor | None, low: Tensor, high: Tensor, epsilon: Tensor) -> Tensor:
@@ -84,7 +86,7 @@ class Guard(Frozen):
             low[rows] = torch.fmax(low[rows], band.low + plane)
             high[rows] = torch.fmin(high[rows], band.high + plane)
             divisible = boxes.half.amax(1) > SMALLEST
-            rows, (lower, upper) = rows[divisible], split(boxes[divisible], self.corridor)
+            rows, (lower, upper) = rows[divisible], HalfWidth(self.corridor).split(boxes[divisible])
             above = (u[rows] > lower.high).any(1, keepdim=True)
             boxes = Boxes(upper.low.where(above, lower.low), upper.high.where(above, lower.high))
 
@@ -115,7 +117,7 @@ class Guard(Frozen):
         return torch.maximum(sides, self.inner.lipschitz(lengths, box)) if self.inner else sides
 
 
-class Held(Surrogate):
+class GuardedSurrogate(Surrogate):
     """What `Guarded` and `Interpolant` share.
 
     Attributes:
@@ -123,12 +125,39 @@ class Held(Surrogate):
         finding_: the bound that a refinement proved, unless the model came from a store.
     """
 
+    guarded = True
     function_: Guard
     finding_: Finding | None
 
     @abstractmethod
     def bare(self) -> Model | None:
         """A new model to train and put inside the guard."""
+
+    @property
+    def smooth(self) -> Model | None:
+        return self.surrogate_
+
+    def error(self, corridor: Corridor) -> HalfWidth:
+        return HalfWidth(corridor)
+
+    def error_as_fitted(
+        self, corridor: Corridor, assumptions: tuple[Assumption, ...], claim: Array
+    ) -> CorridorObjective | None:
+        """In its own corridor the error is max(ε, (U − L)/2). In another, it needs bands."""
+        guard, function = self.function_, self.for_samples(corridor.samples, corridor.compute)
+        if self.rests_on(corridor.samples, assumptions) and (host(guard.epsilon) <= claim).all():
+            return HalfWidth(corridor)
+        return ModelError(corridor, function) if guard.corridor.exact else None
+
+    def finished(
+        self,
+        bare: Model | None,
+        assumptions: tuple[Assumption, ...],
+        corridor: Corridor,
+        epsilon: Array,
+        finding: Finding | None = None,
+    ) -> Self:
+        return copy(self).hold(bare, assumptions, corridor, epsilon, finding)
 
     def fit(
         self,
@@ -223,7 +252,7 @@ class Held(Surrogate):
         return held.hold(bare, assumptions, corridor, state["epsilon"])._recall(state)
 
 
-class Guarded(Held):
+class Guarded(GuardedSurrogate):
     """A model held inside the corridor, whose error is then at most the corridor's half-width.
 
     Args:
@@ -238,7 +267,7 @@ class Guarded(Held):
         return new_model(self.surrogate, guarded=True)
 
 
-class Interpolant(Held):
+class Interpolant(GuardedSurrogate):
     """The centre of the corridor. It needs no training, and no model has a smaller bound."""
 
     def bare(self) -> None:

@@ -6,15 +6,11 @@ from typing import Any
 from sklearn.base import clone
 
 from ..arrays import Plain
-from ..compute import Compute
 from ..errors import InputError, nearest_name
 from ..registry import registered
-from ..samples import Samples
 from .base import Surrogate
-from .frozen import Frozen
+from .model import Model
 from .wrapped import OWN, Regressor, Wrapped
-
-Model = Surrogate | Wrapped
 
 NAMES = {
     "gp": "GaussianProcess",
@@ -62,12 +58,3 @@ def restore_model(state: Plain, own: Any = None) -> Model:
         return own if isinstance(own, Wrapped) else Regressor(own)
     kind = registered(Surrogate.kinds, state["kind"])
     return kind.restore(state, own) if "bare" in state else kind.restore(state)
-
-
-def frozen_for(model: Model, samples: Samples, compute: Compute) -> Frozen:
-    """The model on the samples' domain, once it is known to have as many outputs as they do."""
-    function = model.on(samples.domain, compute)
-    outputs = compute.map(function, samples.u[:1], 1).shape[1]
-    if outputs != samples.y.shape[1]:
-        raise InputError(f"The model has {outputs} outputs, but y has {samples.y.shape[1]}.")
-    return function

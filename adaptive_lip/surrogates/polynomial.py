@@ -8,8 +8,9 @@ from torch import Tensor
 
 from ..arrays import Index, count
 from ..errors import InputError
-from .base import Surrogate, Training
+from .base import Surrogate
 from .chebyshev import ChebyshevSum, basis
+from .model import Training
 from .targets import Targets
 
 _TERMS, _DEGREE = 3000, 60  # the most of each

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from ..errors import InputError
-from .base import Training
 from .frozen import Frozen
+from .model import Training
 
 _RESOLUTION = 1e-9  # no fit is asked to come nearer than this share of the output's spread
 _WIDEST = 1e100  # spread; bounds square their terms, so under its inverse an output is constant

@@ -14,9 +14,9 @@ from ..band import Band, Boxes
 from ..compute import Compute, host
 from ..domain import Domain, as_rows
 from ..errors import AssumptionError, InputError
-from .base import Training
 from .columns import Names, by_name, check_order, column_names, input_names
 from .frozen import Frozen, cone_band
+from .model import Model, Training
 
 OWN = "own"  # the kind under which a user's model is stored
 _SCREENED = 64  # points, each with a near one, on which a stated constant is tested
@@ -25,7 +25,7 @@ _LEEWAY = 1.01  # for a constant that was rounded
 _SINGLE = 1e-5  # of an output's size, for a model that computes in float32
 
 
-class Wrapped:
+class Wrapped(Model):
     """A fitted model from elsewhere.
 
     Args:

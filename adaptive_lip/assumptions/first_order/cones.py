@@ -11,13 +11,11 @@ from torch import Tensor
 from ...arrays import FIELD, ROUNDING, Array, steady
 from ...band import Band, Boxes
 from ...compute import Compute, host
-from ...designs.monotone import monotone_design
-from ...designs.slope import Slants, cone_design
 from ...geometry.cone_tree import ConeTree, Gauge
 from ...geometry.neighbors import Neighbors, neighbors
 from ...geometry.table import Table
 from ...samples import Samples
-from ..base import Assumption, Corridor, Design, Goal
+from ..base import Assumption, Corridor
 from ..regional import Raster
 from ..rounding import rise_over
 
@@ -182,7 +180,7 @@ class Cones(Corridor):
             needed,
         )
 
-    def strain(self) -> float | None:
+    def utilization(self) -> float | None:
         if self.bounded:
             return self._steepest_pair(0.0)[0]
         trend = np.where(np.isinf(self.up + self.down), np.clip(0, self.low, self.high), self.trend)
@@ -191,19 +189,6 @@ class Cones(Corridor):
             return None
         shape = self.low, self.high, self.norm, self.factor, self.raster, trend
         return type(self)(self.assumption, self.samples, self.compute, *shape)._steepest_pair(0)[0]
-
-    def design(self, goal: Goal) -> Design | None:
-        if not self.closes:
-            return None
-        if not self.bounded:
-            return monotone_design(self, goal, 1.0 * np.isinf(self.up) - np.isinf(self.down))
-        return cone_design(
-            self.samples,
-            goal,
-            Slants(
-                self.up * self.factor[:, None], self.trend, self.norm, self.table, self.allowance
-            ),
-        )
 
     @property
     def lengths(self) -> Array:

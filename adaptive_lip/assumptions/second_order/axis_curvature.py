@@ -11,11 +11,10 @@ from torch import Tensor
 from ...arrays import ROUNDING, Array, Index, Plain
 from ...band import Band, Boxes
 from ...compute import Compute
-from ...designs.tensor_grid import lay_out
 from ...errors import InputError
 from ...samples import Samples
 from ..arguments import limit_arrays, read_limits, show_limits
-from ..base import Assumption, Corridor, Design, Goal
+from ..base import Assumption, Corridor
 from ..rounding import rise_over
 from .axis_grid import SAME_PLANE, Grid, Lines, Planes
 from .corners import ceiling, corner_bits, mean_slope, times
@@ -54,10 +53,10 @@ class AxisCurvature(Assumption):
 class Bend(NamedTuple):
     """Three samples on a line, and a value that the second derivative must reach between them.
 
-    `excess` is how far that is past a limit, and `strain` is 1 at the limit and 0 midway.
+    `excess` is how far that is past a limit, and `utilization` is 1 at the limit and 0 midway.
     """
 
-    strain: float
+    utilization: float
     excess: float
     reaches: float
     axis: int
@@ -175,13 +174,10 @@ class AxisCorridor(Corridor):
             remedy = f"It lies {excess.max():.3g} outside what the grid allows, so widen the limits"
             raise self.refuted(self._message([rows[row]], output, remedy), [rows[row]])
 
-    def strain(self) -> float | None:
+    def utilization(self) -> float | None:
         if not self.closes and not self._room.any():
             return None
-        return max(self._sharpest.strain, 0.0) if self._sharpest else 0.0
-
-    def design(self, goal: Goal) -> Design | None:
-        return lay_out(self, goal) if self.closes else None
+        return max(self._sharpest.utilization, 0.0) if self._sharpest else 0.0
 
     @cached_property
     def lengths(self) -> Array:
@@ -315,7 +311,7 @@ class AxisCorridor(Corridor):
             for triples in line.triples()
             for part in self.compute.chunks(triples.shape[1], 16 * self.m)
         )
-        return max(bends, key=lambda bend: (bend.excess > 0, bend.strain), default=None)
+        return max(bends, key=lambda bend: (bend.excess > 0, bend.utilization), default=None)
 
     def _sharpest_of(self, j: int, triples: Index) -> Bend:
         line, (a, k, b), (low, high) = self._lines[j], triples, self.limits[..., j]
@@ -329,12 +325,14 @@ class AxisCorridor(Corridor):
             reaches = 2 * (sag - sign * slack) / (left * right)
             excess = sign * (reaches - limit)
             with np.errstate(all="ignore"):
-                strain = np.nan_to_num(1 + excess / self._room[int(sign > 0), :, j], nan=-np.inf)
-            worst = np.where(excess > 0, strain, -np.inf) if excess.max() > 0 else strain
+                utilization = np.nan_to_num(
+                    1 + excess / self._room[int(sign > 0), :, j], nan=-np.inf
+                )
+            worst = np.where(excess > 0, utilization, -np.inf) if excess.max() > 0 else utilization
             row, output = map(int, np.unravel_index(worst.argmax(), worst.shape))
             at, named = (row, output), index[:, row, output].tolist()
-            found.append(Bend(float(strain[at]), excess[at], reaches[at], j, output, named))
-        return max(found, key=lambda bend: (bend.excess > 0, bend.strain))
+            found.append(Bend(float(utilization[at]), excess[at], reaches[at], j, output, named))
+        return max(found, key=lambda bend: (bend.excess > 0, bend.utilization))
 
 
 def _raise(tops: Tensor, rows: Tensor, values: Tensor) -> None:

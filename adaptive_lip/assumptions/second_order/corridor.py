@@ -11,9 +11,8 @@ from torch import Tensor
 from ...arrays import ROUNDING, Array, Index
 from ...band import Band, Boxes
 from ...compute import Compute, host
-from ...designs.curvature import lay_out
 from ...samples import Samples
-from ..base import Assumption, Corridor, Design, Goal
+from ..base import Assumption, Corridor
 from .corners import ceiling, mean_slope, times
 from .limits import Limits
 from .memo import CornerMemo
@@ -34,7 +33,7 @@ class Evidence(NamedTuple):
     output: int
 
     @property
-    def strain(self) -> float:
+    def utilization(self) -> float:
         if 0 < self.limit < np.inf:
             return 1 + self.excess / self.limit
         return np.inf if self.excess > 0 else 0.0
@@ -123,14 +122,11 @@ class CurvatureCorridor(Corridor):
             needed,
         )
 
-    def strain(self) -> float | None:
+    def utilization(self) -> float | None:
         if not self.limits.sized:
             return None
         evidence = self._evidence if len(self.samples) else None
-        return 0.0 if evidence is None else max(evidence.strain, 0.0)
-
-    def design(self, goal: Goal) -> Design | None:
-        return lay_out(self, goal) if self.limits.bounded else None
+        return 0.0 if evidence is None else max(evidence.utilization, 0.0)
 
     @property
     def lengths(self) -> Array:
@@ -215,7 +211,7 @@ class CurvatureCorridor(Corridor):
                 pools = subset[tree.query(sites.z[subset[part]], range(2, k + 1))[1]]
                 found.append(self._accuse(subset[part], pools))
             subset = subset[: len(subset) // _THINNING] if k < len(subset) else subset[:0]
-        return max(found, key=lambda item: (item.strain, item.excess), default=None)
+        return max(found, key=lambda item: (item.utilization, item.excess), default=None)
 
     def _accuse(self, suspects: Index, pools: Index) -> Evidence:
         sites, tensor = self.sites, self.compute.tensor

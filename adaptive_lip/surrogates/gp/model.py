@@ -5,7 +5,8 @@ import torch
 from torch import Tensor
 
 from ...arrays import count
-from ..base import Surrogate, Training
+from ..base import Surrogate
+from ..model import Training
 from ..targets import Targets
 from .inducing import posterior_mean
 from .kernel_sum import KernelSum

@@ -11,7 +11,8 @@ from ...arrays import Array, count, non_negative, per_output
 from ...band import Boxes
 from ...compute import GPU_WORK, host
 from ...errors import InputError
-from ..base import Surrogate, Training, physical_lengths
+from ..base import Surrogate, physical_lengths
+from ..model import Training
 from ..targets import Targets
 from .layers import Layers, activate
 from .soap import Soap

@@ -1,0 +1,45 @@
+"""What a design is asked for, and what it gives."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ..arrays import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Requirement:
+    """What a design of samples must achieve.
+
+    Attributes:
+        tolerance: shape (m,); the target less the noise and any misfit.
+        guarded: whether (U − L)/2 must be under it, or both U − f and f − L.
+        forecast: the expected f, unit (b, d) to (b, m); None before there are values to go by.
+        failed: unit (k, d); where the simulator failed, for a design that can go round it.
+    """
+
+    tolerance: Array
+    guarded: bool
+    forecast: Callable[[Array], Array] | None = None
+    rng: np.random.Generator = field(default_factory=lambda: np.random.default_rng(0))
+    failed: Array | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    """Samples that would meet a requirement. Cheap to make; only `points` lays them out.
+
+    Attributes:
+        calls: about how many samples it takes in all, those in hand included.
+        per_axis: shape (d,); about how many of them lie along each input.
+        points: returns the samples still to run, unit (k, d).
+        ordered: whether the order of `points` matters and must be kept.
+        wants_values: whether a forecast of f would let it do with fewer.
+    """
+
+    calls: float
+    per_axis: Array
+    points: Callable[[], Array]
+    ordered: bool = False
+    wants_values: bool = False

@@ -1,0 +1,78 @@
+"""Why a loop stopped, and what to do about it."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from .campaign.ledger import Ledger
+
+
+class Stop(StrEnum):
+    """Why a loop stopped. Only `TARGET` is success."""
+
+    TARGET = "target"
+    BUDGET = "budget"
+    SURROGATE = "surrogate"
+    FAILURES = "failures"
+    INTERRUPTED = "interrupted"
+
+
+@dataclass(frozen=True)
+class Standing:
+    """How far some samples get.
+
+    Attributes:
+        bound: on the error, the largest over the outputs. It may be loose until the goal is met.
+        met: whether the goal is settled everywhere.
+        trouble: if more runs cannot help, why not and what can.
+        failing: whether that trouble is a part of the domain where runs only fail.
+        remaining: if little is left to do, what it is and how many runs it takes, as a sentence.
+    """
+
+    bound: float
+    met: bool = False
+    trouble: str | None = None
+    failing: bool = False
+    remaining: str | None = None
+
+
+def reason(
+    standing: Standing, ledger: Ledger, halted: Stop | None, *, spent: bool, stuck: bool
+) -> Stop:
+    """The stop of a campaign as it stands.
+
+    Args:
+        halted: what ended the runs from outside, if anything did.
+        spent: whether `max_calls` is used up.
+        stuck: whether the last round found no point to run.
+    """
+    if standing.met:
+        return Stop.TARGET
+    if halted or standing.trouble:
+        return halted or (Stop.FAILURES if standing.failing else Stop.SURROGATE)
+    if ledger.failures and not ledger.queued and not ledger.domain.contains(ledger.X).any():
+        return Stop.FAILURES
+    if spent:
+        return Stop.BUDGET
+    if stuck:
+        return Stop.FAILURES if ledger.failures else Stop.SURROGATE
+    return Stop.INTERRUPTED
+
+
+def remedy(stop: Stop, standing: Standing, ledger: Ledger) -> str:
+    """What to do about a stop, in words."""
+    if stop is Stop.FAILURES:
+        cause = standing.trouble or "The simulator fails where runs are still needed."
+        x, error = ledger.failures[-1]
+        return f"{cause} Mend it, or shrink the domain. The last failure, at {x}:\n{error}"
+    if stop is Stop.BUDGET:
+        more = "Raise max_calls and run again, on the same store or after telling the runs."
+        return f"{standing.remaining} {more}" if standing.remaining else more
+    if stop is Stop.INTERRUPTED:
+        return (
+            f"{standing.remaining or 'The target is not reached yet.'} Run or ask again to go on."
+        )
+    if stop is Stop.SURROGATE:
+        return standing.trouble or (
+            "More runs no longer lower the bound. State a stronger assumption, or a looser target."
+        )
+    return ""
