@@ -9,6 +9,7 @@ import torch
 
 import adaptive_lip as al
 from adaptive_lip.band import Boxes
+from adaptive_lip.certificates.evidence import TOO_FEW
 from adaptive_lip.geometry.table import Table
 from adaptive_lip.search.leaves import Leaves
 from adaptive_lip.strategies.trainer import Trainer
@@ -30,7 +31,7 @@ def largest_holding(cells, points):
 
 @pytest.mark.parametrize("model", [al.Guarded(constant(9)), al.Interpolant()])
 def test_each_cell_of_a_guard_bounds_its_predictions(model):
-    X, y, assume = np.linspace(0, 0.5, 30)[:, None], np.zeros(30), al.Lipschitz(1)
+    X, y, assume = np.r_[np.linspace(0, 0.5, 29), 0.8][:, None], np.zeros(30), al.Lipschitz(1)
     model.fit(X, y, domain=LINE, assume=assume)
     cells = al.certify(model, X, y, LINE, assume).cells
     points = np.linspace(0, 1, 1001)[:, None]
@@ -83,13 +84,15 @@ def test_a_restored_guard_whose_bound_is_zero_or_infinite(assume):
     model = al.Interpolant().fit(X, y, domain=LINE, assume=assume)
     restored = al.Interpolant.restore(model.state())
     first, second = (al.certify(each, X, y, LINE, assume) for each in (model, restored))
-    assert second.bounds == pytest.approx(first.bounds) and not second.notes
+    assert second.bounds == pytest.approx(first.bounds) and second.notes == (TOO_FEW,)
     assert (second.cells.high - second.cells.low).sum() == pytest.approx(1)
 
 
 def test_a_model_that_agrees_only_at_the_runs_is_not_the_one_certified(tmp_path):
     store, X = tmp_path / "runs.db", np.linspace(0, 1, 21)
-    loop = al.Loop(None, LINE, al.Lipschitz(1), target=0.1, surrogate=constant(0), store=store)
+    loop = al.Loop(
+        None, LINE, al.Lipschitz(1), target=0.1, surrogate=constant(0), store=store, checks=0
+    )
     loop.tell(X[:, None], 0 * X)
     assert loop.result().stop == "target"
     wavy = al.Wrapped(lambda X: np.sin(20 * np.pi * X[:, 0]).round(9), 63)
@@ -98,7 +101,7 @@ def test_a_model_that_agrees_only_at_the_runs_is_not_the_one_certified(tmp_path)
 
 
 def test_cells_do_not_outlive_their_model_when_a_fit_is_interrupted(monkeypatch):
-    options = {"target": 0.1, "surrogate": al.Polynomial(degree=12)}
+    options = {"target": 0.1, "surrogate": al.Polynomial(degree=12), "checks": 0}
     loop, X = al.Loop(None, LINE, al.Lipschitz(1), **options), np.linspace(0, 1, 13)[:, None]
     loop.tell(X, np.zeros(13))
     assert loop.result().stop == "target"
@@ -223,5 +226,5 @@ def test_merged_cells_carry_their_worst_score_into_the_next_round():
     ends = torch.linspace(0, 1, 5, dtype=torch.float64)[:, None]
     scores = ends.new_tensor([2, 4, 1, 3])
     leaves = replace(Leaves.unknown(Boxes(ends[:-1], ends[1:])), score=scores, top=10 * scores)
-    merged = leaves.condensed(2)
+    merged = leaves.condensed(2, Boxes.cube(leaves.low.shape[1]))
     assert (merged.score.tolist(), merged.top.tolist()) == ([2, 4, 3], [20, 40, 30])
