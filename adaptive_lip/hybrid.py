@@ -27,9 +27,10 @@ from .result import Result
 from .samples import Samples
 from .surrogates.guard import guarded
 
-_WINDOW = 64  # doubtful points of a batch that are looked at again after each run
-_RECENT = 24  # runs, at least, that are kept apart before the whole corridor is built again
-_GROWTH = 1.25  # of the runs, between checks of them all, or between estimates
+_WINDOW = 64  # unanswered points of a batch that are tried again after each run
+_RECENT = 24  # new runs, at least, before the corridor on all runs is built again
+_GROWTH = 1.25  # factor by which the runs grow before all are checked, or estimated from, again
+_SIMPLICES = 4  # a new run's corridor takes in enough neighbours to make this many simplices
 
 
 class Hybrid:
@@ -233,7 +234,7 @@ class _Knowledge:
             self.checked = len(self.whole.samples)
 
     def _estimate(self) -> None:
-        """What was learnt does not narrow with more runs, so it is learnt again."""
+        """An estimated corridor does not narrow with more runs, so it is estimated afresh."""
         samples = _joined(self.whole.samples, self.recent)
         model, self.certificate = conclude(self.study, samples)
         self.model, self.checked = model or self.model, len(samples)
@@ -251,7 +252,7 @@ class _Knowledge:
         samples = self.whole.samples
         if self.whole.nested:
             return samples.take(slice(0))
-        count = min(4 * (samples.domain.d + 1), len(samples))
+        count = min(_SIMPLICES * (samples.domain.d + 1), len(samples))
         return samples.take(
             np.unique(self._tree.query(self.recent.u * self.whole.aspect, count)[1])
         )

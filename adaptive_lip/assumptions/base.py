@@ -1,9 +1,9 @@
 """What an assumption must supply: a corridor L ≤ f ≤ U that the samples confine f to."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -14,6 +14,13 @@ from ..band import Band, Boxes
 from ..compute import Compute, host
 from ..errors import AssumptionError
 from ..samples import Samples
+
+
+class Formula(NamedTuple):
+    """A corridor's L and U in fixed tensor operations, which can be traced into a program."""
+
+    ends: Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]  # of unit points, and physical ones
+    rounding: Array  # (m,): how far rounding can move them
 
 
 class Corridor(ABC):
@@ -75,6 +82,10 @@ class Corridor(ABC):
                 f"{self.samples.rows[index].tolist()}. Loosen the limits there.",
                 index,
             )
+
+    def formula(self) -> Formula | None:
+        """`at` for an exported guard, if it can be written with no search tree or loop."""
+        return None
 
     def width(self, boxes: Boxes) -> Tensor:
         """At least U − L over each box, shape (b, m). Only an exact corridor may override it."""

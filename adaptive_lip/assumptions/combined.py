@@ -15,7 +15,7 @@ from ..domain import Domain
 from ..errors import InputError
 from ..registry import registered
 from ..samples import Samples
-from .base import Assumption, Corridor
+from .base import Assumption, Corridor, Formula
 from .range import Range
 
 
@@ -83,6 +83,16 @@ class Intersection(Corridor):
     def at(self, u: Tensor) -> tuple[Tensor, Tensor]:
         lows, highs = zip(*(part.at(u) for part in self.parts), strict=True)
         return self._common(lows, highs, u)
+
+    def formula(self) -> Formula | None:
+        formulas = [formula for part in self.parts if (formula := part.formula())]
+
+        def ends(u: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
+            lows, highs = zip(*(formula.ends(u, x) for formula in formulas), strict=True)
+            return reduce(torch.maximum, lows), reduce(torch.minimum, highs)
+
+        rounding = np.sum([formula.rounding for formula in formulas], 0)
+        return Formula(ends, rounding) if len(formulas) == len(self.parts) else None
 
     def band(self, boxes: Boxes, slope: Tensor | None = None) -> Band:
         bands = [part.band(boxes, slope) for part in self.parts]

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from ..arrays import ROUNDING, Array, Plain, brief, per_output
@@ -10,7 +11,7 @@ from ..band import Band, Boxes
 from ..compute import Compute
 from ..samples import Samples
 from .arguments import read_pair
-from .base import Assumption, Corridor
+from .base import Assumption, Corridor, Formula
 
 
 class Range(Assumption):
@@ -45,6 +46,13 @@ class Slab(Corridor):
 
     def at(self, u: Tensor) -> tuple[Tensor, Tensor]:
         return u.new_tensor(self.low).repeat(len(u), 1), u.new_tensor(self.high).repeat(len(u), 1)
+
+    def formula(self) -> Formula:
+        def ends(u: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
+            zero = torch.zeros_like(u[:, :1])
+            return zero + torch.tensor(self.low), zero + torch.tensor(self.high)
+
+        return Formula(ends, np.zeros_like(self.low))
 
     def band(self, boxes: Boxes, slope: Tensor | None = None) -> Band:
         low, high = self.at(boxes.low)

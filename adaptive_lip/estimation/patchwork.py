@@ -1,6 +1,7 @@
 """The surrogate that comes with a learnt error bar: local kernel interpolants, smoothly joined."""
 
 from collections.abc import Iterator
+from functools import reduce
 from typing import Any, Self
 
 import numpy as np
@@ -11,6 +12,7 @@ from ..arrays import ROUNDING, Array, per_output
 from ..assumptions.combined import read_assumptions
 from ..assumptions.range import Range
 from ..band import Band, Boxes
+from ..program.tracing import Traced
 from ..samples import Samples
 from ..surrogates.base import Surrogate
 from ..surrogates.frozen import Frozen
@@ -69,10 +71,18 @@ class Blend(Frozen):
         )
 
     def forward(self, u: Tensor) -> Tensor:
+        if isinstance(u, Traced):
+            return self._every_patch(u)
         shares, value = self.shares(u), u.new_zeros(len(u), self.offsets.shape[1])
         for p, rows in _users(shares):
             value[rows] += shares[rows, p, None] * self._value(p, self._placed(p, u[rows])[2])
         return value.clamp(*self.limits)
+
+    def _every_patch(self, u: Tensor) -> Tensor:
+        """`forward` with no patch skipped, as a program's work cannot depend on the points."""
+        shares, patches = self.shares(u), range(len(self.offsets))
+        parts = (shares[:, p, None] * self._value(p, self._placed(p, u)[2]) for p in patches)
+        return reduce(torch.add, parts).clamp(*self.limits)
 
     def shares(self, u: Tensor) -> Tensor:
         """Shape (b, patches): the say of each patch at each point, adding up to 1."""

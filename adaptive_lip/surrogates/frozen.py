@@ -15,6 +15,8 @@ from ..band import Band, Boxes
 from ..compute import Compute, host
 from ..domain import Domain
 
+_UNMOVED = 1e6  # times the longest length: stands in for that of an input which cannot move
+
 
 class Frozen(torch.nn.Module, ABC):
     """Unit coordinates (b, d) to outputs (b, m) in physical units, defined by named arrays alone.
@@ -44,7 +46,7 @@ class Frozen(torch.nn.Module, ABC):
         return {name: host(tensor).copy() for name, tensor in self.state_dict().items()}
 
     def checksum(self) -> list[int]:
-        """Changes if an array is written to, which leaves behind what was derived from it."""
+        """Reveals a write to an array, after which the constants derived from it are stale."""
         return [zlib.crc32(host(tensor).tobytes()) for tensor in self.state_dict().values()]
 
     @property
@@ -68,7 +70,7 @@ class Frozen(torch.nn.Module, ABC):
         """Shape (m,): a proven Euclidean constant over one box, in the coordinates u·lengths."""
 
     def steepest(self, lengths: Callable[[Boxes], Tensor], box: Boxes) -> Tensor:
-        """`lipschitz` in bent coordinates, whose least lengths (b, d) differ from box to box."""
+        """`lipschitz` where the lengths vary, as on a Log axis: given as their least on boxes."""
         return self.lipschitz(lengths(box)[0], box)
 
     def band(self, boxes: Boxes) -> Band:
@@ -156,8 +158,7 @@ class Reframed(Derived):
             )
             pace = torch.minimum(pace * self.rate * self.stretch, most) * (1 + 4 * ROUNDING)
             found = torch.where(pace > 0, (lengths @ self.select) / pace, 0.0)
-            # An input that `seen` holds fixed cannot move, so any length serves: take a long one.
-            return found.where(found > 0, 1e6 * torch.maximum(found.max(), lengths.max()))
+            return found.where(found > 0, _UNMOVED * torch.maximum(found.max(), lengths.max()))
 
         return self.inner.steepest(own_lengths, own)
 

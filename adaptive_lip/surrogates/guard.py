@@ -22,6 +22,7 @@ from ..band import Band, Boxes
 from ..compute import Compute, host
 from ..domain import Domain
 from ..errors import InputError
+from ..program.base import Program
 from ..region import SMALLEST
 from ..samples import Samples
 from ..search.finding import Finding
@@ -30,7 +31,7 @@ from .base import Surrogate
 from .clamped import stated_range
 from .frozen import Frozen
 from .lookup import new_model, restore_model
-from .model import Model, ModelError, Training
+from .model import Model, ModelError, Training, trace_on
 
 
 def guarded(value: Tensor | None, low: Tensor, high: Tensor, epsilon: Tensor) -> Tensor:
@@ -139,6 +140,23 @@ class GuardedSurrogate(Surrogate):
 
     def error(self, corridor: Corridor) -> HalfWidth:
         return HalfWidth(corridor)
+
+    def program(self, domain: Domain) -> Program | None:
+        guard = self._moved(Compute())
+        if (formula := guard.corridor.formula()) is None:
+            return None
+
+        def held(u: Tensor, x: Tensor) -> Tensor:
+            y = guarded(guard.inner(u) if guard.inner else None, *formula.ends(u, x), guard.epsilon)
+            return y if self.limits_ is None else y.clamp(*torch.tensor(self.limits_))
+
+        return trace_on(guard.corridor.samples.domain, held)
+
+    def rounding(self, domain: Domain, probes: Array, compute: Compute) -> Array:
+        """Only the corridor's: however the model inside rounds, the guard holds it."""
+        formula = self.function_.corridor.formula()
+        assert formula is not None
+        return formula.rounding
 
     def error_as_fitted(
         self, corridor: Corridor, assumptions: tuple[Assumption, ...], claim: Array

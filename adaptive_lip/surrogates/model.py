@@ -1,6 +1,7 @@
 """What the rest of the package asks of any model, built in, guarded or the user's own."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Self
 
@@ -8,13 +9,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..arrays import Array, Plain
+from ..arrays import ROUNDING, Array, Plain
 from ..assumptions.base import Assumption, Corridor
 from ..assumptions.half_width import CorridorObjective
 from ..band import Boxes
 from ..compute import Compute
 from ..domain import Domain
 from ..errors import InputError
+from ..program.base import Program
+from ..program.tracing import trace
 from ..samples import Samples
 from ..search.finding import Finding
 from ..search.objective import unknown_is_infinite
@@ -41,7 +44,7 @@ class Training:
 
 
 class Model(ABC):
-    """Its values, its error under a corridor, and its smooth part."""
+    """Its values, its error under a corridor, its smooth part and its program."""
 
     guarded: ClassVar[bool] = False  # whether it is held inside the corridor
 
@@ -91,12 +94,31 @@ class Model(ABC):
     def error_as_fitted(
         self, corridor: Corridor, assumptions: tuple[Assumption, ...], claim: Array
     ) -> CorridorObjective | None:
-        """What must be under `claim` (m,) for its error to be, whatever it was fitted with."""
+        """What to bound, to check a `claim` (m,) on its error as it stands. None if nothing can."""
         return self.error(corridor)
 
     def own_finding(self, samples: Samples, assumptions: tuple[Assumption, ...]) -> Finding | None:
         """A bound that it carries with it, if that rests on these samples and assumptions."""
         return None
+
+    def program(self, domain: Domain) -> Program | None:
+        """What `predict` computes, from physical inputs. None if it has no fixed formula."""
+        function = self.on(domain, Compute())
+        return trace_on(domain, lambda u, x: function(u))
+
+    def rounding(self, domain: Domain, probes: Array, compute: Compute) -> Array:
+        """Shape (m,): how far rounding can move its program's values, judged at unit points.
+
+        That is the width of its band on a box as small as the rounding of an input. It varies
+        slowly, with the size of the model's sums, and is largest towards the corners.
+        """
+        function = self.on(domain, compute)
+
+        def widths(u: Tensor) -> Tensor:
+            band = function.band(boxes := Boxes(u - ROUNDING, u + ROUNDING))
+            return (band.high - band.low + 2 * boxes.swing(band.slope)).nan_to_num(np.inf, np.inf)
+
+        return compute.map(widths, probes, function.footprint).max(0)
 
     def for_samples(self, samples: Samples, compute: Compute) -> Frozen:
         """`on` the samples' domain, once it is known to have as many outputs as they do."""
@@ -105,6 +127,20 @@ class Model(ABC):
         if outputs != samples.y.shape[1]:
             raise InputError(f"The model has {outputs} outputs, but y has {samples.y.shape[1]}.")
         return function
+
+
+def trace_on(domain: Domain, function: Callable[[Tensor, Tensor], Tensor]) -> Program:
+    """The program of function(u, x), of the free inputs in unit and in physical coordinates."""
+    free = torch.tensor(np.flatnonzero(domain.free))
+    low, log = torch.tensor(domain.low)[free], torch.tensor(domain.log)[free]
+
+    def physical(X: Tensor) -> Tensor:
+        step = (x := X.index_select(1, free)) - low
+        if log.any():  # the infinity keeps the other inputs, and their gradients, out of log1p
+            step = torch.where(log, (step / low.where(log, np.inf)).log1p() / np.log(10), step)
+        return function(step / torch.tensor(domain.span), x)
+
+    return trace(physical, len(domain.names))
 
 
 class ModelError(CorridorObjective):

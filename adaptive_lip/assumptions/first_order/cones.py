@@ -1,6 +1,7 @@
 """The corridor of a slope bound: a cone above and a cone below every sample."""
 
 from abc import abstractmethod
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 
@@ -15,7 +16,7 @@ from ...geometry.cone_tree import ConeTree, Gauge
 from ...geometry.neighbors import Neighbors, neighbors
 from ...geometry.table import Table
 from ...samples import Samples
-from ..base import Assumption, Corridor
+from ..base import Assumption, Corridor, Formula
 from ..regional import Raster
 from ..rounding import rise_over
 
@@ -93,6 +94,35 @@ class Cones(Corridor):
         points = Boxes(u, u)
         top = self._far_corner(points, self._lowest(points))[0]
         return self._sides(top, u, self._allowance)
+
+    def formula(self) -> Formula | None:
+        return None if self.raster else Formula(self._try_every_cone, self.allowance)
+
+    def _try_every_cone(self, u: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
+        """`at` with no tree. The axes here are (d, b, 2m, samples), or the last of them."""
+        (d, n), tensor = self._points.shape, self.compute.tensor
+        places = tensor(self.samples.X[:, self.samples.domain.free].T)
+
+        def steps(u: Tensor, x: Tensor, pick: Callable[[Tensor], Tensor]) -> Tensor:
+            step = u.T[:, :, None, None] - pick(self._points)
+            if self.bounded:
+                return step
+            # Under an infinite limit only a step's sign counts, so it is not left to rounding.
+            infinite = (self._up + self._down).isinf()
+            return torch.where(infinite, x.T[:, :, None, None] - pick(places), step)
+
+        # Find the lowest cones without gradients, and then compute those alone with them.
+        step = steps(u.detach(), x.detach(), lambda table: table[:, None, None])
+        alike = self.bounded and len(self.up) == 1  # so that one column of terms serves them all
+        terms = self._up[:, :, :1] * step.abs() if alike else self._term(step, -step)
+        index = (self._heights + self._factor * self._reach(terms)).argmin(2)[:, :, None]
+        starts = n * torch.arange(max(d, len(self._heights)))[:, None]  # of a flat table's rows
+        step = steps(u, x, lambda table: table.take(index + starts[:d, None, None]))
+        terms = self._term(step, -step)  # where one is 0 or infinite, its gradient would be NaN
+        step = torch.where((terms > 0) & terms.isfinite(), step, step.detach())
+        heights = self._heights.take(index + starts[: len(self._heights)])
+        top = heights + self._factor * self._reach(self._term(step, -step))
+        return self._sides(top[:, :, 0].T, u, self._allowance)
 
     def band(self, boxes: Boxes, slope: Tensor | None = None) -> Band:
         if not len(self.samples):
@@ -277,12 +307,14 @@ class Cones(Corridor):
     def _far_corner(self, boxes: Boxes, index: Tensor) -> Tensor:
         """The highest that the cones `index` reach on each box, with no trend."""
         ahead, behind, K = self._steps(boxes, index)
-        terms = self._term(ahead, behind)
-        if self.norm == np.inf:
-            reach = terms.amax(0)
-        else:
-            reach = terms.sum(0) if self.norm == 1 else (terms * terms).sum(0).sqrt()
+        reach = self._reach(self._term(ahead, behind))
         return self._apex_heights(index) + torch.where(reach > 0, K * reach, 0.0)
+
+    def _reach(self, terms: Tensor) -> Tensor:
+        """The norm of the inputs' terms, which lie along the first axis."""
+        if self.norm == np.inf:
+            return terms.amax(0)
+        return terms.sum(0) if self.norm == 1 else (terms * terms).sum(0).sqrt()
 
     def _steps(self, boxes: Boxes, index: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """How far each box goes ahead of and behind the samples `index`, and the cones' factors."""

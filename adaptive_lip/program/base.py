@@ -1,0 +1,75 @@
+"""The operations that a program may hold, and running one in torch."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass
+from math import prod
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from ..arrays import Array, Plain
+
+# These mean what they do in torch, broadcasting included. `detach` only stops gradients.
+ELEMENTWISE = (
+    *("add", "sub", "mul", "div", "pow", "maximum", "minimum", "where", "zeros_like", "detach"),
+    *("abs", "neg", "sqrt", "exp", "expm1", "log", "log1p", "tanh", "sigmoid", "sin", "cos"),
+    *("eq", "lt", "le", "gt", "ge", "logical_and", "logical_or"),
+)
+OPERATIONS: dict[str, Callable[..., Tensor]] = {
+    **{name: getattr(torch, name) for name in (*ELEMENTWISE, "sum", "amax", "argmin", "reshape")},
+    "matmul": torch.mm,
+    "transpose": torch.t,
+    "cat": lambda *parts, dim: torch.cat(parts, dim),
+    "gather": lambda x, index, dim: x[(slice(None),) * dim + (index,)],  # as numpy.take
+}
+_LARGEST_VALUE = 250_000  # floats (2 MB), so that a chunk's working values stay in the cache
+
+
+@dataclass(frozen=True)
+class Operation:
+    """`result = kind(*operands, **attributes)`. In its `shape`, −1 is the number of points."""
+
+    result: str
+    kind: str
+    operands: list[str]
+    attributes: Plain
+    shape: list[int]
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    """From the value "x", of shape (b, `width`), to its last operation's result, of shape (b, m).
+
+    An operand names "x", a constant or an earlier result. Each point is computed by itself.
+    """
+
+    width: int
+    constants: dict[str, Array]
+    operations: list[Operation]
+
+    def __call__(self, x: Tensor, constants: Mapping[str, Tensor] | None = None) -> Tensor:
+        """Run it in torch. `constants` may be tensors that the caller keeps on x's device."""
+        constants = constants or {name: torch.as_tensor(c) for name, c in self.constants.items()}
+        values = {"x": x, **constants}
+        last_use = {name: step for step in self.operations for name in step.operands}
+        for step in self.operations:
+            operands = [values[name] for name in step.operands]
+            for name in step.operands:
+                if last_use[name] is step:
+                    values.pop(name, None)
+            values[step.result] = OPERATIONS[step.kind](*operands, **step.attributes)
+        return values[step.result]
+
+    @property
+    def rows(self) -> int:
+        """How many points to evaluate together."""
+        return max(1, _LARGEST_VALUE // max(abs(prod(step.shape)) for step in self.operations))
+
+    def state(self) -> Plain:
+        return asdict(self)
+
+    @classmethod
+    def restore(cls, state: Plain) -> Self:
+        operations = [Operation(**step) for step in state["operations"]]
+        return cls(state["width"], state["constants"], operations)
