@@ -23,7 +23,7 @@ OPERATIONS: dict[str, Callable[..., Tensor]] = {
     "cat": lambda *parts, dim: torch.cat(parts, dim),
     "gather": lambda x, index, dim: x[(slice(None),) * dim + (index,)],  # as numpy.take
 }
-_LARGEST_VALUE = 250_000  # floats (2 MB), so that a chunk's working values stay in the cache
+_LARGEST_VALUE = 125_000  # floats (1 MB), so that a chunk's working values stay in the cache
 
 
 @dataclass(frozen=True)
