@@ -9,6 +9,7 @@ from .arrays import Array, numbers
 from .errors import InputError
 
 Entries = list[tuple[Any, Any]]
+Names = tuple[str, ...]
 
 # What people call the two ends of an interval, as in `frame.agg(["min", "max"])`.
 _ENDS = [("low", "high"), ("min", "max"), ("lower", "upper"), ("lo", "hi"), ("lb", "ub")]
@@ -40,6 +41,12 @@ def has_named_rows(value: Any) -> bool:
     if not isinstance(value, Sequence) or set(map(type, value)) <= {list, tuple, float, int}:
         return False
     return any(map(entries, value))
+
+
+def column_names(X: Any) -> Names:
+    """The names that points carry, as a table, one of its rows or a dict; or none."""
+    labels = tuple(label for label, _ in entries(X[0] if has_named_rows(X) else X))
+    return labels if _is_text(labels) else ()
 
 
 def by_input(value: Any) -> Any:
@@ -75,7 +82,7 @@ class Outputs(NamedTuple):
     """Outputs as numbers, and the names along their last axis if they came with any."""
 
     values: Array
-    names: tuple[str, ...] = ()
+    names: Names = ()
 
     @classmethod
     def of(cls, y: Any, what: str, *, batch: bool = True) -> Self:

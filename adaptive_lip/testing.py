@@ -18,7 +18,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_, assert_allclose, assert_array_equal, assert_raises
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from torch import Tensor
@@ -70,16 +70,16 @@ def assert_encloses(function: Frozen, d: int, *, rng: Any = 0, reach: float = 0.
     with torch.no_grad():
         band = function.band(boxes)
         m = function(low).shape[1]
-        _require(band.low.shape == band.high.shape == (240, m), "A band must have shape (b, m).")
-        _require(band.slope.shape == (240, m, d), "A band's slope must have shape (b, m, d).")
-        _require(band.slope.isfinite().all(), "A band's slope must be finite.")
-        _require(function.band(boxes[:0]).low.shape == (0, m), "No boxes must give no bands.")
+        assert_(band.low.shape == band.high.shape == (240, m), "A band must have shape (b, m).")
+        assert_(band.slope.shape == (240, m, d), "A band's slope must have shape (b, m, d).")
+        assert_(band.slope.isfinite().all(), "A band's slope must be finite.")
+        assert_(function.band(boxes[:0]).low.shape == (0, m), "No boxes must give no bands.")
         for trial in range(40):
             share = rng.random((240, d))
             u = low.lerp(high, _on(function, share.round() if trial % 2 else share))
             level = function(u) - (band.slope * (u - boxes.centre)[:, None]).sum(-1)
             inside = (band.low <= level) & (level <= band.high)
-            _require(inside.all(), f"The function leaves its band at u = {u[~inside.all(1)][:1]}.")
+            assert_(inside.all(), f"The function leaves its band at u = {u[~inside.all(1)][:1]}.")
 
 
 def assert_no_steeper(function: Frozen, lengths: Any, box: Boxes, *, rng: Any = 0) -> None:
@@ -94,33 +94,33 @@ def assert_no_steeper(function: Frozen, lengths: Any, box: Boxes, *, rng: Any = 
         first, second = function(u), function(v)
         rises = (first - second).abs() - 1e-9 * first.abs().amax(0)
         allowed = constants * ((u - v) * lengths).norm(dim=1, keepdim=True)
-    _require(constants.shape == first.shape[1:], "lipschitz must have shape (m,).")
-    _require(not (rises > allowed).any(), f"A chord is steeper than lipschitz = {constants}.")
-    _require(not constants.isnan().any(), "lipschitz must not be NaN.")
+    assert_(constants.shape == first.shape[1:], "lipschitz must have shape (m,).")
+    assert_(not (rises > allowed).any(), f"A chord is steeper than lipschitz = {constants}.")
+    assert_(not constants.isnan().any(), "lipschitz must not be NaN.")
 
 
 def check_conventions(model: Surrogate) -> None:
     """Parameters, cloning and pickling work as in scikit-learn, and `fit` changes no argument."""
     model, (X, y, options) = clone(model), _problem(_SQUARE)
     params, given = repr(model.get_params()), (X.copy(), y.copy())
-    _require(model.set_params(**model.get_params(deep=False)) is model, "set_params returns self.")
-    _raises(NotFittedError, lambda: model.predict(X), "predict before fit")
-    _require(model.fit(X, y, **options) is model, "fit must return the surrogate itself.")
-    _require(repr(model.get_params()) == params, "fit must not change the parameters.")
-    _require((given[0] == X).all() and (given[1] == y).all(), "fit must not change X or y.")
-    _require(model.n_features_in_ == 2, "n_features_in_ must count the inputs.")
-    _require(model.predict(X).dtype == np.float64, "Predictions must be float64.")
-    _require(model.score(X, y) > 0.5, "The fit must be well ahead of a constant.")
+    assert_(model.set_params(**model.get_params(deep=False)) is model, "set_params returns self.")
+    assert_raises(NotFittedError, model.predict, X)
+    assert_(model.fit(X, y, **options) is model, "fit must return the surrogate itself.")
+    assert_(repr(model.get_params()) == params, "fit must not change the parameters.")
+    assert_((given[0] == X).all() and (given[1] == y).all(), "fit must not change X or y.")
+    assert_(model.n_features_in_ == 2, "n_features_in_ must count the inputs.")
+    assert_(model.predict(X).dtype == np.float64, "Predictions must be float64.")
+    assert_(model.score(X, y) > 0.5, "The fit must be well ahead of a constant.")
     assert_array_equal(pickle.loads(pickle.dumps(model)).predict(X), model.predict(X))
-    _raises(NotFittedError, lambda: clone(model).predict(X), "predict on a clone")
+    assert_raises(NotFittedError, clone(model).predict, X)
 
 
 def check_bad_input(model: Surrogate) -> None:
+    """A short y, a y of NaN, no sample in the domain and too wide an X each raise InputError."""
     model, (X, y, options) = clone(model), _problem(_SQUARE)
-    _raises(InputError, lambda: model.fit(X, y[1:], **options), "A short y")
-    _raises(InputError, lambda: model.fit(X, y * np.nan, **options), "A y of NaN")
-    _raises(InputError, lambda: model.fit(X + 9, y, **options), "No sample in the domain")
-    _raises(InputError, lambda: model.fit(X, y, **options).predict(np.ones((4, 3))), "A wide X")
+    for points, values in [(X, y[1:]), (X, y * np.nan), (X + 9, y)]:
+        assert_raises(InputError, model.fit, points, values, **options)
+    assert_raises(InputError, model.fit(X, y, **options).predict, np.ones((4, 3)))
 
 
 def check_shapes(model: Surrogate) -> None:
@@ -128,9 +128,9 @@ def check_shapes(model: Surrogate) -> None:
     for shape in [(), (1,), (3, 7)]:
         fitted, X, _ = _fitted(model, _SQUARE, shape)
         whole = fitted.predict(X)
-        _require(whole.shape == (len(X), *shape), f"predict gave shape {whole.shape} for {shape}.")
-        _require(fitted.predict(X[:0]).shape == (0, *shape), "No points must give no values.")
-        _require(np.shape(fitted.lipschitz_) == shape, "lipschitz_ must have the output's shape.")
+        assert_(whole.shape == (len(X), *shape), f"predict gave shape {whole.shape} for {shape}.")
+        assert_(fitted.predict(X[:0]).shape == (0, *shape), "No points must give no values.")
+        assert_(np.shape(fitted.lipschitz_) == shape, "lipschitz_ must have the output's shape.")
         assert_allclose(fitted.predict(X[5:6]), whole[5:6], atol=1e-7)
 
 
@@ -141,7 +141,7 @@ def check_degenerate_samples(model: Surrogate) -> None:
     cases = [(X[:1], y[:1]), (X[[0, 1, 1, 1]], y[[0, 1, 1, 1]]), (line, line[:, 0]), (X, 0 * y + 3)]
     for points, values in cases:
         fitted = clone(model).fit(points, values, **options)
-        _require(np.isfinite(fitted.predict(X)).all(), "Predictions must be finite.")
+        assert_(np.isfinite(fitted.predict(X)).all(), "Predictions must be finite.")
         assert_encloses(fitted.function_, 2)
 
 
@@ -162,7 +162,7 @@ def check_anywhere(model: Surrogate) -> None:
     """With no domain it scales from the data, and it predicts outside them."""
     X, y, options = _problem(_SQUARE)
     fitted = clone(model).fit(X, y, assume=options["assume"])
-    _require(np.isfinite(fitted.predict(20 * X - 10)).all(), "Predictions must be finite anywhere.")
+    assert_(np.isfinite(fitted.predict(20 * X - 10)).all(), "Predictions must be finite anywhere.")
 
 
 def check_bands(model: Surrogate) -> None:
@@ -182,7 +182,7 @@ def check_constants(model: Surrogate) -> None:
         moved = np.minimum(X + 1e-4 * np.array(direction), _MIXED.high)
         rises = np.abs(fitted.predict(moved) - fitted.predict(X))
         allowed = constants * np.linalg.norm(moved - X, axis=1, keepdims=True) + 1e-9
-        _require(not (rises > allowed).any(), f"A chord is steeper than lipschitz_ = {constants}.")
+        assert_(not (rises > allowed).any(), f"A chord is steeper than lipschitz_ = {constants}.")
 
 
 def check_other_domains(model: Surrogate) -> None:
@@ -220,7 +220,7 @@ def check_seeding(model: Surrogate) -> None:
             fitted.train(Training(some, options["assume"], tolerance, n > 30, _CPU, rng))
         predictions.append(fitted.predict(X))
     assert_array_equal(*predictions)
-    _require(_global_state() == before, "Training must draw only from the rng that it is given.")
+    assert_(_global_state() == before, "Training must draw only from the rng that it is given.")
 
 
 def check_gradients(model: Surrogate) -> None:
@@ -233,7 +233,7 @@ def check_gradients(model: Surrogate) -> None:
         slopes = torch.cat([function(u + step) - function(u - step) for step in steps], 1) / 2e-5
     # A few of the steps may cross a kink.
     agree = (gradient - slopes).abs().amax(1) < 1e-3 * slopes.abs().max()
-    _require(agree.sum() >= 45, "The gradient of forward must be its slope.")
+    assert_(agree.sum() >= 45, "The gradient of forward must be its slope.")
 
 
 CHECKS: tuple[Callable[[Surrogate], None], ...] = (
@@ -278,23 +278,10 @@ def _plain_copy(value: Any) -> Any:
     if isinstance(value, np.ndarray):
         return value.copy()
     plain = value is None or isinstance(value, str | int | float | np.number)
-    _require(plain, f"A state must be plain data, but it holds a {type(value).__name__}.")
+    assert_(plain, f"A state must be plain data, but it holds a {type(value).__name__}.")
     return value
 
 
 def _global_state() -> bytes:
     legacy = np.random.get_state()  # noqa: NPY002
     return pickle.dumps([random.getstate(), legacy, torch.get_rng_state().numpy()])
-
-
-def _raises(error: type[Exception], call: Callable[[], Any], what: str) -> None:
-    try:
-        call()
-    except error:
-        return
-    raise AssertionError(f"{what} must raise {error.__name__}.")
-
-
-def _require(condition: Any, message: str) -> None:
-    if not condition:
-        raise AssertionError(message)

@@ -1,15 +1,18 @@
 """How fast the surrogates fit, predict and bound themselves.
 
-python -m benchmarks.surrogates [models peer large heat] [--quick]
+python -m benchmarks.surrogates [models peer optimisers large heat_network] [--quick]
 """
 
 import multiprocessing
 import time
 import warnings
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor, wait
+from functools import partial
+from unittest.mock import patch
 
 import numpy as np
 import psutil
+import torch
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF, ConstantKernel
 
@@ -18,6 +21,7 @@ from adaptive_lip.band import Boxes
 from adaptive_lip.compute import Compute
 from adaptive_lip.samples import Samples
 from adaptive_lip.surrogates.model import Training
+from adaptive_lip.surrogates.networks import training
 
 from .problems import PROBLEMS, heat
 from .sections import main
@@ -92,6 +96,71 @@ def peer(quick):
         show(f"{type(model).__name__}, n = {len(samples):,}", figures, "half the peer's times")
 
 
+class Plain:
+    """One of torch's optimisers in SOAP's place. Muon leaves what is not a matrix to Adam."""
+
+    def __init__(self, name, weights):
+        self.weights, self.views = weights, matrices(weight.detach() for weight in weights)
+        square = [view for view in self.views if name == "Muon" and min(view.shape) > 2]
+        rest = [view for view in self.views if not any(view is other for other in square)]
+        kind = torch.optim.AdamW if name == "AdamW" else torch.optim.Adam
+        self.optimisers = [kind(rest, betas=(0.9, 0.99), fused=True)]
+        if square:
+            self.optimisers.append(torch.optim.Muon(square, weight_decay=0))
+
+    def step(self, gradients, rate):
+        for view, gradient in zip(self.views, matrices(gradients), strict=True):
+            view.grad = gradient.contiguous()
+        for optimiser in self.optimisers:
+            optimiser.param_groups[0]["lr"] = rate
+            optimiser.step()
+
+
+def matrices(tensors):
+    return [matrix for tensor in tensors for matrix in (tensor if tensor.dim() == 3 else [tensor])]
+
+
+DESCEND = training._Trainer.descend
+
+
+def polish(trainer, weights, optimiser, steps, rate):
+    """A round of training whose second half is L-BFGS on all the rows."""
+    DESCEND(trainer, weights, optimiser, steps // 2, rate)
+    options = {"history_size": 20, "tolerance_change": 0, "line_search_fn": "strong_wolfe"}
+    search = torch.optim.LBFGS(optimiser.weights, max_iter=steps // 5, tolerance_grad=0, **options)
+
+    def loss():
+        search.zero_grad()
+        value = trainer._residual(trainer._arrays(weights), slice(None)).square().mean().log()
+        value.backward()
+        return value
+
+    search.step(loss)
+
+
+def optimisers(quick):
+    """A `Sandwich` trained by SOAP, and by torch's own optimisers for the same time."""
+
+    def fit(samples, steps):
+        start = time.process_time()
+        model = al.Sandwich(steps=steps).fit(samples.X, samples.outputs, domain=samples.domain)
+        residual = np.abs(model.predict(samples.X) - samples.outputs).max() / np.ptp(samples.y)
+        return time.process_time() - start, residual
+
+    figures = "{:.1f} s, largest residual {:.3%} of the spread".format
+    for name in ["sine"] if quick else ["sine", "holder", "water"]:
+        samples = runs(name, 1000)
+        seconds, residual = fit(samples, 2000 if quick else 8000)
+        show(f"{name}: SOAP", figures(seconds, residual), "the least")
+        for rival in "Adam", "AdamW", "Muon", "Adam, then L-BFGS":
+            with (
+                patch.object(training, "Soap", partial(Plain, rival)),
+                patch.object(training._Trainer, "descend", polish if "," in rival else DESCEND),
+            ):
+                steps = int(800 * seconds / min(fit(samples, 800)[0] for _ in range(2)))
+                show(f"  {rival}", figures(*fit(samples, steps)))
+
+
 def large(quick):
     """The GP on many samples, many outputs and many queries."""
     n = 10_000 if quick else 100_000
@@ -131,4 +200,4 @@ def heat_network(quick):
 
 if __name__ == "__main__":
     al.GaussianProcess().fit([0, 1, 2], [0, 1, 0])  # imports gpytorch, which no figure should hold
-    main(__doc__, models, peer, large, heat_network)
+    main(__doc__, models, peer, optimisers, large, heat_network)

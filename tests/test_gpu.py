@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import adaptive_lip as al
 from adaptive_lip import compute
 from adaptive_lip.compute import Compute
+from adaptive_lip.surrogates import enclosed
 from adaptive_lip.surrogates import guard as guarded
 
 from .fake_gpu import FakeGpu
@@ -39,9 +40,9 @@ ASSUMPTIONS = {
 SURROGATES = {
     "gp": al.GaussianProcess(),
     "polynomial": al.Polynomial(),
-    "sandwich": al.Sandwich(width=8, depth=2, steps=120, lipschitz=3),
-    "orthogonal": al.Orthogonal(width=8, depth=2, steps=120),
-    "spectral": al.Orthogonal(width=8, depth=2, steps=120, normalization="spectral"),
+    "sandwich": al.Sandwich(width=8, depth=2, steps=40, lipschitz=3),
+    "orthogonal": al.Orthogonal(width=8, depth=2, steps=40),
+    "spectral": al.Orthogonal(width=8, depth=2, steps=40, normalization="spectral"),
     "interpolant": al.Interpolant(),
     "guarded": al.Guarded("polynomial"),
     "patchwork": al.Patchwork(),
@@ -50,6 +51,16 @@ SURROGATES = {
 
 def f(X):
     return np.sin(2 * X[..., 0]) + X[..., 1] ** 2 / 2
+
+
+def skewed(X):
+    """A model whose error peaks in one corner, which a search settles quickly."""
+    return f(X) + 0.2 * X[:, 0] * X[:, 1]
+
+
+@pytest.fixture(autouse=True)
+def short_search(monkeypatch):
+    monkeypatch.setattr(enclosed, "WORK", 1e7)
 
 
 @pytest.fixture(autouse=True)
@@ -134,7 +145,7 @@ def test_a_surrogate_is_the_same_on_either_device(name, work):
     ],
     ids=lambda options: "-".join(map(str, options.values())),
 )
-@pytest.mark.parametrize("model", [al.Polynomial(degree=3), al.Wrapped(f, 2.3)], ids=repr)
+@pytest.mark.parametrize("model", [al.Polynomial(degree=3), al.Wrapped(skewed, 2.6)], ids=repr)
 def test_a_method_gives_the_bound_of_the_cpu(model, options, work):
     model.fit(GRID, f(GRID), domain=BOX)
     cpu, gpu = (

@@ -21,9 +21,9 @@ from adaptive_lip.samples import Samples
 from adaptive_lip.surrogates import enclosed
 from adaptive_lip.surrogates.chebyshev import ChebyshevSum
 from adaptive_lip.surrogates.gp import model as gp
-from adaptive_lip.surrogates.gp.inducing import posterior_mean
+from adaptive_lip.surrogates.gp.inducing import Hyperparameters, posterior_mean
 from adaptive_lip.surrogates.gp.kernel_sum import KernelSum
-from adaptive_lip.surrogates.gp.likelihood import Hyperparameters, most_likely
+from adaptive_lip.surrogates.gp.likelihood import most_likely
 from adaptive_lip.surrogates.model import Training
 from adaptive_lip.surrogates.targets import Targets
 from adaptive_lip.testing import assert_encloses, assert_no_steeper

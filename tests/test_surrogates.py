@@ -1,5 +1,6 @@
 """The contract suite on every surrogate, and that the suite itself can fail."""
 
+import pickle
 import subprocess
 import sys
 from functools import partial, partialmethod
@@ -65,8 +66,9 @@ def test_contract(name, check):
 @pytest.mark.parametrize(
     "model",
     [
-        *(MODELS[name] for name in ("gp", "polynomial", "orthogonal", "interpolant", "guarded")),
-        al.Sandwich(width=8, depth=1, steps=300),
+        *(MODELS[name] for name in ("gp", "polynomial", "interpolant", "guarded")),
+        al.Orthogonal(width=8, depth=1, steps=100),
+        al.Sandwich(width=8, depth=1, steps=160),
         al.Patchwork(),
     ],
     ids=lambda model: type(model).__name__,
@@ -129,6 +131,12 @@ def test_a_band_that_is_too_narrow_is_caught(monkeypatch):
         testing.check_surrogate(Plane())
 
 
-def test_the_suite_needs_no_pytest():
-    code = "import sys, adaptive_lip.testing; sys.exit('pytest' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+def test_a_stored_process_needs_no_gpytorch_and_the_suite_no_pytest():
+    state = al.GaussianProcess().fit([0, 1, 2], [0, 1, 0]).state()
+    code = """
+import pickle, sys, adaptive_lip as al, adaptive_lip.testing
+al.load, al.estimate_lipschitz
+al.GaussianProcess.restore(pickle.load(sys.stdin.buffer)).predict([0.5])
+assert not {"gpytorch", "pytest"} & set(sys.modules)
+"""
+    subprocess.run([sys.executable, "-c", code], input=pickle.dumps(state), check=True)

@@ -5,8 +5,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from scipy.linalg import solve
-from scipy.spatial.distance import cdist
 
 from ..arrays import Array, count, non_negative
 from ..assumptions.arguments import scaled_sides
@@ -17,14 +15,14 @@ from ..domain import Domain
 from ..errors import InputError, nearest_name
 from ..geometry.neighbors import Neighbors, neighbors
 from ..samples import Samples
-from ..surrogates.gp.likelihood import most_likely
+from ..surrogates.gp.kernel_sum import gram
 
 METHODS = ("neighbors", "gp")
-_NEIGHBORS, _CONFIDENCE = 10, 0.99
+_NEIGHBORS, _CONFIDENCE = 10, 0.99  # the defaults of k and confidence
 _ALL_PAIRS = 100_000  # samples, up to which far pairs can raise the estimate
 _GROUPS = 16  # of outputs, each raised by its own factor
 _CELLS = 2**16  # in a local estimate, at most
-_GP_ROWS = 400
+_GP_ROWS = 400  # samples that the Gaussian process is fitted to, at a cost of their cube
 _THIRD = 1.3802  # the largest third derivative of exp(−t²/2), at t = √(3 − √6)
 
 
@@ -164,14 +162,16 @@ class _Estimate:
         L_j = 1.38·s_j²/min ℓ. On a box of diameter r, with probability 1 − δ, every |∂f/∂u_j| is
         under √(2·ln(2d/δ))·s_j + 12·√(6d)·max(s_j, √(r·L_j)).
         """
+        from ..surrogates.gp.likelihood import most_likely  # gpytorch is slow to import
+
         samples, (n, d), tensor = self.samples, self.samples.u.shape, self.compute.tensor
         rows = np.random.default_rng(0).choice(n, min(n, _GP_ROWS), replace=False)
         u, y = samples.u[rows], samples.y[rows] - samples.y[rows].mean(0)
         if not y.any():
             return np.zeros(y.shape[1])
         hyper = most_likely(tensor(u), tensor(y / np.maximum(np.abs(y).max(0), 1e-300)), None)
-        kernel = np.exp(-cdist(u / hyper.scales, u / hyper.scales, "sqeuclidean") / 2)
-        sigma = np.sqrt((y * solve(kernel + hyper.noise * np.eye(len(u)), y)).mean(0))
+        kernel = host(gram(tensor((u - 0.5) / hyper.scales))) + hyper.noise * np.eye(len(u))
+        sigma = np.sqrt((y * np.linalg.solve(kernel, y)).mean(0))
         tail = np.sqrt(2 * np.log(2 * d * y.shape[1] / (1 - confidence)))
         chaining = 12 * np.sqrt(6 * d * max(1, np.sqrt(d) * _THIRD / hyper.scales.min()))
         dual = {1: np.inf, 2: 2, np.inf: 1}[self.form.norm]

@@ -13,9 +13,10 @@ from ..band import Boxes
 from ..compute import Compute, host
 from ..domain import Domain, as_rows
 from ..errors import InputError
+from ..names import Names, column_names
 from ..samples import Samples
 from .clamped import clamped, stated_range
-from .columns import Names, by_name, check_order, column_names, input_names
+from .columns import by_name, check_order, input_names
 from .frozen import Frozen, Reframed
 from .model import Model, Training
 
@@ -93,7 +94,7 @@ class Surrogate(RegressorMixin, BaseEstimator, Model):
         check_is_fitted(self)
         self._check_unchanged()
         domain, function, compute = self.domain_, self.function_, Compute(self.function_.device)
-        least = compute.tensor(physical_lengths(domain))
+        least = compute.tensor(physical_lengths(domain, domain.low))
         growth = compute.tensor(domain.span * domain.log[domain.free] * np.log(10))
         cube = Boxes.cube(domain.d, function.device)
         with torch.no_grad():
@@ -118,7 +119,7 @@ class Surrogate(RegressorMixin, BaseEstimator, Model):
         return cls(**state["params"])._adopt(function, domain, tuple(state["shape"]))._recall(state)
 
     def _recall(self, state: Plain) -> Self:
-        """A model that was stored without limits was certified without, and stays so."""
+        """Take the stored range and column names. A store that has no range stays unclamped."""
         self.limits_, self._columns = state.get("limits"), tuple(state.get("columns", ()))
         return self
 
@@ -152,9 +153,9 @@ class Surrogate(RegressorMixin, BaseEstimator, Model):
         return tags
 
 
-def physical_lengths(domain: Domain) -> Array:
-    """Shape (d,): dx/du at its least, which on a Log axis is at the low end."""
-    return domain.span * np.where(domain.log, domain.low * np.log(10), 1)[domain.free]
+def physical_lengths(domain: Domain, x: Array) -> Array:
+    """Shape (d,): dx/du at a physical point. On a Log axis it grows in proportion to x."""
+    return domain.span * np.where(domain.log, x * np.log(10), 1)[domain.free]
 
 
 def box_around(X: Any) -> Domain:

@@ -31,10 +31,10 @@ class ChebyshevSum(Taylor):
     powers: Tensor  # (k, d)
     coefficients: Tensor  # (k, m)
     offset: Tensor  # (m,)
-    index: Tensor
-    derivatives: Tensor
-    masses: Tensor
-    higher: Tensor
+    index: Tensor  # `powers` as integers; this and the rest are derived
+    derivatives: Tensor  # the coefficients of the value, the gradient and any Hessian
+    masses: Tensor  # |coefficients|
+    higher: Tensor  # (k, m, 1 + d); the masses that a Taylor form leaves out, times [1, powers]
 
     def __init__(self, **arrays: Any) -> None:
         super().__init__(**arrays)
@@ -49,7 +49,6 @@ class ChebyshevSum(Taylor):
         table = torch.stack([self.offset.new_tensor(column) for column in columns], -1)
         self.derive("derivatives", table.flatten(1))
         self.derive("masses", self.coefficients.abs())
-        # The terms that the Taylor polynomial does not hold exactly, and each times its powers.
         higher = self.masses * (self.powers.sum(1, keepdim=True) >= self.order)
         factors = torch.cat([torch.ones_like(self.powers[:, :1]), self.powers], 1)
         self.derive("higher", higher[:, :, None] * factors[:, None])

@@ -43,12 +43,16 @@ def clamped(function: Frozen, limits: Array | None) -> Frozen:
     return function if limits is None else Clamped(function, limits=limits)
 
 
-def stated_range(assume: Any, samples: Samples) -> Array | None:
-    """Shape (2, m): the limits that every `Range` in a user's `assume` allows; None with none."""
+def stated_limits(assume: Any, samples: Samples) -> Array:
+    """Shape (2, m): the limits that every `Range` in `assume` allows; infinite if there is none."""
     given = assume if isinstance(assume, list | tuple) else [assume]
-    ends = [
-        [per_output(end, samples.shape, "Range") for end in (item.low, item.high)]
-        for item in given
-        if isinstance(item, Range)
-    ]
-    return np.array([np.max(ends, 0)[0], np.min(ends, 0)[1]]) if ends else None
+    ranges = [Range(), *(item for item in given if isinstance(item, Range))]
+    lows = [per_output(item.low, samples.shape, "Range") for item in ranges]
+    highs = [per_output(item.high, samples.shape, "Range") for item in ranges]
+    return np.array([np.max(lows, axis=0), np.min(highs, axis=0)])
+
+
+def stated_range(assume: Any, samples: Samples) -> Array | None:
+    """`stated_limits`, or None if they would clamp nothing."""
+    limits = stated_limits(assume, samples)
+    return limits if np.isfinite(limits).any() else None

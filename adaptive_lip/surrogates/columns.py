@@ -5,15 +5,7 @@ from typing import Any
 
 from ..domain import Domain, name_key
 from ..errors import InputError
-from ..names import entries, has_named_rows
-
-Names = tuple[str, ...]
-
-
-def column_names(X: Any) -> Names:
-    """The names that points carry, as a table, one of its rows or a dict; or none."""
-    labels = [label for label, _ in entries(X[0] if has_named_rows(X) else X)]
-    return tuple(labels) if all(isinstance(label, str) for label in labels) else ()
+from ..names import Names
 
 
 def input_names(domain: Domain) -> Names:

@@ -15,7 +15,7 @@ from ..search.refinement import Refinement
 from .frozen import Frozen
 
 UNIT = 2.0**-52  # twice the most that one float64 operation rounds by
-_WORK = 4e8  # floats that the search for the steepest place may write: a second or two
+WORK = 4e8  # floats that the search for the steepest place may write: a second or two
 
 
 class Enclosed(Frozen):
@@ -38,7 +38,7 @@ class Enclosed(Frozen):
     def steepest(self, lengths: Callable[[Boxes], Tensor], box: Boxes) -> Tensor:
         ceiling = self.ceiling(lengths(box)[0], box)
         steepness = _Steepness(self, lengths, box, len(ceiling))
-        search = Refinement(steepness, max_cells=int(_WORK / 2 / self.footprint) + 1)
+        search = Refinement(steepness, max_cells=int(WORK / 2 / self.footprint) + 1)
         found = ceiling.new_tensor(search.tighten(every_column=True).bounds)
         return torch.fmin(found, ceiling) * (1 + ROUNDING)
 

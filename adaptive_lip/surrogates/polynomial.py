@@ -13,9 +13,9 @@ from .chebyshev import ChebyshevSum, basis
 from .model import Training
 from .targets import Targets
 
-_TERMS, _DEGREE = 3000, 60  # the most of each
-_AUTOMATIC_TERMS = 1300
-_ROWS = 4000  # at least, and eight for each term; rows that a fit then misses are added
+_TERMS, _DEGREE = 3000, 60  # the most of each that a user may ask for
+_AUTOMATIC_TERMS = 1300  # the most when the degree is chosen, which takes several fits
+_ROWS = 4000  # that a fit starts on, or eight for each term if more; rows that it misses are added
 _ROW_WORK = 2000  # floats that a typical fit writes for each row, over all its passes
 
 
@@ -83,6 +83,7 @@ def _least_squares(targets: Targets, rows: Tensor, terms: Index, lowest: int) ->
     columns = torch.linalg.solve_triangular(factor, design, upper=True, left=False)
     shares = columns.T @ y
 
+    # Leave-one-out errors follow from the leverages, with no further fit.
     residual, leverage, start = y, torch.zeros_like(y[:, :1]), 0
     size, least = ends[lowest], torch.inf
     for degree in range(lowest, highest + 1):

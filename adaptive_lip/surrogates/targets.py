@@ -12,7 +12,8 @@ from .frozen import Frozen
 from .model import Training
 
 _RESOLUTION = 1e-9  # no fit is asked to come nearer than this share of the output's spread
-_WIDEST = 1e100  # spread; bounds square their terms, so under its inverse an output is constant
+# Bounds square their terms, so a wider spread would overflow. Under its inverse, y is a constant.
+_WIDEST = 1e100
 
 
 class Targets:

@@ -14,15 +14,17 @@ from ..band import Band, Boxes
 from ..compute import Compute, host
 from ..domain import Domain, as_rows
 from ..errors import AssumptionError, InputError
-from .columns import Names, by_name, check_order, column_names, input_names
+from ..names import Names, column_names
+from .base import physical_lengths
+from .columns import by_name, check_order, input_names
 from .frozen import Frozen, cone_band
 from .model import Model, Training
 
 OWN = "own"  # the kind under which a user's model is stored
 _SCREENED = 64  # points, each with a near one, on which a stated constant is tested
 _STEP = 1e-3  # between the two, in unit coordinates
-_LEEWAY = 1.01  # for a constant that was rounded
-_SINGLE = 1e-5  # of an output's size, for a model that computes in float32
+_LEEWAY = 1.01  # a slope may pass the stated constant by this factor, as users round it
+_SINGLE = 1e-5  # share of an output's size that may be the rounding of a float32 model
 
 
 class Wrapped(Model):
@@ -107,6 +109,8 @@ class Regressor(Wrapped):
 
 
 class _Foreign(Frozen):
+    """A wrapped model in a domain's unit coordinates, enclosed by its stated constant alone."""
+
     def __init__(self, wrapped: Wrapped, domain: Domain) -> None:
         super().__init__()
         self.wrapped, self.domain = wrapped, domain
@@ -119,14 +123,14 @@ class _Foreign(Frozen):
 
     @cached_property
     def constants(self) -> Array:
-        """The stated constants, screened when a bound first rests on them. A guard's does not."""
+        """The stated constants, tested on short chords when a bound first needs them."""
         stated = np.broadcast_to(np.ravel(self.wrapped.lipschitz_), self.outputs).copy()
         points, steps = np.random.default_rng(0).random((2, _SCREENED, self.domain.d))
         u = np.stack([points, points + _STEP * (2 * steps - 1)], 1).reshape(-1, self.domain.d)
         X = self.domain.from_unit(u)
         values = self.wrapped.predict(X).reshape(len(X), -1)
-        blur = np.abs(X[1:]) * float(np.finfo(np.float32).eps)
-        run = np.linalg.norm(np.abs(np.diff(X, axis=0)) + 2 * blur, axis=1, keepdims=True)
+        rounding = np.abs(X[1:]) * float(np.finfo(np.float32).eps)
+        run = np.linalg.norm(np.abs(np.diff(X, axis=0)) + 2 * rounding, axis=1, keepdims=True)
         with np.errstate(invalid="ignore"):  # values that are not finite refute nothing here
             slopes = (np.abs(np.diff(values, axis=0)) - _SINGLE * np.abs(values).max(0)) / run
         if (steep := slopes > _LEEWAY * stated).any():
@@ -155,8 +159,6 @@ class _Foreign(Frozen):
         return cone_band(value, value.new_tensor(self.constants), value.new_tensor(reach))
 
     def lipschitz(self, lengths: Tensor, box: Boxes) -> Tensor:
-        domain = self.domain
-        # dx/du, at its most: on a Log axis that is at the high end.
-        rates = domain.span * np.where(domain.log, domain.high * np.log(10), 1)[domain.free]
+        rates = physical_lengths(self.domain, self.domain.high)  # at their greatest
         steepest = torch.max(lengths.new_tensor(rates) / lengths) * (1 + ROUNDING)
         return lengths.new_tensor(self.constants) * steepest

@@ -1,28 +1,42 @@
 """The sparse posterior mean of a Gaussian process, on as few inducing points as fit the samples."""
 
+from typing import NamedTuple
+
 import numpy as np
 import torch
 from scipy.spatial import KDTree
 from torch import Tensor
 
+from ...arrays import Array
 from ...compute import host
 from ..targets import Targets
-from .kernel_sum import KernelSum, exponents, kernels
-from .likelihood import Hyperparameters
+from .kernel_sum import KernelSum, exponents, kernel_around, kernels
 
 _FIRST = 32  # inducing points: fewer would save no time worth having
 _ROWS = 3000  # that the regression starts on; rows that it then misses are added
 _EXHAUSTED = 1e-13  # prior variance left, under which a point adds only rounding
 _MODERATE = 800  # the most inducing points when no tolerance is given
 _ALLOWANCE = 1e-12  # about what a band allows for rounding, for each unit of weight
+_PLANE_RIDGE = 1e-4  # the trend's ridge, as a share of the broad kernels': it is nearly free
 _LOCAL_RIDGE = 0.03  # keeps neighbouring local kernels from cancelling
+_BROAD_GAIN, _LOCAL_GAIN = 0.75, 0.93  # a round helps if it leaves less than this of the error
+_PATIENCE = 4  # rounds of local kernels in a row that do not help, before the fit ends
+_WORST = 1000  # rows, at most, that one such round attends to
+_CORRELATED = 0.1  # between neighbours' residuals, above which they are not noise
+
+
+class Hyperparameters(NamedTuple):
+    """Length scales (d,) in unit coordinates, and the noise as a share of the kernel's variance."""
+
+    scales: Array
+    noise: float
 
 
 class Pivots:
     """Points in the order that pivoted Cholesky takes them: most unexplained variance first."""
 
     def __init__(self, v: Tensor) -> None:
-        self.v, self.left = v, torch.ones_like(v[:, 0])
+        self.v, self.unexplained = v, torch.ones_like(v[:, 0])
         self.factor, self.taken = v.new_zeros(0, len(v)), list[int]()
 
     def grow(self, count: int) -> bool:
@@ -30,12 +44,12 @@ class Pivots:
         before = len(self.taken)
         factor = torch.cat([self.factor, self.v.new_zeros(max(count - before, 0), len(self.v))])
         for k in range(before, count):
-            variance, i = self.left.max(0)
+            variance, i = self.unexplained.max(0)
             if variance < _EXHAUSTED:
                 break
-            column = (self.v - self.v[i]).square_().sum(1).mul_(-0.5).clamp_(min=-80).exp_()
+            column = kernel_around(self.v, self.v[i])
             factor[k] = column.addmv_(factor[:k].T, factor[:k, i], alpha=-1) / variance.sqrt()
-            self.left -= factor[k] ** 2
+            self.unexplained -= factor[k] ** 2
             self.taken.append(int(i))
         self.factor = factor[: len(self.taken)]
         return len(self.taken) > before
@@ -54,17 +68,18 @@ class Regression:
         self.widths, self.whitener = torch.ones_like(self.z[:, 0]), pivots.factor[:, pivots.taken]
         self.whitener, (self.broad, d) = self.whitener.triu(), self.z.shape
         # With a handful of samples a free plane would swing wildly between them.
-        plane = self.scales.new_full((d + 1,), hyper.noise * (1e-4 if len(rows) > 2 * d else 1))
+        share = _PLANE_RIDGE if len(rows) > 2 * d else 1.0
+        plane = self.scales.new_full((d + 1,), hyper.noise * share)
         plane[1:] /= self.scales**2
         self.ridge = torch.cat([plane, hyper.noise * self.widths])
         # Bands must allow for rounding in proportion to the weights, so that counts as error too.
         inverse = torch.linalg.solve_triangular(self.whitener, torch.diag(self.widths), upper=True)
-        self.restraint = (len(rows) * self.broad * _ALLOWANCE**2) * (inverse.T @ inverse)
+        self.rounding_penalty = (len(rows) * self.broad * _ALLOWANCE**2) * (inverse.T @ inverse)
         self.rows, self.design = rows, self._features(rows)
         self.importance = torch.ones_like(self.design[:, :1])
         self.gram = self.design.T @ self.design
 
-    def stress(self, rows: Tensor, importance: Tensor) -> None:
+    def emphasise(self, rows: Tensor, importance: Tensor) -> None:
         """Count these rows again, or for the first time, each `importance` (b,) times."""
         design, importance = self._features(rows), importance[:, None]
         self.gram.addmm_(design.T, design * importance)
@@ -88,7 +103,8 @@ class Regression:
     def solve(self) -> KernelSum:
         targets, d = self.targets, len(self.scales)
         matrix = self.gram + torch.diag(self.ridge + 1e-13 * self.gram.diagonal())
-        matrix[d + 1 : d + 1 + self.broad, d + 1 : d + 1 + self.broad] += self.restraint
+        block = slice(d + 1, d + 1 + self.broad)
+        matrix[block, block] += self.rounding_penalty
         moments = self.design.T @ (targets.y[self.rows] * self.importance)
         solution = torch.cholesky_solve(moments, torch.linalg.cholesky(matrix)) * targets.scale
         level, tilt, broad, local = solution.split([1, d, self.broad, len(self.z) - self.broad])
@@ -129,50 +145,50 @@ def posterior_mean(targets: Targets, hyper: Hyperparameters, most: int) -> Kerne
         previous, error = error, float(excess.square().mean().sqrt())
         if excess.max() <= 1:
             return function
-        # Once the points are a length scale apart, a smooth function's error keeps falling.
-        if error > 0.75 * previous and pivots.left.max() < 0.1:
+        # With little prior variance unexplained, a smooth function's error would keep falling.
+        if error > _BROAD_GAIN * previous and pivots.unexplained.max() < 0.1:
             break
         count = min(count * 3 // 2, max(most * 3 // 4, count))
     tree = KDTree(host((targets.u - 0.5) / regression.scales), balanced_tree=False)
     if not targets.demanded:
-        if _white(residual, tree):
+        if _is_noise(residual, tree):
             return function
         most = min(most, len(function.z) + len(targets) // 8)
-    return _mended(regression, function, excess, tree, most)
+    return _with_local_kernels(regression, function, excess, tree, most)
 
 
-def _white(residual: Tensor, samples: KDTree) -> bool:
+def _is_noise(residual: Tensor, samples: KDTree) -> bool:
     """Whether residuals look like noise: a sample's says little of its nearest neighbour's."""
     rows = np.arange(0, samples.n, samples.n // 5000 + 1)
     nearest = samples.query(samples.data[rows], [min(2, samples.n)])[1][:, 0]
     mine = residual[rows]
-    return bool((mine * residual[nearest]).sum() < 0.1 * mine.square().sum())
+    return bool((mine * residual[nearest]).sum() < _CORRELATED * mine.square().sum())
 
 
-def _mended(
+def _with_local_kernels(
     regression: Regression, best: KernelSum, excess: Tensor, tree: KDTree, most: int
 ) -> KernelSum:
     """The fit with more weight on its worst rows, and narrower kernels around them."""
     targets, least, idle = regression.targets, float(excess.max()), 0
-    while least > 1 and idle < 4 and (targets.demanded or len(regression.z) < most):
-        worst, rows = excess.topk(min(len(excess), 1000))
+    while least > 1 and idle < _PATIENCE and (targets.demanded or len(regression.z) < most):
+        worst, rows = excess.topk(min(len(excess), _WORST))
         missed = worst > max(0.8, 0.5 * float(worst[0]))
         rows, worst = rows[missed], worst[missed]
         room = min(most - len(regression.z), max(16, len(regression.z) // 6))
         # Kernels stay wider than the samples' spacing, unless nothing else will reach them.
-        z, widths = _local_kernels(regression, rows, tree, room, 0.6 * 0.7**idle)
+        z, widths = _place_kernels(regression, rows, tree, room, 0.6 * 0.7**idle)
         if len(z):
             regression.add_local(z, widths)
-        regression.stress(rows, 2 * worst / worst[0])
+        regression.emphasise(rows, 2 * worst / worst[0])
         function = regression.solve()
         excess = targets.excess(targets.residual(function))
-        idle = 0 if excess.max() < 0.93 * least else idle + 1
+        idle = 0 if excess.max() < _LOCAL_GAIN * least else idle + 1
         if excess.max() < least:
             best, least = function, float(excess.max())
     return best
 
 
-def _local_kernels(
+def _place_kernels(
     regression: Regression, rows: Tensor, samples: KDTree, room: int, narrowest: float
 ) -> tuple[Tensor, Tensor]:
     """Centres and widths for up to `room` of these rows, taken in order and kept apart.
@@ -183,6 +199,7 @@ def _local_kernels(
     distances = torch.cdist(v, regression.z)
     spacing = v.new_tensor(samples.query(host(v), [min(3, samples.n)])[0][:, 0])
     widths = torch.maximum(distances.amin(1), narrowest * spacing).clamp(1e-4, 0.7)[:, None]
+    # A row is skipped if a kernel about as narrow already stands almost on it.
     twins = (distances < 0.1 * widths) & (regression.widths < 1.3 * widths)
     crowds, free = host(torch.cdist(v, v) < widths), host(~twins.any(1))
     chosen: list[int] = []

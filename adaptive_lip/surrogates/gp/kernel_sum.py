@@ -14,6 +14,7 @@ from ..taylor import Expansion, Taylor, affordable_order
 # Cramér's inequality for Hermite polynomials. Both tables are rounded up.
 _BY_NORM = {1: 1.001, 2: 1.733, 3: 3.874}
 _BY_DISTANCE = {1: 1.09, 2: 1.54, 3: 2.67}
+_LEAST_LOG = -80.0  # changes a kernel by under 1e-34, and keeps slow subnormal numbers out
 
 
 def exponents(z: Tensor, widths: Tensor) -> Tensor:
@@ -24,13 +25,22 @@ def exponents(z: Tensor, widths: Tensor) -> Tensor:
 
 def kernels(v: Tensor, table: Tensor) -> Tensor:
     """Shape (b, k): the kernels whose `exponents` are `table`, at the points v."""
-    return _powers(v, table).exp_()
+    return _log_kernels(v, table).exp_()
 
 
-def _powers(v: Tensor, table: Tensor) -> Tensor:
-    # The floor changes a kernel by under 1e-34, and keeps slow subnormal numbers out.
+def kernel_around(v: Tensor, centre: Tensor) -> Tensor:
+    """Shape (b,): one kernel of width 1, from differences, which keep more digits than a table."""
+    return (v - centre).square_().sum(1).mul_(-0.5).clamp_(min=_LEAST_LOG).exp_()
+
+
+def gram(z: Tensor) -> Tensor:
+    """Shape (k, k): the kernel of width 1 between every two of the points z."""
+    return kernels(z, exponents(z, torch.ones_like(z[:, 0])))
+
+
+def _log_kernels(v: Tensor, table: Tensor) -> Tensor:
     lifted = torch.cat([v, (v * v).sum(1, keepdim=True)], 1)
-    return torch.addmm(table[-1], lifted, table[:-1]).clamp_(-80.0, 0.0)
+    return torch.addmm(table[-1], lifted, table[:-1]).clamp_(_LEAST_LOG, 0.0)
 
 
 class KernelSum(Taylor):
@@ -46,11 +56,11 @@ class KernelSum(Taylor):
     weights: Tensor  # (k, m)
     tilt: Tensor  # (d, m)
     offset: Tensor  # (m,)
-    table: Tensor
-    moments: Tensor
-    norm: Tensor
-    masses: Tensor
-    reach: Tensor
+    table: Tensor  # see `exponents`; this and the rest are derived
+    moments: Tensor  # weights times logs of z, whose sums over the kernels give the derivatives
+    norm: Tensor  # (m,); the broad kernels' RKHS norm, rounded up
+    masses: Tensor  # (4, m); row i is Σ |weights|/widths^2i
+    reach: Tensor  # the largest ‖z‖
 
     def __init__(self, **arrays: Any) -> None:
         super().__init__(**arrays)
@@ -71,10 +81,9 @@ class KernelSum(Taylor):
         # A kernel is computed to within `_per_exponent` times the size of its exponent's terms.
         self._per_sum, self._per_exponent = UNIT * (k + d * d + 16), UNIT * (d + 8)
         broad = weights[: self.broad]
-        gram = kernels(z[: self.broad], self.table[:, : self.broad])
         error = 2 * self._per_sum + self._per_exponent * (2 * self.reach) ** 2
-        square = (broad * (gram @ broad)).sum(0).clamp(min=0) + error * broad.abs().sum(0) ** 2
-        self.derive("norm", square.sqrt())
+        square = (broad * (gram(z[: self.broad]) @ broad)).sum(0).clamp(min=0)
+        self.derive("norm", (square + error * broad.abs().sum(0) ** 2).sqrt())
         self.forward_footprint = 4 * (k + m + d)
         self.footprint = 4 * (k + self.moments.shape[1]) + 2 * (k - self.broad) + 64
 
@@ -86,9 +95,9 @@ class KernelSum(Taylor):
         scales, order, masses = self.scales, self.order, self.masses
         v, radius = (boxes.centre - 0.5) / scales, (boxes.half / scales).norm(dim=1, keepdim=True)
         size = v.norm(dim=1, keepdim=True) + radius + self.reach  # at least ‖v‖ + ‖z‖ on the box
-        powers = _powers(v, self.table)
-        bend = self._next_derivative(powers, radius, size) * radius ** (order - 1) / (order - 1)
-        value, slope, hessian = self._derivatives(v, powers.exp_())
+        logs = _log_kernels(v, self.table)
+        bend = self._next_derivative(logs, radius, size) * radius ** (order - 1) / (order - 1)
+        value, slope, hessian = self._derivatives(v, logs.exp_())
 
         # The rounding of Σ weight·kernel/width^2i; each derivative brings a factor size/width².
         of_sum = [
@@ -117,7 +126,7 @@ class KernelSum(Taylor):
     def pace(self) -> Tensor:
         return 1 / self.scales
 
-    def _next_derivative(self, powers: Tensor, radius: Tensor, size: Tensor) -> Tensor:
+    def _next_derivative(self, logs: Tensor, radius: Tensor, size: Tensor) -> Tensor:
         """Shape (b, m): the most of any directional derivative in v of `order`, on each box."""
         most = _BY_NORM[self.order] * self.norm
         if self.broad == len(self.z):
@@ -125,7 +134,7 @@ class KernelSum(Taylor):
         widths = self.widths[self.broad :]
         # Distances in widths, shortened by the box's radius and by their own rounding.
         nearer = radius + (2 * self._per_exponent) ** 0.5 * size
-        gaps = (powers[:, self.broad :] * -2).sqrt_().addcdiv_(nearer, widths, value=-1)
+        gaps = (logs[:, self.broad :] * -2).sqrt_().addcdiv_(nearer, widths, value=-1)
         decay = gaps.clamp_(min=0).square_().mul_(-0.25).exp_()
         masses = self.weights[self.broad :].abs() / widths[:, None] ** self.order
         return most + _BY_DISTANCE[self.order] * (decay @ masses)

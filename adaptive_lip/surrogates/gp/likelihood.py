@@ -1,64 +1,72 @@
-"""A Gaussian process's length scales and noise, by maximum marginal likelihood on gpytorch."""
+"""A Gaussian process's length scales and noise, by maximum marginal likelihood on gpytorch.
 
-from dataclasses import dataclass
+gpytorch is slow to import and a stored model never needs it, so import this module only to fit.
+"""
 
+import gpytorch
 import numpy as np
 import torch
+from linear_operator.operators import DenseLinearOperator
 from scipy.optimize import minimize
 from torch import Tensor
 
 from ...arrays import Array
 from ...compute import host
+from .inducing import Hyperparameters
 
-_SCALES = (0.01, 20.0)  # in sides of the unit cube
-_NOISE = (1e-10, 10.0)  # as a share of the kernel's variance
-_COMPONENTS = 4  # of a field; the principal ones stand for it
+_SCALES = (0.01, 20.0)  # limits of a length scale, in sides of the unit cube
+_NOISE = (1e-10, 10.0)  # limits of the noise's variance, as a share of the kernel's
+_COMPONENTS = 4  # principal components that stand for a field
+_FLOOR = 1e-30  # added to covariances: far points' would be subnormal numbers, which are slow
+_SEARCH = {"maxfun": 25, "ftol": 2e-3, "gtol": 5e-3}  # a rough optimum fits as well as a fine one
 
 
-@dataclass(frozen=True, eq=False)
-class Hyperparameters:
-    """Length scales (d,) in unit coordinates, and the noise as a share of the kernel's variance."""
+class _Process(gpytorch.models.ExactGP):
+    """Zero mean and an RBF kernel of unit variance. Its raw parameters are logarithms."""
 
-    scales: Array
-    noise: float
+    def __init__(self, u: Tensor, y: Tensor) -> None:
+        log = gpytorch.constraints.Positive(torch.exp, torch.log)
+        super().__init__(u, y, gpytorch.likelihoods.GaussianLikelihood(noise_constraint=log))
+        self.rbf = gpytorch.kernels.RBFKernel(ard_num_dims=u.shape[1], lengthscale_constraint=log)
+
+    def forward(self, u: Tensor) -> gpytorch.distributions.MultivariateNormal:
+        covariance = DenseLinearOperator(self.rbf.forward(u, u) + _FLOOR)
+        return gpytorch.distributions.MultivariateNormal(torch.zeros_like(u[:, 0]), covariance)
 
 
 def most_likely(u: Tensor, y: Tensor, start: Hyperparameters | None) -> Hyperparameters:
     """For a few hundred points (n, d) with centred outputs (n, m), which share one kernel."""
-    import gpytorch  # slow to import, and a stored model never needs it
-
     n, d = u.shape
     left, strength, _ = torch.linalg.svd(y, full_matrices=False)
-    y, shares = left[:, :_COMPONENTS], strength[:_COMPONENTS] / strength[:_COMPONENTS].sum()
-    kernel = gpytorch.kernels.RBFKernel(ard_num_dims=d).to(u).requires_grad_(False)
-    kernel.lengthscale = 1.0
-    identity = torch.eye(n).to(u)
-    usual, doubt = np.log([0.25 * d**0.5] * d + [1e-6]), np.array([1.0] * d + [8.0])
+    shares = strength[:_COMPONENTS] / strength[:_COMPONENTS].sum()
+    # The likelihood of an output of zeros gives the determinant's term alone.
+    outputs = torch.cat([torch.zeros_like(u.T[:1]), left.T[:_COMPONENTS]])
+    model = _Process(u, outputs).to(u)
+    marginal = gpytorch.mlls.ExactMarginalLogLikelihood(model.likelihood, model)
+    parameters = model.rbf.raw_lengthscale, model.likelihood.raw_noise
+    # A weak normal prior on the logarithms settles what a handful of points cannot.
+    mean, deviation = np.log([0.25 * d**0.5] * d + [1e-6]), np.array([1.0] * d + [8.0])
 
-    def loss(logs: Array) -> tuple[float, Array]:
-        with torch.enable_grad():
-            scales = u.new_tensor(logs[:d]).requires_grad_()
-            v = u / scales.exp()
-            covariance = kernel.forward(v, v)
-        noise = float(np.exp(logs[d]))
-        # Far points' covariances would be subnormal numbers, which are very slow.
-        factor = torch.linalg.cholesky(covariance.detach().clamp(min=1e-30) + noise * identity)
-        solved = torch.cholesky_solve(y, factor)
-        # Each component's variance is at its optimum, energy / n, given the rest.
-        energy = (y * solved).sum(0)
-        value = factor.diagonal().log().sum() + n / 2 * (shares @ energy.log())
-        pull = (torch.cholesky_inverse(factor) - n * (solved * shares / energy) @ solved.T) / 2
-        (along,) = torch.autograd.grad(covariance, scales, pull)
-        slope = np.append(host(along), noise * float(pull.trace()))
-        away = (logs - usual) / doubt  # a weak prior settles what a handful of points cannot
-        return (float(value) + away @ away / 2) / n, (slope + away / doubt) / n
+    def loss(logs: Array) -> Tensor:
+        """Minus the log posterior for each point, with each component's variance at its optimum."""
+        torch.nn.utils.vector_to_parameters(u.new_tensor(logs), parameters)
+        densities = marginal(model(u), outputs)
+        prior = np.square((logs - mean) / deviation).sum() / n
+        variances = 2 * (densities[0] - densities[1:])  # yᵀK⁻¹y/n
+        return (shares @ (n * variances / (2 * np.pi)).log() + prior) / 2 - densities[0]
+
+    @torch.enable_grad()
+    def with_gradient(logs: Array) -> tuple[float, Array]:
+        gradient = torch.autograd.grad(value := loss(logs), parameters)
+        return value.item(), np.append(*map(host, gradient)) + (logs - mean) / deviation**2 / n
 
     # "All is noise" is a local optimum, which a start at a short scale avoids.
-    starts = [usual + np.array([shift] * d + [6.0]) for shift in (0.0, -1.0, -2.0)]
+    starts = [mean + np.array([shift] * d + [6.0]) for shift in (0.0, -1.0, -2.0)]
     if start is not None:
         starts.append(np.log(np.append(start.scales, start.noise)))
-    first = min(starts, key=lambda logs: loss(logs)[0])
-    options = {"maxfun": 25, "ftol": 2e-3, "gtol": 5e-3}
     limits = np.log([_SCALES] * d + [_NOISE])
-    logs = minimize(loss, first, jac=True, method="L-BFGS-B", bounds=limits, options=options).x
+    # Cholesky at every size: gpytorch's iterative solver is random, and too rough for tiny noise.
+    with gpytorch.settings.fast_computations(log_prob=False), torch.no_grad():
+        first = min(starts, key=lambda logs: loss(logs).item())
+        logs = minimize(with_gradient, first, jac=True, bounds=limits, options=_SEARCH).x
     return Hyperparameters(np.exp(logs[:d]), float(np.exp(logs[d])))

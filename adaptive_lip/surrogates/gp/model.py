@@ -1,4 +1,4 @@
-"""A sparse Gaussian process: the default surrogate."""
+"""A sparse Gaussian process."""
 
 import numpy as np
 import torch
@@ -8,12 +8,11 @@ from ...arrays import count
 from ..base import Surrogate
 from ..model import Training
 from ..targets import Targets
-from .inducing import posterior_mean
+from .inducing import Hyperparameters, posterior_mean
 from .kernel_sum import KernelSum
-from .likelihood import Hyperparameters, most_likely
 
 _SUBSET = 300  # samples that the hyperparameters are learnt on
-_WORKING, _PASSES = 100_000, 3  # more rows than this are fitted by a subset, then by its misses
+_WORKING, _PASSES = 100_000, 3  # more rows are fitted by a subset, which gains its worst misses
 _ROW_WORK = 4000  # floats that a typical fit writes for each row, over all its passes
 
 
@@ -50,6 +49,7 @@ class GaussianProcess(Surrogate):
         return function
 
     def _hyperparameters(self, targets: Targets, warm: bool) -> Hyperparameters:
+        """Those of the last fit, learnt again each time that the samples double, while few."""
         hyper, known = self._learnt if warm and self._learnt else (None, 0)
         if hyper is None or (len(targets) >= 2 * known and known < 20 * _SUBSET):
             hyper = _learn(targets, _clusters(targets, _SUBSET // 5, 1), hyper)
@@ -64,6 +64,8 @@ class GaussianProcess(Surrogate):
 
 def _learn(targets: Targets, rows: Tensor, start: Hyperparameters | None) -> Hyperparameters:
     """The hyperparameters of what the linear trend leaves on these rows."""
+    from .likelihood import most_likely  # here, so that a stored model never imports gpytorch
+
     u, y = targets.u[rows], targets.y[rows]
     n, d = u.shape
     trend = torch.cat([torch.ones_like(u[:, :1]), u], 1)[:, : d + 1 if n > 3 * d + 3 else 1]

@@ -6,12 +6,12 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
+from ...arrays import FIELD
 from ...band import Band, Boxes
 from ...errors import InputError
 from ..enclosed import UNIT, Enclosed
 from ..frozen import cone_band
 
-_FEW = 16  # outputs; up to here each neuron's error is traced to each output, and so may cancel
 _PAD = 1e-9  # widens every neuron's range, so that a chord always has a slope
 
 
@@ -29,12 +29,12 @@ class Layers(Enclosed):
     leak: Tensor  # (width,) or (0,); see `activate`
     last: Tensor  # (width, m)
     offset: Tensor  # (m,)
-    first: Tensor
-    hidden: Tensor
-    final: Tensor
-    paths: Tensor
+    first: Tensor  # (d, width); this and the rest are derived
+    hidden: Tensor  # (depth − 1, width, width)
+    final: Tensor  # (width, m)
+    paths: Tensor  # (d, m); with `floor` (m,), a limit on the size of any sum, for its rounding
     floor: Tensor
-    stretch: Tensor
+    stretch: Tensor  # see `_stretch`
 
     @staticmethod
     @abstractmethod
@@ -65,7 +65,8 @@ class Layers(Enclosed):
         self._rounding = 4 * UNIT * (depth + 1) * (width + 16)
         d, m = paths.shape
         self.forward_footprint = 8 * width + 2 * m
-        self.footprint = width * (depth * (d + 6) + 2 * d + 3 * min(m, _FEW) + 16) + 4 * m * (d + 2)
+        per_neuron = depth * (d + 6) + 2 * d + 3 * min(m, FIELD) + 16
+        self.footprint = width * per_neuron + 4 * m * (d + 2)
 
     def forward(self, u: Tensor) -> Tensor:
         h = activate(torch.addmm(self.bias[0], u - 0.5, self.first), self.leak)
@@ -81,7 +82,7 @@ class Layers(Enclosed):
         value, slope, error, relaxed = self._relax(boxes)
         sums = ((boxes.centre - 0.5).abs() + boxes.half) @ self.paths + self.floor
         rounding = self._rounding * (sums + error) + 4 * UNIT * value.abs()
-        if len(self.offset) <= _FEW:
+        if len(self.offset) <= FIELD:
             error = self._traced([(chord, gap[:, None]) for _, _, chord, gap in relaxed])[..., 0]
         band = Band.around(value, slope.mT, error + rounding)
 
@@ -103,7 +104,7 @@ class Layers(Enclosed):
             steps.append((slope, doubt))
             middle = (middle * slope[:, None]) @ weight
             radius = (radius * slope.abs()[:, None] + doubt) @ weight.abs()
-        radius = self._traced(steps) if len(self.offset) <= _FEW else radius.mT
+        radius = self._traced(steps) if len(self.offset) <= FIELD else radius.mT
         return middle.mT, radius + self._rounding * self.paths.T
 
     @property
@@ -133,7 +134,10 @@ class Layers(Enclosed):
         return value + self.offset, slope, error, relaxed
 
     def _traced(self, steps: list[tuple[Tensor, Tensor]]) -> Tensor:
-        """Shape (b, m, k): the effect of errors (b, k, width) in layers of slopes (b, width)."""
+        """Shape (b, m, k): the outputs' errors, from each layer's slopes and errors (b, k, width).
+
+        Tracing back through signed weights lets paths cancel, at a cost that a field cannot afford.
+        """
         influence = self.final.T
         total = influence.abs() @ steps[-1][1].mT
         for i in reversed(range(len(self.hidden))):

@@ -1,6 +1,6 @@
 """A network of orthonormal layers and GroupSort (Anil, Lucas and Grosse, 2019)."""
 
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -31,32 +31,20 @@ class OrthogonalLayers(Layers):
         return torch.linalg.matrix_norm(self.W, 2).prod()
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class Orthogonal(Network):
     """A piecewise linear network whose layers keep the gradient's norm.
 
     Args:
-        lipschitz: the Euclidean constant to stay under, in physical units: one value, or one for
-            each output. None learns it.
-        width, depth: of the hidden layers.
         normalization: "cayley" for orthonormal weights, or "spectral" to divide each matrix by its
             largest singular value, which fits less well under the same constant.
-        steps: the most steps of training in one fit. A fit with no tolerance takes a quarter.
+        lipschitz, width, depth, steps: as for `Network`.
     """
 
     frozen = OrthogonalLayers
     _gain = 4.0
-
-    def __init__(
-        self,
-        *,
-        lipschitz: Any = None,
-        width: int = 32,
-        depth: int = 6,
-        normalization: str = "cayley",
-        steps: int = 8000,
-    ) -> None:
-        self.lipschitz, self.width, self.depth = lipschitz, width, depth
-        self.normalization, self.steps = normalization, steps
+    depth: int = 6
+    normalization: str = "cayley"
 
     def _draw(self, shape: tuple[int, int, int], rng: np.random.Generator) -> dict[str, Array]:
         depth, width, _ = shape

@@ -1,6 +1,6 @@
 """The sandwich network of Wang and Manchester (2023), Lipschitz by construction."""
 
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -32,31 +32,18 @@ class SandwichLayers(Layers):
         return torch.linalg.matrix_norm(torch.cat([self.A, self.B], -1), 2).prod() ** 2
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class Sandwich(Network):
     """A network of sandwich layers.
 
     Args:
-        lipschitz: the Euclidean constant to stay under, in physical units: one value, or one for
-            each output. None learns it.
-        width, depth: of the hidden layers.
         activation: "tanh", or "relu", which fits less closely but ends with a lower constant.
-        steps: the most steps of training in one fit. A fit with no tolerance takes a quarter.
+        lipschitz, width, depth, steps: as for `Network`.
     """
 
     frozen = SandwichLayers
     _gain = 24.0
-
-    def __init__(
-        self,
-        *,
-        lipschitz: Any = None,
-        width: int = 32,
-        depth: int = 3,
-        activation: str = "tanh",
-        steps: int = 8000,
-    ) -> None:
-        self.lipschitz, self.width, self.depth = lipschitz, width, depth
-        self.activation, self.steps = activation, steps
+    activation: str = "tanh"
 
     def _draw(self, shape: tuple[int, int, int], rng: np.random.Generator) -> dict[str, Array]:
         depth, width, _ = shape
@@ -68,6 +55,7 @@ class Sandwich(Network):
         if self.activation not in ("tanh", "relu"):
             raise InputError(f"activation must be 'tanh' or 'relu'; got {self.activation!r}.")
         X, Y, bias = weights["X"], first_rows(weights["Y"], d), weights["bias"][:, 0]
+        # The Cayley transform, which makes the rows of [A B] orthonormal whatever X and Y are.
         identity = torch.eye(X.shape[-1]).to(X)
         inverse = torch.linalg.inv_ex(identity + X - X.mT + Y.mT @ Y).inverse
         return {

@@ -1,7 +1,6 @@
 """SOAP (Vyas and others, 2024): Adam, run in the eigenbases of each weight matrix's gradients.
 
-It reaches errors far below plain Adam's for about the same cost a step, and unlike Newton methods
-it works on mini-batches, with kinks, and at any number of weights.
+`python -m benchmarks.surrogates optimisers` sets it beside torch's own optimisers.
 """
 
 from collections.abc import Sequence
@@ -9,7 +8,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-_MOMENTUM, _MEMORY = 0.95, 0.99
+_MOMENTUM, _MEMORY = 0.95, 0.99  # Adam's β₁ and β₂
 _REFRESH = 10  # steps between updates of the bases
 _LARGEST = 256  # side of a matrix that is still worth rotating
 
@@ -25,7 +24,7 @@ class Soap:
 
     @torch.no_grad()
     def step(self, gradients: Sequence[Tensor], rate: float) -> None:
-        refresh = self.steps % _REFRESH == 0 or self.steps < 4
+        refresh = self.steps % _REFRESH == 0 or self.steps < 4  # at first they move fast
         self.steps += 1
         rate *= (1 - _MEMORY**self.steps) ** 0.5 / (1 - _MOMENTUM**self.steps)
         parts = zip(self.weights, gradients, self.mean, self.square, self.sides, strict=True)
@@ -33,8 +32,8 @@ class Soap:
             left.observe(gradient, square, refresh)
             right.observe(gradient.mT, square.mT, refresh)
             mean.lerp_(gradient, 1 - _MOMENTUM)
-            turned = right.into(left.into(gradient).mT).mT
-            square.lerp_(turned * turned, 1 - _MEMORY)
+            rotated = right.into(left.into(gradient).mT).mT
+            square.lerp_(rotated * rotated, 1 - _MEMORY)
             move = right.into(left.into(mean).mT).mT / (square + 1e-20).sqrt_()
             weight.sub_(right.back(left.back(move.clamp_(-3, 3)).mT).mT, alpha=rate)
 

@@ -1,7 +1,8 @@
 """What the Lipschitz networks share: their options, and training for the largest error."""
 
 from abc import abstractmethod
-from typing import Any, ClassVar
+from dataclasses import dataclass
+from typing import Any, ClassVar, cast
 
 import numpy as np
 import torch
@@ -20,29 +21,36 @@ from .soap import Soap
 Weights = dict[str, Tensor]
 
 LOG_PACE = 3.0  # a factor stored as a logarithm learns this much faster than a matrix entry
-_RATE, _GENTLE_RATE = 0.02, 0.003
-_BATCH = 512
+_RATE, _GENTLE_RATE = 0.02, 0.003  # the learning rate of a first round, and the least of any
+_WARM_UP = 20  # steps over which a round's learning rate rises from zero
+_BATCH = 512  # rows in one step
 _WIDE = 256  # neurons in a layer, from which "auto" trains on a GPU
 _POOL = 32_768  # rows that one round draws its batches from
 _CHECKED = 200_000  # rows that a round is judged on, before all of them are
-_REWEIGH = 50  # steps between updates of the rows' odds
+_REWEIGH = 50  # steps between updates of the rows' weights
 _FIRST_ROUND = 500  # steps; each later round is twice as long
-_THRIFT = 0.1  # a learnt constant may rise by 1% to lower the error by this many percent
+_PENALTY = 0.1  # a learnt constant may rise by 1% to lower the error by this many percent
+_AMPLE_RISE = 30  # half-spreads of the output: a constant that allows this rise is no constraint
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class Network(Surrogate):
     """A 1-Lipschitz body between a gain on each input and a linear last layer.
 
-    The last layer's norm sets the constant: it is held under `lipschitz`, or else is learnt.
+    Args:
+        lipschitz: the Euclidean constant to stay under, in physical units: one value, or one for
+            each output. None learns it. The last layer's norm is what sets it.
+        width, depth: of the hidden layers.
+        steps: the most steps of training in one fit. A fit with no tolerance takes a quarter.
     """
 
     frozen: ClassVar[type[Layers]]
-    _gain: ClassVar[float]
-    lipschitz: Any
-    width: int
-    depth: int
-    steps: int
-    _weights: Weights | None = None  # of the last fit, for a warm start
+    _gain: ClassVar[float]  # the length that a side of the unit cube is stretched to
+    lipschitz: Any = None
+    width: int = 32
+    depth: int = 3
+    steps: int = 8000
+    _weights = cast(Weights | None, None)  # of the last fit, for a warm start; not an option
 
     @abstractmethod
     def _draw(self, shape: tuple[int, int, int], rng: np.random.Generator) -> dict[str, Array]:
@@ -95,7 +103,7 @@ class _Trainer:
         self.network, self.targets = network, Targets(training, default=1e-3, work=work)
         samples, targets = training.samples, self.targets
         self.emphasis = (targets.tolerance.min() / targets.tolerance).float()
-        self.lengths = targets.compute.tensor(physical_lengths(samples.domain))
+        self.lengths = targets.compute.tensor(physical_lengths(samples.domain, samples.domain.low))
         self.gain = torch.full_like(self.lengths, network._gain)
         self.limit: Tensor | None = None
         if network.lipschitz is not None:
@@ -103,11 +111,12 @@ class _Trainer:
             if not limit.all():
                 raise InputError("lipschitz must be above 0, or None to learn it; got 0.")
             self.limit = targets.compute.tensor(per_output(limit, samples.shape, "lipschitz"))
-            # Gains follow the inputs' lengths, up to a length that leaves slope enough to spare.
-            ample = (30 * targets.scale / self.limit).max()
+            # The constant is in physical units, so each gain follows its input's length, up to the
+            # length over which the constant no longer constrains the fit.
+            ample = (_AMPLE_RISE * targets.scale / self.limit).max()
             longest = ample.clamp(self.lengths.min(), self.lengths.max())
             self.gain *= (self.lengths / longest).clamp(max=1)
-            self.most = self.limit * longest / (network._gain * targets.scale)
+            self.largest_norm = self.limit * longest / (network._gain * targets.scale)
         self._draw_pool(targets.rows(0))
 
     def start(self, depth: int, width: int) -> Weights:
@@ -118,7 +127,7 @@ class _Trainer:
         return {name: self.u.new_tensor(array) for name, array in arrays.items()}
 
     def descend(self, weights: Weights, optimiser: Soap, steps: int, rate: float) -> None:
-        """Steps on log(error) + thrift·log(constant), with the rate falling to zero."""
+        """Steps on log(error) + penalty·log(constant), with the rate falling to zero."""
         for step in range(steps):
             if step % _REWEIGH == 0:
                 batches = self._batches(weights)
@@ -126,11 +135,11 @@ class _Trainer:
             residual = self._residual(arrays, batches[step % _REWEIGH])
             loss = (residual.square().mean() + 1e-14).log()
             if self.limit is None:
-                # A constant under the least that spans the outputs earns nothing more.
+                # log1p fades the penalty out once the network can barely span the outputs.
                 square = (arrays["last"] * (self.network._gain / 4)).square().sum(0).mean()
-                loss = loss + _THRIFT * square.log1p()
+                loss = loss + _PENALTY * square.log1p()
             gradients = torch.autograd.grad(loss, optimiser.weights)
-            optimiser.step(gradients, rate * min((step + 1) / 20, (1 - step / steps) ** 1.5))
+            optimiser.step(gradients, rate * min((step + 1) / _WARM_UP, (1 - step / steps) ** 1.5))
 
     @torch.no_grad()
     def judged(self, weights: Weights) -> tuple[Layers, float]:
@@ -149,11 +158,9 @@ class _Trainer:
 
     def _draw_pool(self, kept: Tensor) -> None:
         self.pool = torch.cat([kept, self.targets.rows(_POOL - len(kept))])
-        self.u, self.y = (
-            (self.targets.u[self.pool] - 0.5).float(),
-            self.targets.y[self.pool].float(),
-        )
-        self.blame = torch.ones_like(self.pool, dtype=torch.float64)
+        self.u = (self.targets.u[self.pool] - 0.5).float()
+        self.y = self.targets.y[self.pool].float()
+        self.row_weights = torch.ones_like(self.pool, dtype=torch.float64)
 
     def _frozen(self, weights: Weights) -> Layers:
         arrays = self._arrays({name: weight.double() for name, weight in weights.items()})
@@ -170,7 +177,7 @@ class _Trainer:
         offset, log_size = weights["output"]
         last = weights["last"] * (LOG_PACE * log_size).exp()
         if self.limit is not None:
-            last = last / (last.norm(dim=0) / self.most.to(last)).clamp(min=1)
+            last = last / (last.norm(dim=0) / self.largest_norm.to(last)).clamp(min=1)
         body = self.network._body(weights, len(self.gain))
         return {**body, "gain": self.gain.to(last), "last": last, "offset": offset}
 
@@ -192,10 +199,10 @@ class _Trainer:
         chunks = targets.compute.chunks(len(self.pool), 4 * sum(arrays["last"].shape))
         errors = torch.cat([self._residual(arrays, part).abs().amax(1) for part in chunks])
         errors = errors.double().square() + 1e-30
-        self.blame = self.blame**0.9 * (errors / errors.mean() + 0.1).sqrt()
-        self.blame /= self.blame.mean()
+        self.row_weights = self.row_weights**0.9 * (errors / errors.mean() + 0.1).sqrt()
+        self.row_weights /= self.row_weights.mean()
         # Summed on the CPU, as a GPU's running sums differ from one run to the next.
-        odds, size = host(self.blame + 0.5).cumsum(), min(_BATCH, 4 * len(errors))
+        odds, size = host(self.row_weights + 0.5).cumsum(), min(_BATCH, 4 * len(errors))
         # One draw from each of `size` equal shares, so that a small pool is always covered.
         draws = (np.arange(size) + targets.rng.random((_REWEIGH, size))) / size
         return torch.as_tensor(odds[:-1].searchsorted(draws * odds[-1]), device=self.u.device)
