@@ -139,7 +139,7 @@ def test_the_constant_on_a_log_axis_is_tight_from_either_view(kind):
 
 def test_with_every_sample_inducing_the_mean_is_the_exact_posterior():
     X, fresh = points(25), points(50, seed=1)
-    targets, scales, noise = Targets(request(X, wave(X), 10.0), 0), np.array([0.2, 0.3]), 1e-2
+    targets, scales, noise = Targets(request(X, wave(X), 10.0), 0, 0), np.array([0.2, 0.3]), 1e-2
     function = posterior_mean(targets, Hyperparameters(scales, noise), 2000)
     kernel = RBF(scales) + ConstantKernel(1e4) * DotProduct(1.0)
     exact = GaussianProcessRegressor(kernel, alpha=noise, optimizer=None).fit(X - 0.5, wave(X))
