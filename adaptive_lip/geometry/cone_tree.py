@@ -10,6 +10,7 @@ import numpy as np
 
 from ..arrays import Array, Index
 from .compiled import kernel
+from .kd_tree import FlatTree
 from .table import Table, largest
 from .threads import in_threads
 
@@ -37,25 +38,19 @@ class ConeTree:
     def __init__(self, points: Array, heights: Array, gauge: Gauge, aspect: Array) -> None:
         # A leaf is scanned far faster than nodes are walked, the more so the more inputs there are.
         leaf = 16 if heights.shape[1] > 8 else 32 if points.shape[1] < 3 else 128
-        self._order, spans, first, last, least = _build(points, heights, aspect, leaf)
-        self._nodes = spans, first, last
-        self._points, self._columns, self._blocks = (
-            points[self._order].T.copy(),
-            heights.shape[1],
-            [],
-        )
-        size = self._columns // len(gauge.up)
+        self._tree = tree = FlatTree.of(points, leaf, aspect)
+        self._points, self._columns = tree.points.T.copy(), heights.shape[1]
+        heights = heights[tree.order]
+        least, size = _least_heights(tree.rows, heights), self._columns // len(gauge.up)
         if size <= _BLOCK:
-            self._blocks.append((slice(None), least, heights[self._order].T.copy(), gauge))
-        for g in range(len(gauge.up) if size > _BLOCK else 0):
+            self._blocks = [(slice(None), least, heights.T.copy(), gauge)]
+            return
+        self._blocks = []
+        for g in range(len(gauge.up)):
             for start in range(g * size, (g + 1) * size, _BLOCK):
-                at = slice(start, min(start + _BLOCK, (g + 1) * size))
-                own = Gauge(
-                    gauge.up[g : g + 1], gauge.down[g : g + 1], gauge.factor[at], *gauge[3:]
-                )
-                self._blocks.append(
-                    (at, least[:, at].copy(), heights[self._order, at].T.copy(), own)
-                )
+                at, group = slice(start, min(start + _BLOCK, (g + 1) * size)), slice(g, g + 1)
+                own = Gauge(gauge.up[group], gauge.down[group], gauge.factor[at], *gauge[3:])
+                self._blocks.append((at, least[:, at].copy(), heights[:, at].T.copy(), own))
 
     def lowest(self, low: Array, high: Array, k: int = 1) -> Index:
         """Shape (b, C, k): the samples whose cones have the least maxima on each box, lowest first.
@@ -67,48 +62,19 @@ class ConeTree:
 
         def work(part: slice) -> None:
             for at, least, heights, gauge in self._blocks:
-                some = np.empty_like(found[part, at])
-                tree = (*self._nodes, least, self._points, heights)
-                _search(*tree, gauge, low[part], high[part], some)
-                found[part, at] = some
+                cones = self._tree, self._points, heights, least, gauge
+                found[part, at] = _search(*cones, low[part], high[part], k)
 
         in_threads(work, len(low), grain=1 + 4096 // self._columns)
-        return self._order[found]
+        return self._tree.order[found]
 
 
-@kernel()
-def _build(
-    points: Array, heights: Array, aspect: Array, leaf: int
-) -> tuple[Index, Index, Array, Array, Array]:
-    """A complete binary tree, in which node i has the children 2i + 1 and 2i + 2."""
-    (n, d), leaves = points.shape, 1
-    while leaves * leaf < n:
-        leaves *= 2
-    nodes, order = 2 * leaves - 1, np.arange(n)
-    spans = np.empty((nodes, 2), np.intp)
-    low, high = np.full((nodes, d), np.inf), np.full((nodes, d), -np.inf)
-    spans[0, 0], spans[0, 1] = 0, n
-    for node in range(nodes):
-        start, stop = spans[node]
-        for i in order[start:stop]:
-            for j in range(d):
-                low[node, j] = min(low[node, j], points[i, j])
-                high[node, j] = max(high[node, j], points[i, j])
-        if node < leaves - 1:
-            axis, middle = np.argmax((high[node] - low[node]) * aspect), (start + stop) // 2
-            members = order[start:stop]
-            order[start:stop] = members[np.argsort(points[:, axis][members])]
-            spans[2 * node + 1, 0], spans[2 * node + 1, 1] = start, middle
-            spans[2 * node + 2, 0], spans[2 * node + 2, 1] = middle, stop
-    least = np.full((nodes, heights.shape[1]), np.inf)
-    for node in range(nodes - 1, -1, -1):
-        for c in range(heights.shape[1]):
-            if node < leaves - 1:
-                least[node, c] = min(least[2 * node + 1, c], least[2 * node + 2, c])
-            else:
-                for i in range(spans[node, 0], spans[node, 1]):
-                    least[node, c] = min(least[node, c], heights[order[i], c])
-    return order, spans, low, high, least
+def _least_heights(rows: Index, heights: Array) -> Array:
+    """Shape (nodes, C): the lowest apex in each node, found level by level from the leaves."""
+    levels = [np.minimum.reduceat(heights, rows[len(rows) // 2 :, 0])]
+    while len(levels[-1]) > 1:
+        levels.append(np.minimum(levels[-1][::2], levels[-1][1::2]))
+    return np.ascontiguousarray(np.vstack([levels[-1], *levels[::-1]]))  # node 0 is unused
 
 
 @kernel(inline="always")
@@ -136,7 +102,7 @@ def _reaches(
     up: Array, down: Array, norm: float, g: int,
     low: Array, high: Array, q: int, points: Array, start: Any, count: Any, out: Array,
 ) -> None:  # fmt: skip
-    """The same from each point of a leaf, in loops that the processor runs many abreast."""
+    """The same from each point of a leaf, in loops that the compiler vectorises."""
     for s in range(count):
         out[s] = 0.0
     for j in range(len(points)):
@@ -151,27 +117,32 @@ def _reaches(
 
 @kernel()
 def _search(
-    spans: Index, first: Array, last: Array, least: Array, points: Array, heights: Array,
-    gauge: Gauge, low: Array, high: Array, found: Index,
-) -> None:  # fmt: skip
-    up, down, factor, norm, table = gauge
-    d, columns, inner = len(points), len(heights), len(spans) // 2
+    tree: FlatTree, points: Array, heights: Array, least: Array, gauge: Gauge,
+    low: Array, high: Array, kept: int,
+) -> Index:  # fmt: skip
+    """Depth first, nearer child first, skipping a node whose lowest apex could lower no column.
+
+    `points` (d, n) and `heights` (C, n) are in the tree's order, and so is the result.
+    """
+    (up, down, factor, norm, table), (_, _, spans, first, last) = gauge, tree
+    d, columns, leaves = len(points), len(heights), len(spans) // 2
     size, regional = columns // len(up), table.windows.shape[1] > 1
-    kept, stack, reaches = found.shape[2], np.empty(128, np.intp), np.empty(128)
+    found = np.empty((len(low), columns, kept), np.intp)
+    stack, reaches = np.empty(128, np.intp), np.empty(128)
     ranked, best = np.empty((columns, kept)), np.empty(columns)  # best is the last one ranked
     hull, work = np.empty((2, d)), np.empty((4, d), np.intp)
-    steps = np.empty(spans[0, 1] // (inner + 1) + 1)
+    steps = np.empty(spans[1, 1] // leaves + 1)
     for q in range(len(low)):
         # Every step to the box spans the box itself, so its constant is a floor for them all.
         floor = largest(table, low[q], high[q], work) if regional else table.windows[0, 0]
-        floor = min(floor, 1e300)
+        floor = min(floor, 1e300)  # finite, so that a step of 0 gives no NaN
         for c in range(columns):
             best[c] = np.inf
             for place in range(kept):
                 ranked[c, place], found[q, c, place] = np.inf, 0
         for g in range(len(up)):
             begin, end = np.uintp(g * size), np.uintp((g + 1) * size)  # unsigned, to vectorise
-            stack[0], reaches[0], top = 0, 0.0, 1
+            stack[0], reaches[0], top = 1, 0.0, 1
             while top:
                 top -= 1
                 node, reach, useful = stack[top], floor * reaches[top], 0
@@ -179,8 +150,8 @@ def _search(
                     useful += least[node, c] + factor[c] * reach < best[c]
                 if not useful:
                     continue
-                if node < inner:
-                    near, far = 2 * node + 1, 2 * node + 2
+                if node < leaves:
+                    near, far = 2 * node, 2 * node + 1
                     to_near = _reach(up, down, norm, g, low, high, q, first, last, near)
                     to_far = _reach(up, down, norm, g, low, high, q, first, last, far)
                     if to_far < to_near:
@@ -214,3 +185,4 @@ def _search(
                                 place -= 1
                             ranked[c, place], found[q, c, place] = value, i
                             best[c] = ranked[c, kept - 1]
+    return found

@@ -1,22 +1,22 @@
 """Radii of Voronoi cells within a box."""
 
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-import numba
 import numpy as np
-from joblib import cpu_count
 
 from ..arrays import ROUNDING, Array, Index, Mask
 from ..domain import Domain
 from ..errors import InputError
-from .voronoi_kernels import LEAF, build_tree, farthest_vertices
+from .kd_tree import FlatTree
+from .threads import in_threads
+from .voronoi_kernels import farthest_vertices
 
 MOST_DIMENSIONS = 8
 MOST_VERTICES = 2**20  # of one cell at one time
 MOST_WORK = 5e9  # in cells of two dimensions
 _GROWTH = 3  # of a cell's cost with each dimension
-_THREADS = min(numba.config.NUMBA_NUM_THREADS, cpu_count())  # type: ignore[attr-defined]
+_LEAF = 8  # sites in a leaf of the tree
+_GRAIN = 3000  # cells of two dimensions that are worth a thread
 
 
 def check_size(n: int, d: int, instead: str) -> None:
@@ -44,14 +44,8 @@ class Diagram:
         if len(np.unique(sites[:, 0])) < n:
             distinct, copy_of = np.unique(sites, axis=0, return_inverse=True)
             copy_of = copy_of.ravel()  # NumPy 2.0.0 gives a column
-        nodes = 2 << ((len(distinct) - 1) // LEAF).bit_length()
-        ordered, order = np.divide(distinct, self.unit, order="C"), np.arange(len(distinct))
-        rows, boxes = np.empty((nodes, 2), np.intp), np.empty((nodes, 2, d))
-        build_tree(ordered, order, rows, boxes)
-        self._tree: tuple[Array, Index, Array] = ordered, rows, boxes
-        rank = np.empty_like(order)
-        rank[order] = np.arange(len(order))
-        self._rank = rank[copy_of.ravel()]
+        self._tree = FlatTree.of(distinct / self.unit, _LEAF, np.ones(d))
+        self._rank = np.argsort(self._tree.order)[copy_of]  # each site's place in the tree
 
     def farthest(self, which: Index, enough: Array | float = 0.0) -> tuple[Array, Array, Mask]:
         """For the k sites `which`: radii (k,), the farthest points (k, d), and which are exact.
@@ -62,23 +56,20 @@ class Diagram:
         order = np.argsort(self._rank[which])  # the tree's order, which keeps the cache warm
         jobs, limits = self._rank[which][order], np.broadcast_to(enough, k)[order] / self.unit
         steps, settled = np.empty((k, d)), np.empty(k, bool)
-        size = max(16, 3000 // _GROWTH ** max(d - 2, 0))
 
-        def work(start: int) -> None:
-            todo = np.arange(start, min(start + size, k))
+        def work(part: slice) -> None:
+            todo = np.arange(k)[part]
             # Few cells need much room, so the rest do not pay for setting it aside.
             for room in (min(2 ** (d + 7), MOST_VERTICES), MOST_VERTICES):
-                found, done = np.empty((len(todo), d)), np.empty(len(todo), bool)
-                task = (*self._tree, self.sides, jobs[todo], limits[todo], room)
-                farthest_vertices(*task, found, done)
+                task = self._tree, self.sides, jobs[todo], limits[todo], room
+                found, done = farthest_vertices(*task)
                 steps[order[todo]], settled[order[todo]] = found, done
                 todo = todo[~done]
                 todo = todo[np.linalg.norm(found[~done], axis=1) > limits[todo]]
                 if not len(todo):
                     break
 
-        with ThreadPoolExecutor(_THREADS) as pool:
-            list((pool.map if k > size else map)(work, range(0, k, size)))
+        in_threads(work, k, grain=max(16, _GRAIN // _GROWTH ** max(d - 2, 0)))
         radii = np.linalg.norm(steps, axis=1) + ROUNDING * np.linalg.norm(self.sides)
         return radii * self.unit, self.sites[which] + steps * self.unit, settled
 

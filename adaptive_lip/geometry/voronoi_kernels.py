@@ -13,76 +13,25 @@ cell inside the vertices' hull. Bisectors are moved outward by more than interpo
 
 import numpy as np
 
-from ..arrays import ROUNDING, Array, Index
+from ..arrays import ROUNDING, Array, Index, Mask
 from .compiled import kernel
+from .kd_tree import FlatTree
 
-LEAF = 8
 _SAME = 1e-250  # sites within this squared distance count as one, as their margin would underflow
-_kernel = kernel(error_model="numpy")
 
 
-@_kernel
-def _select(sites: Array, order: Index, first: int, last: int, nth: int, axis: int) -> None:
-    """Reorder the rows first..last about the nth smallest along an axis (Hoare's selection)."""
-    while first < last:
-        pivot, i, j = sites[nth, axis], first, last
-        while i <= j:
-            while sites[i, axis] < pivot:
-                i += 1
-            while sites[j, axis] > pivot:
-                j -= 1
-            if i <= j:
-                order[i], order[j] = order[j], order[i]
-                for k in range(sites.shape[1]):
-                    sites[i, k], sites[j, k] = sites[j, k], sites[i, k]
-                i, j = i + 1, j - 1
-        if j < nth:
-            first = i
-        if nth < i:
-            last = j
-
-
-@_kernel
-def build_tree(sites: Array, order: Index, rows: Index, boxes: Array) -> None:
-    """Sort `sites`, and `order` with them, into a k-d tree whose node i has children 2i and 2i + 1.
-
-    Node i holds the sites rows[i, 0]:rows[i, 1], within the corners boxes[i, 0] and boxes[i, 1].
-    """
-    rows[1, 0], rows[1, 1] = 0, len(sites)
-    for node in range(1, len(rows)):
-        start, stop, axis = rows[node, 0], rows[node, 1], 0
-        for k in range(sites.shape[1]):
-            low, high = np.inf, -np.inf
-            for j in range(start, stop):
-                low, high = min(low, sites[j, k]), max(high, sites[j, k])
-            boxes[node, 0, k], boxes[node, 1, k] = low, high
-            if high - low > boxes[node, 1, axis] - boxes[node, 0, axis]:
-                axis = k
-        if 2 * node < len(rows):
-            middle = (start + stop) // 2
-            _select(sites, order, start, stop - 1, middle, axis)
-            rows[2 * node, 0], rows[2 * node, 1] = start, middle
-            rows[2 * node + 1, 0], rows[2 * node + 1, 1] = middle, stop
-
-
-@_kernel
+@kernel(error_model="numpy")
 def farthest_vertices(
-    sites: Array,
-    rows: Index,
-    boxes: Array,
-    sides: Array,
-    which: Index,
-    enough: Array,
-    room: int,
-    vertices: Array,
-    settled: np.ndarray,
-) -> None:
-    """For each site in `which`, write its cell's farthest vertex, relative to the site.
+    tree: FlatTree, sides: Array, which: Index, enough: Array, room: int
+) -> tuple[Array, Mask]:
+    """For each of the tree's points `which`, its cell's farthest vertex, relative to the point.
 
     The box is [0, sides]. A cell is left as soon as its radius is at most `enough`, or when it
-    needs over `room` vertices; `settled` says whether it was finished instead.
+    needs over `room` vertices; the mask says which cells were finished instead.
     """
+    sites, _, rows, low, high = tree
     d, leaves = sites.shape[1], len(rows) // 2
+    vertices, settled = np.empty((len(which), d)), np.zeros(len(which), np.bool_)
     place, reach = np.empty((room, d)), np.empty(room)  # reach is |place|², or −1 once cut off
     # Vertex v lies on the planes labels[v], and leaving plane s takes it to vertex links[v, s].
     labels, links = np.empty((room, d), np.uint32), np.empty((room, d), np.uint32)
@@ -95,6 +44,7 @@ def farthest_vertices(
     path, stack = np.empty(64, np.intp), np.empty(128, np.intp)
 
     for job in range(len(which)):
+        # The siblings on the way down to the site's leaf, and that leaf, hold all the sites.
         node, depth = 1, 0
         while node < leaves:
             node = 2 * node + (which[job] >= rows[2 * node, 1])
@@ -113,7 +63,6 @@ def farthest_vertices(
                 reach[v] += place[v, k] ** 2
                 parity[v] ^= 2 * k + upper
 
-        settled[job] = False
         while True:
             far, most = 0, -1.0
             for v in range(used):
@@ -135,9 +84,7 @@ def farthest_vertices(
                 top -= 1
                 node, gap = stack[top], 0.0
                 for k in range(d):
-                    gap += (
-                        min(max(centre[k], boxes[node, 0, k]), boxes[node, 1, k]) - centre[k]
-                    ) ** 2
+                    gap += (min(max(centre[k], low[node, k]), high[node, k]) - centre[k]) ** 2
                 if gap > t * t * most * (1 + 1e-9):
                     continue
                 if node < leaves:
@@ -227,3 +174,4 @@ def farthest_vertices(
                 free[spare + k] = gone[k]
             spare += cut
             label += 1
+    return vertices, settled
