@@ -89,6 +89,7 @@ class Product:
 
         Hashes of the rows propose the axes, and the coordinates themselves then confirm them.
         """
+        # Input j is a mesh axis if the distinct rows are its values times the rows without it.
         u, d = samples.u, samples.domain.d
         whole = sum((_hashes(u[:, j], j) for j in range(1, d)), _hashes(u[:, 0], 0))
         distinct, axes = _distinct(whole), [np.unique(column) for column in u.T]
@@ -142,7 +143,7 @@ class Product:
         return sum(np.ix_(*terms), np.zeros(())).ravel()
 
     def far_ends(self) -> list[Array]:
-        """For each mesh axis and node, the farther end of the stretch that is nearest to it."""
+        """For each mesh axis and node, the farther end of the node's Voronoi interval."""
         found = []
         for axis in self.nodes:
             ends = np.concatenate([[0.0], (axis[1:] + axis[:-1]) / 2, [1.0]])

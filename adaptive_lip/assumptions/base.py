@@ -15,6 +15,8 @@ from ..compute import Compute, host
 from ..errors import AssumptionError
 from ..samples import Samples
 
+REPEATS_DIFFER = "At one point they differ, so noise must be at least {:.6g}"
+
 
 class Formula(NamedTuple):
     """A corridor's L and U in fixed tensor operations, which can be traced into a program."""
@@ -24,22 +26,28 @@ class Formula(NamedTuple):
 
 
 class Corridor(ABC):
-    """Where f can be, given some samples (perhaps none) and their noise. In unit coordinates."""
+    """Where f can be, given some samples (perhaps none) and their noise. In unit coordinates.
 
-    # Whether `band` and `width` hold for the very L and U that `at` computes, and not just for f.
-    # Guarded predictions are faster if so.
-    exact: bool = False
-    nested: bool = False  # whether more samples never widen what `at` computes
-    jumps: bool = False  # whether it can be far wider right beside a sample than at it
-    closes: bool = True  # whether enough samples make it as narrow as one likes
-    yields: bool = False  # whether it is a guess, that gives way where another contradicts it
+    A subclass writes `at`, `band` and `check`; the rest has defaults. What it overrides under
+    "Proof" must be true, for bounds rest on it. A poor hint costs only time or calls.
+    """
+
+    # Proof.
+    exact: bool = False  # `band` and `width` hold for the L and U that `at` computes, not just f
+    nested: bool = False  # more samples never widen what `at` computes
     # With no limit on f's slope, rounding cannot be paid for in the values. The bounds then hold
     # at a point within this distance, along each axis, of the one asked for.
     drift: float = 0.0
+    yields: bool = False  # it is a guess, which gives way where another corridor contradicts it
+
+    # Hints.
+    closes: bool = True  # enough samples make it as narrow as one likes
+    jumps: bool = False  # it can be far wider right beside a sample than at it
     assumption: "Assumption | None" = None  # the one that it stands for, to name in a refutation
 
     def __init__(self, samples: Samples, compute: Compute) -> None:
         self.samples, self.compute = samples, compute
+        self.d, self.m = samples.domain.d, samples.y.shape[1]
 
     @abstractmethod
     def at(self, u: Tensor) -> tuple[Tensor, Tensor]:
@@ -66,22 +74,43 @@ class Corridor(ABC):
         low, high = self.at(u)
         if self.yields or (self.assumption and self.assumption.estimated):
             return low.minimum(high), low.maximum(high)
-        self.require_order(low, high, u, [self.assumption or "the assumption"])
+        self._require_order(low, high, u, str(self.assumption or "the assumption"))
         return low, high
 
-    def require_order(self, low: Tensor, high: Tensor, u: Tensor, stated: Sequence[Any]) -> None:
+    def refuted(
+        self, message: str, index: Sequence[int] = (), needed: float | None = None
+    ) -> AssumptionError:
+        """The error for `check` to raise, with the samples at fault and the constant they need."""
+        samples = self.samples
+        rows = [int(samples.rows[i]) for i in index]
+        return AssumptionError(message, rows, needed, samples.X, samples.outputs)
+
+    def _refuted_by(
+        self, index: Sequence[int], output: int, remedy: str, needed: float | None = None
+    ) -> AssumptionError:
+        named = " and ".join(self.samples.describe(i, output) for i in index)
+        message = f"The samples refute {self.assumption}: see {named}. {remedy}."
+        return self.refuted(message, index, needed)
+
+    def _require_order(self, low: Tensor, high: Tensor, u: Tensor, stated: str) -> None:
         """Refute what is `stated` if L > U at any of the points u."""
         if (crossed := (low > high).any(-1)).any():
             where = host(u[crossed][:1])
             domain, distance = self.samples.domain, np.abs(self.samples.u - where).sum(1)
             index = np.argsort(distance)[: domain.d + 1].tolist()
-            named = " and ".join(map(str, stated)) + " taken together" * (len(stated) > 1)
             raise self.refuted(
-                f"The samples refute {named}: no value fits them all at "
+                f"The samples refute {stated}: no value fits them all at "
                 f"{domain.describe(domain.from_unit(where)[0])}, near samples "
                 f"{self.samples.rows[index].tolist()}. Loosen the limits there.",
                 index,
             )
+
+    def _unbounded(self, boxes: Boxes, slope: Tensor | None = None) -> Band:
+        """The band where the samples say nothing."""
+        high = boxes.low.new_full((len(boxes), self.m), np.inf)
+        return Band(-high, high, high.new_zeros(*high.shape, self.d) if slope is None else slope)
+
+    # Proof: what a subclass may add or tighten.
 
     def formula(self) -> Formula | None:
         """`at` for an exported guard, if it can be written with no search tree or loop."""
@@ -92,10 +121,20 @@ class Corridor(ABC):
         band = self.band(boxes)
         return band.high - band.low
 
+    def lipschitz(self, lengths: Array) -> Array:
+        """Shape (m,): a Euclidean constant of f in the coordinates u·lengths, or infinity."""
+        return np.full(self.m, np.inf)
+
+    def steepness(self, lengths: Array) -> Array:
+        """As `lipschitz`, but of L and U themselves. Infinite if they can jump."""
+        return np.full(self.m, np.inf)
+
+    # Hints, for the search, the designs and the reports.
+
     @property
     def lengths(self) -> Array:
         """Shape (d,), positive: the cube's sides in a metric where f varies alike in all ways."""
-        return np.ones(self.samples.domain.d)
+        return np.ones(self.d)
 
     @property
     def aspect(self) -> Array:
@@ -110,7 +149,7 @@ class Corridor(ABC):
     @property
     def footprint(self) -> int:
         """Floats of working memory that one box needs."""
-        return 16 * self.samples.y.shape[1] * (self.samples.domain.d + 1)
+        return 16 * self.m * (self.d + 1)
 
     @property
     def effort(self) -> float:
@@ -122,14 +161,6 @@ class Corridor(ABC):
         """Shape (m,): how far each side stands off a sample, to allow for rounding."""
         return ROUNDING * np.abs(self.samples.y).max(0, initial=0)
 
-    def lipschitz(self, lengths: Array) -> Array:
-        """Shape (m,): a Euclidean constant of f in the coordinates u·lengths, or infinity."""
-        return np.full(self.samples.y.shape[1], np.inf)
-
-    def steepness(self, lengths: Array) -> Array:
-        """As `lipschitz`, but of L and U themselves. Infinite if they can jump."""
-        return np.full(self.samples.y.shape[1], np.inf)
-
     def utilization(self) -> float | None:
         """How near the samples come to refuting the assumption: 0 is far, and 1 at its limit.
 
@@ -137,13 +168,6 @@ class Corridor(ABC):
         sign has no size to use up, and gives None.
         """
         return None
-
-    def refuted(
-        self, message: str, index: Sequence[int] = (), needed: float | None = None
-    ) -> AssumptionError:
-        samples = self.samples
-        rows = [int(samples.rows[i]) for i in index]
-        return AssumptionError(message, rows, needed, samples.X, samples.outputs)
 
 
 class Assumption(ABC):

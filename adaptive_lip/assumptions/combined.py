@@ -61,15 +61,14 @@ class Intersection(Corridor):
 
     def __init__(self, assumptions: Sequence[Assumption], samples: Samples, compute: Compute):
         super().__init__(samples, compute)
-        self.assumptions = assumptions
+        self._stated = " and ".join(map(str, assumptions)) + " taken together"
         self.parts = [assumption.corridor(samples, compute) for assumption in assumptions]
         self.exact = all(part.exact for part in self.parts)
         self.nested = all(part.nested for part in self.parts)
         self.jumps = any(part.jumps for part in self.parts)
         self.closes = any(part.closes for part in self.parts)
         # A slope bound in one part turns the drift of another into a limit on the values.
-        d = samples.domain.d
-        rate = np.nan_to_num(self.lipschitz(np.ones(d)), posinf=0) * np.sqrt(d)
+        rate = np.nan_to_num(self.lipschitz(np.ones(self.d)), posinf=0) * np.sqrt(self.d)
         self._pads = {part: compute.tensor(part.drift * rate) for part in self.parts}
         # The metric is that of a slope bound if there is one, and else of any part that has one.
         self._lead = min(
@@ -144,14 +143,13 @@ class Intersection(Corridor):
         return np.max([part.steepness(lengths) for part in self.parts], axis=0)
 
     def utilization(self) -> float | None:
-        utilizations = [
-            utilization for part in self.parts if (utilization := part.utilization()) is not None
-        ]
-        return max(utilizations, default=None)
+        shares = (part.utilization() for part in self.parts)
+        return max((share for share in shares if share is not None), default=None)
 
     def _common(
         self, lows: Sequence[Tensor], highs: Sequence[Tensor], u: Tensor
     ) -> tuple[Tensor, Tensor]:
+        """What the parts' intervals at u share. Guesses come last, and never empty it."""
         ends = [
             (part, low - self._pads[part], high + self._pads[part])
             for part, low, high in zip(self.parts, lows, highs, strict=True)
@@ -165,5 +163,5 @@ class Intersection(Corridor):
                 shift = torch.where(apart, middle.clamp(low, high) - middle, 0)
                 own_low, own_high = (own_low + shift).fmin(high), (own_high + shift).fmax(low)
             low, high = torch.fmax(low, own_low), torch.fmin(high, own_high)
-        self.require_order(low, high, u, self.assumptions)
+        self._require_order(low, high, u, self._stated)
         return low, high

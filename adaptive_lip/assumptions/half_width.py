@@ -15,7 +15,7 @@ class CorridorObjective(Objective):
 
     def __init__(self, corridor: Corridor) -> None:
         samples = corridor.samples
-        super().__init__(samples.region, samples.y.shape[1], corridor.compute, corridor.footprint)
+        super().__init__(samples.region, corridor.m, corridor.compute, corridor.footprint)
         self.corridor, self.effort, self.samples = corridor, corridor.effort, len(samples)
         self.exact, self.jumps = corridor.exact, corridor.jumps
         self.allowance = corridor.allowance

@@ -38,9 +38,8 @@ class Slab(Corridor):
     def __init__(self, assumption: Range, samples: Samples, compute: Compute) -> None:
         super().__init__(samples, compute)
         self.assumption = assumption
-        ends = np.array(
-            [per_output(end, samples.shape, "Range") for end in vars(assumption).values()]
-        )
+        limits = assumption.low, assumption.high
+        ends = np.array([per_output(end, samples.shape, "Range") for end in limits])
         size = np.abs(np.vstack([np.where(np.isfinite(ends), ends, 0), samples.y])).max(0)
         self.low, self.high = ends[0] - ROUNDING * size, ends[1] + ROUNDING * size
 
@@ -56,7 +55,7 @@ class Slab(Corridor):
 
     def band(self, boxes: Boxes, slope: Tensor | None = None) -> Band:
         low, high = self.at(boxes.low)
-        flat = Band(low, high, low.new_zeros(*low.shape, boxes.low.shape[1]))
+        flat = Band(low, high, low.new_zeros(*low.shape, self.d))
         return flat if slope is None else flat.tilted(slope, boxes)
 
     def check(self) -> None:
@@ -72,7 +71,7 @@ class Slab(Corridor):
             )
 
     def steepness(self, lengths: Array) -> Array:
-        return np.zeros(len(self.low))
+        return np.zeros(self.m)
 
     def utilization(self) -> float | None:
         """Of the outputs that have both limits: one alone has no middle to measure from."""

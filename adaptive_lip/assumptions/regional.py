@@ -17,9 +17,10 @@ from ..names import by_input
 _CELLS = 2**18  # in the table made from a function
 # In many inputs, looking up one box reads most of the table, so the table is kept small.
 _FEW_INPUTS, _COARSE_CELLS = 6, 2**12
-_MOST_CELLS = 2**22
+_MOST_CELLS = 2**22  # in the table made from `Regions`
+_MOST_ALONG_AXIS = 2**14
 _MOST_INPUTS = 60  # the table has an axis for each, and a NumPy array at most 64
-_PROBES = 20_000  # about how many pairs of points are tested on the faces
+_FACE_POINTS = 20_000  # about how many pairs of points are tested on the cells' faces
 _OVERLAP = 1e-9  # boxes put to a function overlap, so that a kink on a seam lies inside one
 
 
@@ -93,12 +94,11 @@ class Raster:
         if isinstance(source, Regions):
             return source.raster(domain)
         cells = _CELLS if domain.d <= _FEW_INPUTS else _COARSE_CELLS
-        side = min(int(cells ** (1 / domain.d) + 1e-9), 2**14)
+        side = min(int(cells ** (1 / domain.d) + 1e-9), _MOST_ALONG_AXIS)
         corner = np.indices((side,) * domain.d).reshape(domain.d, -1).T
         low = domain.from_unit(corner / side - _OVERLAP)
-        values = numbers(
-            source(low, domain.from_unit((corner + 1) / side + _OVERLAP)), "A constant"
-        )
+        high = domain.from_unit((corner + 1) / side + _OVERLAP)
+        values = numbers(source(low, high), "A constant")
         if values.shape not in ((), (len(low),), (len(low), 1)) or np.isnan(values).any():
             raise InputError(
                 f"A regional constant is called with corners of shape {low.shape}, and must "
@@ -124,7 +124,7 @@ class Raster:
 
     def faces_near(self, u: Array) -> Array:
         """Some of the points u (n, d), each moved along every axis to the faces on either side."""
-        u = u[:: 1 + u.size // _PROBES]
+        u = u[:: 1 + u.size // _FACE_POINTS]
         moved = [u[:0]]
         for j, axis in enumerate(self.edges):
             after = axis.searchsorted(u[:, j]).clip(1, len(axis) - 1)
@@ -143,7 +143,7 @@ class Raster:
         return f"regional, {self.values.min():.4g} to {self.values.max():.4g}"
 
 
-def unstored(constant: Any) -> Any:
+def restored(constant: Any) -> Any:
     """The constant, as a `Raster` again if it is the state of one."""
     is_state = isinstance(constant, dict) and constant.keys() == {"domain", "edges", "values"}
     return Raster.restore(constant) if is_state else constant

@@ -6,7 +6,7 @@ from scipy.spatial import KDTree
 from ..arrays import Array
 from ..samples import Samples
 
-_NEAR = 2.0**40  # steps; the slope to a sample farther off is no steeper than the whole range shows
+_NEAR = 2.0**40  # in steps; a farther sample's rise over one step is within the usual allowance
 
 
 def rise_over(step: float, samples: Samples) -> Array:

@@ -1,4 +1,4 @@
-"""Where to sample under `Curvature`: a lattice with its faces, or a graded mesh if the limits vary.
+"""Where to sample under `Curvature`: a lattice with its faces, or a graded layout if it varies.
 
 With Delaunay weights and covering radius R, (U − L)/2 ≤ noise + c·R²/2, where c is half the range
 of the limits. For U − f and f − L, c is instead how far f's own curvature is from the limits.
@@ -9,27 +9,31 @@ from itertools import combinations_with_replacement
 
 import numpy as np
 from scipy.spatial import KDTree
-from scipy.stats import qmc
 
 from ..arrays import Array, Mask
 from ..assumptions.regional import Raster
 from ..assumptions.second_order.corridor import CurvatureCorridor
 from ..compute import host
 from .base import Design, Requirement
-from .face_lattice import Lattice, thinnest
+from .face_lattice import CENTRED_STEP, FaceLattice, thinnest
 from .graded import Density, relaxed
 
 MARGIN = 0.998  # of the tolerance that a design spends; the rest lets the proof end early
-_FORECAST_CELLS = 4096
-_LOPSIDED = 0.75  # how much of an eigenvalue's distance from the mean a round simplex feels
-_DEPTH = 8  # of the splitting into blocks
-_CUTS = 7  # places tried along each axis
-_SEAM = 1e-6  # a block that touched a steeper region would have to take its constant
+_FORECAST_CELLS = 4096  # in the table of the forecast's own curvature
+# A simplex averages the curvature over directions, so it feels only this share of the extreme
+# eigenvalue's distance from the mean one.
+_ANISOTROPY = 0.75
+_DEPTH = 8  # times, at most, that the box is split into blocks with a lattice each
+_CUTS = 7  # places along each axis at which a split is tried
+_WORTH = 0.97  # a split is kept if it leaves at most this share of the points
+_SEAM = 1e-6  # a block ends this far short of a steeper region, whose constant it would else take
 _SURVEY = 256  # planned points around which the corridor in hand is looked at, to choose a plan
-_LARGEST_MESH = {2: 30_000, 3: 8_000}  # points, by the number of inputs: some ten seconds' work
+_NEGLIGIBLE = 50  # samples in hand are not planned around if a design takes so many times more
+_PROBES = 1024  # points at which the density is averaged
+_MOST_GRADED = {2: 30_000, 3: 8_000}  # points, by the number of inputs: some ten seconds' work
 _FLAT = 1e-3  # a box this thin is not given to Qhull
-_MESH = 1.5  # a relaxed mesh takes about this many times `_rough_count`
-_GREED = 1.6  # worst-first sampling takes about this many times the points of a lattice
+_GRADED = 1.5  # a graded layout takes about this many times `_rough_count`
+_WORST_FIRST = 1.6  # sampling the worst places first takes about this many times a lattice's points
 
 Block = tuple[Array, Array]
 
@@ -60,19 +64,19 @@ def lay_out(corridor: CurvatureCorridor, need: Requirement) -> Design | None:
         # The centre is not needed for the bound. It gives the assumption a chance to be refuted.
         calls, points = d + 2, lambda: np.vstack([np.zeros(d), np.eye(d), np.full(d, 0.5)])
     wants_values = not need.guarded and need.forecast is None and calls > 2**d
-    if rasters and d in _LARGEST_MESH and corridor.sides.min() > _FLAT * corridor.sides.max():
-        probes = qmc.Sobol(d, scramble=False).random(1024) + 1 / 2048
-        mesh = _MESH * float(_rough_count(density(probes, probes), corridor.sides).mean())
-        if mesh < calls and max(mesh, len(samples)) < _LARGEST_MESH[d]:
+    if rasters and d in _MOST_GRADED and corridor.sides.min() > _FLAT * corridor.sides.max():
+        probes = samples.region.probes(_PROBES)
+        size = _GRADED * float(_rough_count(density(probes, probes), corridor.sides).mean())
+        if size < calls and max(size, len(samples)) < _MOST_GRADED[d]:
 
             def graded() -> Array:
                 return _unsampled(relaxed(samples.u, density, corridor.sides), samples.u)
 
-            total = max(mesh + len(samples) / 3, 1.1 * len(samples))
-            return Design(total, per_axis * (mesh / calls) ** (1 / d), graded, False, wants_values)
+            total = max(size + len(samples) / 3, 1.1 * len(samples))
+            return Design(total, per_axis * (size / calls) ** (1 / d), graded, False, wants_values)
     if not len(samples):
         return Design(calls, per_axis, points, wants_values=wants_values)
-    if calls > 50 * len(samples):
+    if calls > _NEGLIGIBLE * len(samples):
         return Design(calls, per_axis, lambda: _unsampled(points(), samples.u), False, wants_values)
 
     fresh = _unsampled(points(), samples.u)
@@ -83,15 +87,15 @@ def lay_out(corridor: CurvatureCorridor, need: Requirement) -> Design | None:
         return Design(len(samples) + len(fresh), per_axis, lambda: fresh, False, wants_values)
     over = _over_nearby(corridor, need, density, survey)
     needed = over.any(1).mean() * len(fresh)
-    # Mending takes a point for each hole, however shallow, and there are more holes than samples.
-    mending = over.mean() * max(_GREED * calls - len(samples), 2 * min(len(samples), calls))
-    if mending <= needed:
+    # Filling holes takes a point for each, however shallow, and there are more holes than samples.
+    everywhere = max(_WORST_FIRST * calls - len(samples), 2 * min(len(samples), calls))
+    if over.mean() * everywhere <= needed:
         return None
 
-    def patch() -> Array:
+    def still_needed() -> Array:
         return fresh[_over_nearby(corridor, need, density, fresh).any(1)]
 
-    return Design(len(samples) + needed, per_axis, patch, False, wants_values)
+    return Design(len(samples) + needed, per_axis, still_needed, False, wants_values)
 
 
 def _density(corridor: CurvatureCorridor, need: Requirement) -> tuple[Density, list[Raster]]:
@@ -105,6 +109,7 @@ def _density(corridor: CurvatureCorridor, need: Requirement) -> tuple[Density, l
 
     if need.guarded or need.forecast is None:
         return stated, limits.rasters
+    # With no guard, the error is from f's own curvature to the farther limit: a share of the range.
     d = corridor.d
     side = max(int((_FORECAST_CELLS / min(corridor.m, 16)) ** (1 / d) + 1e-9), 1)
     centres = (np.indices((side,) * d).reshape(d, -1).T + 0.5) / side
@@ -112,8 +117,8 @@ def _density(corridor: CurvatureCorridor, need: Requirement) -> tuple[Density, l
     values = np.linalg.eigvalsh(_hessians(need.forecast, centres, spacing, corridor.sides))
     mean = values.mean(-1)
     least, most = limits.over(centres, centres)
-    above = mean + _LOPSIDED * (values[..., -1] - mean) - least
-    below = most - mean + _LOPSIDED * (mean - values[..., 0])
+    above = mean + _ANISOTROPY * (values[..., -1] - mean) - least
+    below = most - mean + _ANISOTROPY * (mean - values[..., 0])
     with np.errstate(invalid="ignore", divide="ignore"):
         shares = np.fmin(np.maximum(above, below) / (most - least), 1).max(1).reshape((side,) * d)
     share = Raster(corridor.samples.domain, [np.linspace(0, 1, side + 1)] * d, shares)
@@ -156,22 +161,22 @@ def _partition(
     ends, starts = (np.where(at, np.array(places)[:, None], end) for end in (high, low))
     parts = cost(np.tile(low, (len(at), 1)), ends), cost(starts, np.tile(high, (len(at), 1)))
     best = np.argmin(parts[0] + parts[1])
-    if parts[0][best] + parts[1][best] > 0.97 * whole:  # no one cut helps, but several may
+    if parts[0][best] + parts[1][best] > _WORTH * whole:  # no one cut helps, but several may
         best = np.argmax((np.minimum(ends - low, high - starts) * sides)[at])
     (left, first), (right, second) = (
         _partition(part, density, edges, sides, depth - 1)
         for part in ((low, ends[best]), (starts[best], high))
     )
-    return (left + right, first + second) if first + second < 0.97 * whole else ([block], whole)
+    return (left + right, first + second) if first + second < _WORTH * whole else ([block], whole)
 
 
 def _rough_count(density: Array, sides: Array) -> Array:
     """Two interleaved grids of about the best steps, each with a layer on the faces."""
     cells = np.sqrt(density)[..., None] * sides / 2
-    return 2 * (cells * np.sqrt(sides.shape[-1] / 3.2) + 1.2).prod(-1)
+    return 2 * (cells * np.sqrt(sides.shape[-1] / CENTRED_STEP) + 1.2).prod(-1)
 
 
-def _per_axis(lattice: Lattice, block: Block) -> Array:
+def _per_axis(lattice: FaceLattice, block: Block) -> Array:
     return (lattice.per_axis - 1) / (block[1] - block[0]) + 1
 
 

@@ -16,15 +16,16 @@ from itertools import product
 import numpy as np
 
 from ..arrays import Array
-from ..assumptions.second_order.corners import corner_bits
-from .lattice import crossed
+from ..geometry.grids import corner_bits, crossed
+from .lattice import staggered_radius_squared
 
 _CENTRED_INPUTS = 7  # with more, the faces are too many to count, and a plain grid is used
-_TRIALS = 400  # step sizes tried in each round of the search
+CENTRED_STEP = 3.2  # Σ half-step² at covering radius 1: exact in 3-D, and near enough in others
+_TRIALS, _PARENTS = 400, 8  # step sizes tried in each round of the search, and kept for the next
 
 
 @dataclass(frozen=True, eq=False)
-class Lattice:
+class FaceLattice:
     """`steps` half-steps along each of the `sides` (in units of R), with `count` points in all."""
 
     sides: Array
@@ -43,6 +44,7 @@ class Lattice:
         return np.vstack(list(self._blocks())) / self.steps
 
     def _blocks(self) -> Iterator[Array]:
+        """The indices of the even and the odd points, and of their projections onto faces."""
         steps, squares = self.steps.astype(int), (self.sides / self.steps) ** 2
         if not self.centred:
             yield crossed([np.arange(0, n + 1, 2) for n in steps])
@@ -56,7 +58,7 @@ class Lattice:
                     for n, onto_face in zip(steps, projected, strict=True)
                 ]
             )
-            if odd and projected.any():  # the even points take the corners that are in dispute
+            if odd and projected.any():  # the even points take a corner that both kinds reach
                 block = block[(block % steps != 0).any(1)]
             if not projected.any() or squares[~projected].sum() > 1:
                 yield block
@@ -65,15 +67,16 @@ class Lattice:
 
 
 @lru_cache(maxsize=1024)
-def thinnest(sides: tuple[float, ...]) -> Lattice:
+def thinnest(sides: tuple[float, ...]) -> FaceLattice:
     """The layout of fewest points for a box whose sides are in units of the covering radius."""
     lengths = np.array(sides)
     cells, count = _search(2 * np.sqrt(len(sides)) ** -1, lengths, _grid_fits, _grid_count)
-    best = Lattice(lengths, 2 * cells, False, count)
+    best = FaceLattice(lengths, 2 * cells, False, count)
     if 1 < len(sides) <= _CENTRED_INPUTS:
-        steps, count = _search(np.sqrt(3.2 / len(sides)), lengths, _centred_fits, _centred_count)
+        typical = np.sqrt(CENTRED_STEP / len(sides))
+        steps, count = _search(typical, lengths, _centred_fits, _centred_count)
         if count < best.count:
-            return Lattice(lengths, steps, True, count)
+            return FaceLattice(lengths, steps, True, count)
     return best
 
 
@@ -90,10 +93,8 @@ def _search(
     trials = np.ceil(sides / typical / np.exp(noise)).clip(1)
     for spread in (0.1, 0.03, 0.01, 0.0):
         trials = np.unique(trials, axis=0)
-        low, high = (
-            np.zeros(len(trials)),
-            np.full(len(trials), np.ceil(16 * sides[last] / typical) + 1),
-        )
+        low = np.zeros(len(trials))
+        high = low + np.ceil(16 * sides[last] / typical) + 1
         for _ in range(min(int(np.log2(high[0])) + 1, 60)):
             trials[:, last] = np.ceil((low + high) / 2)
             enough = fits((sides / trials) ** 2)
@@ -101,7 +102,7 @@ def _search(
         trials[:, last] = high
         squares = (sides / trials) ** 2
         counts = np.where(fits(squares), count(trials, squares), np.inf)
-        order = counts.argsort(kind="stable")[:8]
+        order = counts.argsort(kind="stable")[:_PARENTS]
         best, parents = trials[order], trials[rng.choice(order, _TRIALS)]
         moved = parents + rng.normal(size=parents.shape) * np.maximum(spread * parents, 0.7)
         trials = np.vstack([best, moved.round().clip(1)])
@@ -117,20 +118,11 @@ def _grid_count(cells: Array, squares: Array) -> Array:
 
 
 def _centred_fits(squares: Array) -> Array:
-    """Whether the covering radius is at most 1, given the squared half-steps w, shape (t, d).
-
-    The deepest hole maximises Σ w·s² over 0 ≤ s ≤ 1 with Σ w·s ≤ Σw/2. That is at a vertex, where
-    one s at most lies strictly between 0 and 1.
-    """
-    bits = corner_bits(squares.shape[1])
-    full = (squares @ bits.T)[..., None]
-    left, own = squares.sum(1)[:, None, None] / 2 - full, squares[:, None] + 1e-300
-    part = np.minimum(left.clip(0), own)
-    depth = np.where((left >= 0) & (bits == 0), full + part * (part / own), 0)
-    return depth.max((1, 2)) <= 1
+    return staggered_radius_squared(squares) <= 1
 
 
 def _centred_count(steps: Array, squares: Array) -> Array:
+    """How many points `FaceLattice._blocks` gives, for each row of steps."""
     projected = corner_bits(steps.shape[1]) > 0
     needed = (squares @ ~projected.T > 1) | ~projected.any(1)
 

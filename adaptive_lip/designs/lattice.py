@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import product
 
 import numpy as np
 
 from ..arrays import Array, Mask
+from ..geometry.grids import corner_bits, crossed
 
 _SHAPES = 256  # ratios between the axes that are tried
 _EXACT = 6  # dimensions up to which a staggered lattice's Euclidean radius is found exactly
@@ -47,14 +47,6 @@ class Lattice:
         return np.vstack(grids)
 
 
-def crossed(axes: list[Array]) -> Array:
-    """Every combination of the axes' values, in C order. `np.meshgrid` stops at 32 axes."""
-    points = np.empty((1, 0))
-    for axis in axes:
-        points = np.column_stack([points.repeat(len(axis), 0), np.tile(axis, len(points))])
-    return points
-
-
 @lru_cache(maxsize=256)
 def covering_lattice(sides: tuple[float, ...], norm: float) -> Lattice:
     """For a box with these sides. Staggering pays on the long axes, and never in the max norm."""
@@ -69,11 +61,8 @@ def covering_lattice(sides: tuple[float, ...], norm: float) -> Lattice:
 def _smallest(sides: Array, staggered: Mask, norm: float) -> Lattice:
     """Bisect on the spacing, for many ratios between the axes at once."""
     spread = np.linspace(0, 0.5, _SHAPES)[:, None]
-    rates = (
-        sides
-        * (1 + staggered)
-        * np.exp(spread * np.random.default_rng(0).normal(size=(_SHAPES, len(sides))))
-    )
+    ratios = np.exp(spread * np.random.default_rng(0).normal(size=(_SHAPES, len(sides))))
+    rates = sides * (1 + staggered) * ratios
     sparse, dense = np.zeros((_SHAPES, 1)), np.full((_SHAPES, 1), 8.0 * len(sides))
     for _ in range(min(8 + int(np.log2(1 + sides.max())), 24)):
         middle = (sparse + dense) / 2
@@ -91,19 +80,23 @@ def _sizes(steps: Array, staggered: Mask) -> Array:
 
 
 def _radii(gaps: Array, staggered: Mask, norm: float) -> Array:
-    """The covering radius for each row of gaps (c, d).
-
-    A plain axis adds half its gap. Along the staggered ones a point lies in a box with a node at
-    two opposite corners, and the farthest lies on their bisector and on an edge of the box.
-    """
+    """The covering radius for each row of gaps (c, d). A plain axis adds half its gap."""
     if norm == 1:
         return gaps.sum(1) / 2
     squares = gaps[:, staggered] ** 2
-    inner = squares.sum(1) / 2
-    if 0 < staggered.sum() <= _EXACT:
-        taken = np.array(list(product([0, 1], repeat=squares.shape[1])))
-        whole = (squares @ taken.T)[..., None]
-        rest, edge = inner[:, None, None] - whole, squares[:, None]
-        on_edge = (taken == 0) & (rest >= 0) & (rest <= edge * (1 + 1e-12))
-        inner = np.where(on_edge, whole + rest**2 / np.maximum(edge, 1e-300), 0).max((1, 2))
+    exact = 0 < staggered.sum() <= _EXACT
+    inner = staggered_radius_squared(squares) if exact else squares.sum(1) / 2
     return np.sqrt(inner + (gaps[:, ~staggered] ** 2).sum(1) / 4)
+
+
+def staggered_radius_squared(squares: Array) -> Array:
+    """The squared covering radius of two staggered grids, for rows of squared gaps w (c, d).
+
+    A point lies in a box with a node at two opposite corners. The farthest from both maximises
+    Σ w·s² over 0 ≤ s ≤ 1 with Σ w·s ≤ Σw/2, which is at a vertex: one s at most is not 0 or 1.
+    """
+    ones = corner_bits(squares.shape[1])
+    full = (squares @ ones.T)[..., None]
+    left, own = squares.sum(1)[:, None, None] / 2 - full, squares[:, None] + 1e-300
+    part = np.minimum(left.clip(0), own)
+    return np.where((left >= 0) & (ones == 0), full + part * (part / own), 0).max((1, 2))

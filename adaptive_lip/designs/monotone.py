@@ -11,23 +11,24 @@ from .base import Design, Requirement
 _HALVINGS = 36  # of each side, at most
 
 
-def monotone_design(corridor: Corridor, need: Requirement, lean: Array) -> Design | None:
+def monotone_design(corridor: Corridor, need: Requirement, directions: Array) -> Design | None:
     """The next runs, or None if none is needed.
 
     A run bounds f only over an orthant, so a box needs one at the corner where f is largest and one
     at the opposite corner. A box that has both and is still too wide is halved.
 
     Args:
-        lean: shape (k, d); for each kind of output, 1 or −1 along the axes where f may rise or
-            fall without limit, and 0 along the others.
+        directions: shape (k, d); for each kind of output, 1 or −1 along the axes where f may rise
+            or fall without limit, and 0 along the others.
     """
-    samples, compute, d = corridor.samples, corridor.compute, corridor.samples.domain.d
+    samples, compute, d = corridor.samples, corridor.compute, corridor.d
     allowed = 2 * samples.noise + need.tolerance * (2 if need.guarded else 1)
     tried = samples.u if need.failed is None else np.vstack([samples.u, need.failed])
-    corners, half, calls = np.unique(np.vstack([lean, -lean]), axis=0), np.full(d, 0.5), 0.0
-    centres, wanted = half[None].copy(), [np.empty((0, d))]
+    corners, half = np.unique(np.vstack([directions, -directions]), axis=0), np.full(d, 0.5)
+    centres, wanted, calls = half[None].copy(), [np.empty((0, d))], 0.0
 
     def as_run(u: Array) -> Array:
+        """Where a run asked for at u lands, once it is rounded to physical units."""
         return samples.domain.to_unit(samples.domain.from_unit(u))
 
     for step in range(_HALVINGS * d):
@@ -37,9 +38,9 @@ def monotone_design(corridor: Corridor, need: Requirement, lean: Array) -> Desig
         )
         excess = (widths / allowed).max(1)
         centres, excess = centres[excess > 1], excess[excess > 1]
-        anchors = centres[:, None] + corners * half
-        missing = untried(as_run(anchors.reshape(-1, d)), tried).reshape(anchors.shape[:2])
-        wanted.append(anchors[missing])
+        needed = centres[:, None] + corners * half
+        missing = untried(as_run(needed.reshape(-1, d)), tried).reshape(needed.shape[:2])
+        wanted.append(needed[missing])
         waiting = missing.any(1)
         calls += (excess[waiting] ** d).sum()
         half[step % d] /= 2

@@ -13,8 +13,9 @@ from ..surrogates.gp.model import GaussianProcess
 from ..surrogates.model import Training
 from .shepard import Shepard
 
-_INDUCING = 200
+_INDUCING = 200  # points of the Gaussian process, at most
 _AIM = 0.02  # the residual asked of the GP, as a share of the tolerance
+_HOLD_OUT = 8  # one sample in so many is kept out of the fits, to compare them on
 _MOST = 50_000  # samples that it is fitted to
 _LOCAL_TERMS = 2e7  # samples times outputs times d² beyond which local fits are not tried
 
@@ -30,10 +31,11 @@ class PilotFit(NamedTuple):
 def fit_pilot(corridor: Corridor, tolerance: Array) -> PilotFit:
     """A Gaussian process or local quadratics, whichever better predicts some held-out samples."""
     samples, compute = corridor.samples.take(slice(-_MOST, None)), corridor.compute
+    # Rounded, so that a change of units, which moves only the last bits, gives the same plan.
     tolerance = steady(tolerance)
     grain = tolerance * 2.0**-20
     samples = replace(samples, u=steady(samples.u), y=np.round(samples.y / grain) * grain)
-    held_out = np.arange(len(samples)) % 8 == 7
+    held_out = np.arange(1, len(samples) + 1) % _HOLD_OUT == 0
     seen, unseen = samples.take(~held_out), samples.take(held_out)
 
     def miss(values: Callable[[Array], Array]) -> float:

@@ -11,7 +11,6 @@ from math import prod
 
 import numpy as np
 from scipy.spatial import KDTree
-from scipy.stats import qmc
 
 from ..arrays import Array, Index, Mask
 from ..assumptions.second_order.axis_curvature import AxisCorridor
@@ -19,18 +18,25 @@ from ..assumptions.second_order.axis_grid import SAME_PLANE
 from .base import Design, Requirement
 from .curvature import MARGIN
 
-_GAPS = 240  # tried along each axis
+_PROBES = 512  # points at which the forecast's curvature is measured
+_BEND_MARGIN = 1.05  # a factor on that curvature, since the probes miss the very sharpest place
+_STRAIGHT = 0.05  # an axis whose whole length costs under this share needs only its two faces
+_SAME_NODE = 1e-5  # a sample within this share of a gap from a node counts as that node
+_GAPS = 240  # sizes of gap that are tried along each axis
 _STATES = 400  # partial grids kept from one axis to the next
 _OUTPUTS = 8  # with more kinds of output than this, each axis takes the worst of them
 _INSET_INPUTS = 6  # with more, the nodes that insets add on the faces far outnumber the runs
 _MOST_NODES = 1e7  # along one axis, for the samples in hand to be matched against them
 # Points that stand in for a failed node, in gaps from it: one close by, or else a pair around it.
-_DETOURS = ((1e-3,), (-0.04, 0.04))
+_SUBSTITUTES = ((1e-3,), (-0.04, 0.04))
 
 
 @dataclass(frozen=True, eq=False)
 class Axis:
-    """The nodes that one axis could have: those `kept`, with more between and around them."""
+    """The nodes that one axis could have: those `kept`, with more between and around them.
+
+    The outermost nodes stand `inset` gaps inside the faces.
+    """
 
     kept: Array
     inset: float
@@ -69,6 +75,8 @@ class Axis:
 
 @dataclass(frozen=True, eq=False)
 class Plan:
+    """A grid: for each axis, the largest gap allowed and the number of nodes."""
+
     axes: list[Axis]
     gaps: Array
     counts: Array
@@ -117,33 +125,33 @@ def lay_out(corridor: AxisCorridor, need: Requirement) -> Design | None:
         failed = fresh & np.isin(flat, _places(nodes, need.failed))
         if not failed.any():
             return u[fresh]
-        detours = _detours(nodes, index[failed], corridor.order[-1], samples.u, need.failed)
-        return np.vstack([*detours, u[fresh & ~failed]])
+        instead = _substitutes(nodes, index[failed], corridor.order[-1], samples.u, need.failed)
+        return np.vstack([*instead, u[fresh & ~failed]])
 
     wants_values = not need.guarded and need.forecast is None and bool(plan.counts.max() > 2)
     return Design(len(samples) + min(missing), plan.counts, points, True, wants_values)
 
 
 def _bends(corridor: AxisCorridor, need: Requirement) -> Array:
-    """c, of shape (m, d)."""
+    """The c_j of the formula above for each output, shape (m, d)."""
     low, high = corridor.limits
     if need.guarded or need.forecast is None:
         return (high - low) / (2 if need.guarded else 1)
     d, f, bends = corridor.d, need.forecast, np.empty_like(low)
-    probes = (1.2 * qmc.Sobol(d, scramble=False).random(512) - 0.1).clip(0, 1)
+    probes = (1.2 * corridor.samples.region.probes(_PROBES) - 0.1).clip(0, 1)  # some on the faces
     steps = np.sqrt(8 * need.tolerance[:, None] / d / (high - low).clip(1e-300)).min(0)
     for j, step in enumerate(np.diag(steps.clip(1e-5, 0.5))):
         u = probes.clip(step, 1 - step)
         second = (f(u - step) - 2 * f(u) + f(u + step)) / step[j] ** 2
         bends[:, j] = np.maximum(second.max(0) - low[:, j], high[:, j] - second.min(0))
-    return np.fmin(1.05 * bends, high - low)  # the probes miss the very sharpest place
+    return np.fmin(_BEND_MARGIN * bends, high - low)
 
 
 def _insets(order: list[int], costs: Array, share: float) -> tuple[Array, float]:
     """τ for each axis, and the factor by which they multiply the noise."""
     insets, gain = np.zeros(len(order)), 1.0
     for j in reversed(order):
-        if costs[j] > 0.05:  # a straighter axis needs only its two faces
+        if costs[j] > _STRAIGHT:
             insets[j] = share * (np.sqrt(1 + 1 / gain) - 1) / 2
             gain *= 1 + 2 * insets[j]
     return insets, gain
@@ -178,7 +186,7 @@ def _places(nodes: list[Array], u: Array | None) -> Index:
     index = [np.searchsorted((x[1:] + x[:-1]) / 2, at) for x, at in zip(nodes, u.T, strict=True)]
     # A domain far from the origin rounds each node, and rounds it the same way in every point.
     near = [
-        abs(x[k] - at) <= max(1e-5 * np.diff(x).min(), SAME_PLANE)
+        abs(x[k] - at) <= max(_SAME_NODE * np.diff(x).min(), SAME_PLANE)
         for x, k, at in zip(nodes, index, u.T, strict=True)
     ]
     on = np.all(near, axis=0)
@@ -203,23 +211,23 @@ def coarse_to_fine(nodes: list[Array], costs: Array) -> Index:
     return index[np.lexsort(np.sort(ranks[index + np.cumsum([0, *shape[:-1]])], axis=1).T)]
 
 
-def _detours(
+def _substitutes(
     nodes: list[Array], lost: Index, j: int, sampled: Array, failed: Array | None
 ) -> list[Array]:
     """Points on the line along axis j through each failed node, unless its neighbours failed."""
 
     def among(points: Array, others: Array | None) -> Mask:
-        return KDTree(others).query(points)[0] < 1e-5 * np.diff(nodes[j]).min()
+        return KDTree(others).query(points)[0] < _SAME_NODE * np.diff(nodes[j]).min()
 
     alone = KDTree(lost).query(lost, [2], p=1)[0][:, 0] > 1
-    detours = []
+    substitutes = []
     for index in lost[alone]:
         node = np.array([x[k] for x, k in zip(nodes, index, strict=True)])
         gap = nodes[j][index[j] + (1 if index[j] == 0 else -1)] - node[j]
-        for shares in _DETOURS:
+        for shares in _SUBSTITUTES:
             points = node + np.outer(shares, gap * np.eye(len(nodes))[j])
             points = points[(points[:, j] >= 0) & (points[:, j] <= 1)]
             if not among(points, failed).any():
-                detours.append(points[~among(points, sampled)])
+                substitutes.append(points[~among(points, sampled)])
                 break
-    return detours
+    return substitutes

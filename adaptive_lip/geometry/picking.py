@@ -9,7 +9,8 @@ from ..arrays import Array, Index, Mask
 from ..region import sobol
 
 _WORST = 0.7  # a round takes places whose error is at least this share of the largest
-# A run in a shallow hole may well close the next one too, so those are picked farther apart.
+# A run in a hole that is under _DEEP times its limit may well close the next hole too, so such
+# holes are picked _WIDE times as far apart.
 _DEEP, _WIDE = 1.5, 2.0
 _SAME = 1e-12  # unit distance under which two points are one
 
@@ -40,9 +41,8 @@ def worst_first(
             break
         if free[i]:
             chosen.append(i)
-            free[
-                tree.query_ball_point(places[i], reach[i] * (1 if errors[i] > _DEEP else _WIDE))
-            ] = False
+            radius = reach[i] * (1 if errors[i] > _DEEP else _WIDE)
+            free[tree.query_ball_point(places[i], radius)] = False
     return np.array(chosen, dtype=np.intp)
 
 
@@ -80,6 +80,7 @@ def clear_of(
 
 
 def untried(points: Array, tried: Array) -> Mask:
+    """Which points are not among those `tried`."""
     if not len(tried) or not len(points):
         return np.ones(len(points), dtype=bool)
     return KDTree(tried).query(points, distance_upper_bound=_SAME)[0] > _SAME

@@ -16,7 +16,7 @@ from .compiled import kernel
 from .neighbors import Neighbors, Tree
 from .threads import in_threads
 
-_PROBES = 256
+_PROBES = 256  # cells whose distances to the points choose the radius
 _SEARCH_COST = 150  # of one search, in writes to a cell; it grows with the dimension as they do
 
 

@@ -13,9 +13,9 @@ from ..samples import Samples
 from ..search.finding import Finding
 from ..study import Method
 from ..surrogates.frozen import Frozen
-from .constants import Constants, witnessed
+from .constants import Constants, with_attained
 from .grid import grid_bound
-from .screening import ALL_PAIRS, nearest, suspects
+from .screening import ALL_PAIRS, nearest, worth_testing
 from .voronoi import as_product, voronoi_bound
 
 
@@ -27,7 +27,10 @@ def published_bound(
     compute: Compute,
     target: Array | None = None,
 ) -> Finding:
-    """These bounds need no corridor, so past a size one is built on only some of the samples."""
+    """The bound that `method` names, after testing the assumptions against the samples.
+
+    The formulas need no corridor, so of very many samples only a selection is tested.
+    """
 
     def corridor_on(index: Index) -> Corridor:
         return corridor_of(assumptions, samples.take(index), compute)
@@ -45,10 +48,10 @@ def published_bound(
 
     if every:
         corridor.check()
-        return witnessed(formula(), function, corridor)
+        return with_attained(formula(), function, corridor)
 
     product = samples if isinstance(samples, Product) else Product.plain(samples)
-    tested = suspects(product, constants)
+    tested = worth_testing(product, constants)
     corridor_on(tested).check()
     found = formula()
     corridor = corridor_on(nearest(product, constants, found.worst))
@@ -58,4 +61,4 @@ def published_bound(
         "samples, which include the steepest steps between neighbours, and among the "
         f"{len(corridor.samples):,} nearest to the worst point. method='refine' tests every pair."
     )
-    return witnessed(replace(found, notes=(*found.notes, note)), function, corridor)
+    return with_attained(replace(found, notes=(*found.notes, note)), function, corridor)

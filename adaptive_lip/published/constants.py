@@ -5,7 +5,6 @@ from typing import Self
 
 import numpy as np
 import torch
-from scipy.stats import qmc
 
 from ..arrays import ROUNDING, Array
 from ..assumptions.base import Corridor
@@ -15,6 +14,8 @@ from ..errors import InputError
 from ..search.finding import Finding
 from ..surrogates.frozen import Frozen
 from ..surrogates.model import ModelError
+
+_PROBES = 8  # points at which the model's allowance for its own rounding is read
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +49,7 @@ class Constants:
             )
         # k_g holds for exact arithmetic. A band on a single point is the model's own allowance
         # for its rounding, of which the formulas commit at most four half-widths.
-        points = compute.tensor(qmc.Sobol(len(lengths), scramble=False).random(8))
+        points = compute.tensor(samples.region.probes(_PROBES))
         band = function.band(Boxes(points, points))
         own = 2 * host((band.high - band.low).nan_to_num(np.inf, np.inf).amax(0))
         size = np.abs(samples.y).max(0, initial=0) + (k_f + k_g) * np.linalg.norm(lengths)
@@ -68,7 +69,7 @@ class Constants:
         return np.nan_to_num(np.abs(y - fitted) + self.floor, copy=False, nan=np.inf, posinf=np.inf)
 
     def unbounded(self) -> Finding:
-        """What no samples prove."""
+        """The finding when there are no samples."""
         d, infinite = len(self.lengths), np.full(len(self.k_f), np.inf)
         cube = np.zeros((1, d)), np.ones((1, d))
         return Finding(infinite, np.inf, np.full(d, 0.5), *cube, infinite[:1])
@@ -89,7 +90,7 @@ def simulator_constant(corridor: Corridor, method: str) -> Array:
 
 
 @torch.no_grad()
-def witnessed(found: Finding, function: Frozen, corridor: Corridor) -> Finding:
+def with_attained(found: Finding, function: Frozen, corridor: Corridor) -> Finding:
     """The finding, with the error that the corridor allows at its worst point."""
     error = ModelError(corridor, function).at(corridor.compute.tensor(found.worst[None]))
     return replace(found, attained=min(float(error.max()), float(found.bounds.max())))

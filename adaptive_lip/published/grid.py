@@ -22,11 +22,12 @@ from ..geometry.sweep import cell_indices, nearest_to_cells
 from ..samples import Samples
 from ..search.finding import Finding
 from ..surrogates.frozen import Frozen
-from .constants import Constants, witnessed
+from .constants import Constants, with_attained
 
 MOST_CELLS = 10**10
 _MOST_CHOSEN = 2e7  # cells, when the caller names no number
-_SLACK = 0.1  # of the target, that a chosen grid adds to the bound
+_SLACK = 0.1  # the share of the target that a grid of our choice adds to the bound
+_DEEPER = 1.02  # a block is searched only for a hole so many times as deep as its sample's worst
 _LISTED = 2**16  # boxes in a certificate, beyond which cells are listed in blocks
 _SEEDS = 512  # cells of a tile that are scored first, to have something to rule others out by
 _SCORED = 0.1  # about the share of a grid's cells that are not ruled out, to judge the work by
@@ -45,7 +46,7 @@ def check_cells(cells: int | None, d: int) -> None:
 def grid_bound(
     constants: Constants, samples: Samples, cells: int | None = None, target: Array | None = None
 ) -> Finding:
-    """The formula's value with `cells` along each axis. `attained` is left to `witnessed`."""
+    """The formula's value with `cells` along each axis. `attained` is left to `with_attained`."""
     check_cells(cells, samples.domain.d)
     return _Grid(constants, samples, cells).run(target) if len(samples) else constants.unbounded()
 
@@ -64,7 +65,7 @@ def grid_holes(
         found = constants.unbounded()
         return found, found.worst[None], found.cell_bounds
     grid = _Grid(constants, samples, cells)
-    found = witnessed(grid.run(target, holes=True), function, corridor)
+    found = with_attained(grid.run(target, holes=True), function, corridor)
     over = grid.excess > 1
     return found, host(grid.holes[over]), host(grid.excess[over])
 
@@ -86,7 +87,7 @@ class _Grid:
         size = len(samples) + _SCORED * min((cells or 0) ** samples.domain.d, self.most_swept)
         function, self.compute = constants.function.placed(constants.compute, size)
         self.constants = constants = replace(constants, function=function, compute=self.compute)
-        self.cells = cells
+        self.cells, self.region = cells, samples.region
         tensor, fitted = self.compute.tensor, constants.predict(samples.u)
         points = samples.u * constants.lengths
         self.search, self.points = neighbors(points, self.compute), tensor(points)
@@ -123,7 +124,7 @@ class _Grid:
     def _choose(self, target: Array | None) -> int:
         """Cells along each axis for a slack that is a tenth of the target, or of the bound."""
         if target is None:
-            probes = self.compute.tensor(np.random.default_rng(0).random((_SEEDS, self.d)))
+            probes = self.compute.tensor(self.region.probes(_SEEDS))
             parts = self.compute.chunks(_SEEDS, self.footprint)
             target = host(torch.cat([self._formula(probes[i], 1)[0][:, 0] for i in parts]).amax(0))
         return cells_for(self.constants.total, self.constants.lengths, target)
@@ -169,7 +170,7 @@ class _Grid:
         matters = (bounds > self.best).any(1)
         if self.target is None:
             return matters
-        return matters | (self._excess(bounds) > (1.02 * self.excess[owner]).clamp(min=1))
+        return matters | (self._excess(bounds) > (_DEEPER * self.excess[owner]).clamp(min=1))
 
     def _by_blocks(self) -> tuple[Index, Index, Array]:
         """Halve blocks, worst first, until each is ruled out or is one cell. Returns a cover."""

@@ -25,7 +25,7 @@ from ..study import Study
 from ..surrogates.lookup import new_model
 from ..surrogates.model import Model
 from ..surrogates.wrapped import Wrapped
-from .constants import Constants, simulator_constant, witnessed
+from .constants import Constants, simulator_constant, with_attained
 from .grid import cells_for, check_cells, grid_bound, grid_holes
 from .voronoi import voronoi_bound, voronoi_holes
 
@@ -123,7 +123,7 @@ class Published(Strategy):
         return self.filler.points(samples, request, lambda _: self._holes, self.lengths)
 
     def conclude(self, samples: Samples) -> tuple[Model, Certificate]:
-        study, found = self.study, witnessed(self.found, self.constants.function, self.corridor)
+        study, found = self.study, with_attained(self.found, self.constants.function, self.corridor)
         found = replace(found, notes=found.notes + study.method.unused)
         return self.model, Certificate.of(found, study.method.name, samples, study.assumptions)
 

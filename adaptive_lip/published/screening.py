@@ -8,11 +8,12 @@ from ..arrays import Array, Index
 from ..mesh import Product
 from .constants import Constants
 
-ALL_PAIRS = 10_000  # samples
+ALL_PAIRS = 10_000  # up to so many samples, every pair is tested
+# Beyond that: the steepest steps, the random samples, and the samples nearest to the worst point.
 STEEPEST, SPREAD, NEAR = 1000, 3000, 1000
 
 
-def suspects(product: Product, constants: Constants) -> Index:
+def worth_testing(product: Product, constants: Constants) -> Index:
     """The ends of the steepest steps between neighbouring samples, and a spread of the rest.
 
     Every sample is an end of some step, so one that is out of line cannot hide.
@@ -45,7 +46,7 @@ def _least(values: Array, k: int = NEAR) -> Index:
 def _steps(product: Product, constants: Constants) -> Iterator[tuple[Index, Index, Array]]:
     """In chunks: two samples that are next to each other, and the slope between them over K_f."""
     lengths, meshed, (n, nodes, m) = constants.lengths, product.meshed, product.y.shape
-    order = _winding(product.u * lengths[~meshed]) if n > 1 else np.arange(n)
+    order = _cell_order(product.u * lengths[~meshed]) if n > 1 else np.arange(n)
     index = (order[:, None] * nodes + np.arange(nodes)).reshape(n, *product.sizes)
     y, limit = product.y.reshape(-1, m), np.maximum(constants.k_f, 1e-150)
     moves = np.diff(product.u[order], axis=0)
@@ -63,7 +64,7 @@ def _steps(product: Product, constants: Constants) -> Iterator[tuple[Index, Inde
             yield first.ravel(), second.ravel(), slopes.ravel()
 
 
-def _winding(points: Array) -> Index:
+def _cell_order(points: Array) -> Index:
     """An order in which points mostly follow a near one: by the cell of a grid that each is in."""
     (n, d), key = points.shape, np.zeros(len(points))
     cells = max(2, round((n / 2) ** (1 / d)))

@@ -32,7 +32,7 @@ def as_product(samples: Samples | Product, method: str) -> Product:
 
 
 def voronoi_bound(constants: Constants, product: Product) -> Finding:
-    """The formula's value. `attained` is left to `witnessed`."""
+    """The formula's value. `attained` is left to `with_attained`."""
     if not len(product):
         return constants.unbounded()
     (n, nodes, m), total, meshed = product.y.shape, constants.total, product.meshed
@@ -40,7 +40,7 @@ def voronoi_bound(constants: Constants, product: Product) -> Finding:
     if len(meshed) == 1:
         return _on_a_line(constants, product.points(np.arange(n * nodes)), errors.reshape(-1, m))
 
-    sides, squares = constants.lengths[~meshed], _squares(constants, product)
+    sides, squares = constants.lengths[~meshed], _mesh_squares(constants, product)
     radii, farthest, notes = np.zeros(n), product.u, [f"It rests on {constants}."]
     if len(sides):
         radii, farthest, cut_short = _radii(constants, product.u * sides, sides, errors, squares)
@@ -50,7 +50,7 @@ def voronoi_bound(constants: Constants, product: Product) -> Finding:
 
     bounds, tops = np.zeros(m), np.empty((n, nodes))
     for part in constants.compute.chunks(n, 3 * nodes * m):
-        values = errors[part] + total * np.sqrt(radii[part, None] ** 2 + squares)[..., None]
+        values = _formula(errors[part], total, radii[part], squares)
         bounds, tops[part] = np.maximum(bounds, values.max((0, 1))), values.max(2)
     run, node = np.divmod([tops.argmax()], nodes)
     worst = product.joined(farthest[run], node, product.far_ends())[0].clip(0, 1)
@@ -62,20 +62,31 @@ def voronoi_bound(constants: Constants, product: Product) -> Finding:
 def voronoi_holes(constants: Constants, product: Product, target: Array) -> tuple[Array, Array]:
     """The farthest points (k, d) of the runs' cells that are over the target, and bound/target."""
     sides, total = constants.lengths[~product.meshed], constants.total
-    errors, squares = _errors(constants, product), _squares(constants, product)
-    room = np.fmin((target - errors) / total, 1e150).min(2).clip(min=0)
-    enough = np.sqrt((room**2 - squares).min(1).clip(min=0)) * (1 - 1e-9)
+    errors, squares = _errors(constants, product), _mesh_squares(constants, product)
+    enough = _radius_within(target, errors, total, squares)
     diagram = Diagram(product.u * sides, sides)
     radii, farthest, _ = diagram.farthest(np.arange(len(enough)), enough)
     over = np.flatnonzero(radii > enough)
-    values = errors[over] + total * np.sqrt(radii[over, None] ** 2 + squares)[..., None]
+    values = _formula(errors[over], total, radii[over], squares)
     excess = (values / target).max(2)
     holes = product.joined(farthest[over] / sides, excess.argmax(1))
     return holes.clip(0, 1), excess.max(1)
 
 
+def _formula(errors: Array, total: Array, radii: Array, squares: Array) -> Array:
+    """The bound on the cell of each run at each node, shape (n, P, m)."""
+    return errors + total * np.sqrt(radii[:, None] ** 2 + squares)[..., None]
+
+
+def _radius_within(limit: Array, errors: Array, total: Array, squares: Array) -> Array:
+    """Shape (n,): a radius for each run at which `_formula` is just under `limit`."""
+    with np.errstate(invalid="ignore", over="ignore"):
+        room = np.fmin((limit - errors) / total, 1e150).min(2).clip(min=0)
+    return np.sqrt((room**2 - squares).min(1).clip(min=0)) * (1 - 1e-9)
+
+
 def _errors(constants: Constants, product: Product) -> Array:
-    """e, of shape (n, P, m)."""
+    """At least |f − g| at each run and node, shape (n, P, m)."""
     m = product.y.shape[2]
     errors = np.empty((len(product), m))
     for part in constants.compute.chunks(len(errors), 4 * (m + len(product.meshed))):
@@ -85,7 +96,7 @@ def _errors(constants: Constants, product: Product) -> Array:
     return errors.reshape(product.y.shape)
 
 
-def _squares(constants: Constants, product: Product) -> Array:
+def _mesh_squares(constants: Constants, product: Product) -> Array:
     """Σρ² at each node, shape (P,)."""
     halves = zip(product.far_ends(), product.nodes, constants.lengths[product.meshed], strict=True)
     return product.over_nodes([((end - axis) * side) ** 2 for end, axis, side in halves])
@@ -108,12 +119,10 @@ def _radii(
     most = next(constants.compute.chunks(n, 4 * nodes * m)).stop
     while done < n:
         rows = order[done : done + min(max(_FIRST, 3 * done), most)]
-        with np.errstate(invalid="ignore", over="ignore"):
-            room = np.fmin((best - errors[rows]) / total, 1e150).min(2).clip(min=0)
-        enough = np.sqrt((room**2 - squares).min(1).clip(min=0)) * (1 - 1e-9)
+        enough = _radius_within(best, errors[rows], total, squares)
         radii[rows], farthest[rows], settled = diagram.farthest(rows, enough)
         cut_short |= bool((~settled & (radii[rows] > enough + 1e-9 * sides.max())).any())
-        values = errors[rows] + total * np.sqrt(radii[rows, None] ** 2 + squares)[..., None]
+        values = _formula(errors[rows], total, radii[rows], squares)
         best, done = np.maximum(best, values.max((0, 1))), done + len(rows)
     return radii, farthest, cut_short
 

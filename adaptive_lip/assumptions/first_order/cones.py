@@ -16,14 +16,17 @@ from ...geometry.cone_tree import ConeTree, Gauge
 from ...geometry.neighbors import Neighbors, neighbors
 from ...geometry.table import Table
 from ...samples import Samples
-from ..base import Assumption, Corridor, Formula
+from ..base import REPEATS_DIFFER, Assumption, Corridor, Formula
 from ..regional import Raster
 from ..rounding import rise_over
 
 _NEIGHBORS = 16  # candidates from a search that knows nothing of the values
-_LOOKUPS = 30  # of a regional constant, for each box
+_LOOKUPS = 30  # about how many times one box's band looks up a regional constant
 _TIED = 1e-100  # a step that only equal unit points are within
-_SLIGHT = 1e-4  # of a rise: an excess that the simulator's own rounding could explain
+_SLIGHT = 1e-4  # an excess under this share of a rise may be the simulator's own rounding
+# A box so many times smaller than its distance to the nearest sample is near a maximum of the
+# error, where only the very lowest cones settle it.
+_SMALL_BOX = 16
 
 
 class Cones(Corridor):
@@ -56,18 +59,19 @@ class Cones(Corridor):
         self.assumption, self.low, self.high = assumption, low, high
         self.norm, self.factor, self.raster = norm, factor, raster
         finite = np.isfinite([low, high])
+        self.bounded, self.jumps = bool(finite.all()), not finite.all()
         self.closes = bool(finite.any(0).all()) and not (raster and np.isinf(raster.values).any())
         ends = np.where(finite, [low, high], 0)
         middle: Array = ends.sum(0) / np.maximum(finite.sum(0), 1)
         self.trend = middle if given_trend is None else given_trend
         self.up, self.down = high - self.trend, self.trend - low
-        if finite.all():
+        if self.bounded:
             self.up = self.down = np.maximum(self.up, self.down)
         self.level = samples.y - samples.u @ self.trend.T
         steepest = raster.values[np.isfinite(raster.values)].max(initial=0) if raster else 1
         size = np.abs(samples.y).max(0, initial=0) + steepest * factor * np.abs(ends).sum((0, 2))
         self.allowance = ROUNDING * (size + samples.noise)
-        if not finite.all():  # inputs that differ may round to one unit point, with a rise between
+        if not self.bounded:  # inputs that differ may round to one unit point, with a rise between
             self.allowance = self.allowance + rise_over(_TIED, samples)
 
         # Tensors have the axes (d, k, 2m, b), or the last of them: inputs, candidate samples,
@@ -80,8 +84,6 @@ class Cones(Corridor):
         self._noise, self._allowance = tensor(samples.noise), tensor(self.allowance)
         self._up = tensor(np.vstack([up, down]).T)[:, None, :, None]
         self._down = tensor(np.vstack([down, up]).T)[:, None, :, None]
-        self.bounded = bool(finite.all())
-        self.jumps = not self.bounded
 
     @abstractmethod
     def remedy(self, output: int, step: Array, rise: float, stretch: float) -> tuple[str, float]:
@@ -89,7 +91,7 @@ class Cones(Corridor):
 
     def at(self, u: Tensor) -> tuple[Tensor, Tensor]:
         if not len(self.samples):
-            high = u.new_full((len(u), len(self.factor)), np.inf)
+            high = u.new_full((len(u), self.m), np.inf)
             return -high, high
         points = Boxes(u, u)
         top = self._far_corner(points, self._lowest(points))[0]
@@ -126,9 +128,8 @@ class Cones(Corridor):
 
     def band(self, boxes: Boxes, slope: Tensor | None = None) -> Band:
         if not len(self.samples):
-            low, high = self.at(boxes.low)
-            return Band(low, high, low.new_zeros(*low.shape, boxes.low.shape[1]))
-        if len(self.factor) <= FIELD or len(self.up) > 1 or not self.bounded:
+            return self._unbounded(boxes, slope)
+        if self.m <= FIELD or len(self.up) > 1 or not self.bounded:
             return self._band(boxes, slope)
         band, small = self._flat_band(boxes)
         band = band if slope is None else band.tilted(slope, boxes)
@@ -147,8 +148,8 @@ class Cones(Corridor):
         reach, heights = shape._far_corner(boxes, near)[:, 0], self._by_sample[near[:, 0]]
         top = torch.addcmul(heights, reach[..., None], self._factor.T).amin(0)
         if len(near) > 1:
-            value, lean = shape._planes(boxes, near[:2])
-            ridge = value[2, 0] + (lean[:, 2, 0].abs() * boxes.half.T).sum(0)
+            value, gradient = shape._planes(boxes, near[:2])
+            ridge = value[2, 0] + (gradient[:, 2, 0].abs() * boxes.half.T).sum(0)
             top = torch.minimum(top, heights[:2].mean(0) + ridge[:, None] * self._factor.T)
         low, high = self._sides(top.nan_to_num(np.inf, np.inf).T, boxes.centre, 2 * self._allowance)
         inner = shape._far_corner(Boxes(boxes.centre, boxes.centre), near[:1])[0, 0]
@@ -169,10 +170,11 @@ class Cones(Corridor):
         return self._heights.T.contiguous()
 
     def _band(self, boxes: Boxes, slope: Tensor | None) -> Band:
-        value, lean = self._planes(boxes, self._candidates(boxes))
+        """From the best of a few planes over U and under L, for each output on its own."""
+        value, gradient = self._planes(boxes, self._candidates(boxes))
         half = _inputs_first(boxes.half)
         if slope is None:  # midway between the upper and the lower plane that are nearest together
-            (above, below), (upper, lower) = value.chunk(2, -2), lean.chunk(2, -2)
+            (above, below), (upper, lower) = value.chunk(2, -2), gradient.chunk(2, -2)
             apart = ((upper[:, :, None] + lower[:, None]).abs_() * half[:, None]).sum(0)
             pair = (above[:, None] + below[None] + apart).flatten(0, 1).min(0).indices
             pair = pair.expand(len(half), 1, -1, -1)
@@ -180,7 +182,7 @@ class Cones(Corridor):
             slope = tilt[:, 0].permute(2, 1, 0) + self._trend
         else:
             tilt = (slope - self._trend).permute(2, 1, 0)[:, None].contiguous()
-        top = (value + ((lean - torch.cat([tilt, -tilt], -2)).abs_() * half).sum(0)).amin(0)
+        top = (value + ((gradient - torch.cat([tilt, -tilt], -2)).abs_() * half).sum(0)).amin(0)
         allowance = 2 * self._allowance + ROUNDING * tilt[:, 0].abs().sum(0).T
         return Band(*self._sides(top, boxes.centre, allowance), slope)
 
@@ -193,26 +195,18 @@ class Cones(Corridor):
             return
         samples, noise = self.samples, self.samples.noise[output]
         step, rise = samples.u[j] - samples.u[i], samples.y[j, output] - samples.y[i, output]
-        if step.any():
-            remedy, needed = self.remedy(output, step, rise - 2 * noise, stretch)
-            low, high = self.at(self.compute.tensor(samples.u[[j]]))
-            if (excess := float((low - high)[0, output])) < _SLIGHT * abs(rise):
-                remedy += f". They are only {excess:.2g} out: if the simulator rounds, state noise="
-        else:
-            remedy, needed = (
-                f"At one point they differ, so noise must be at least {rise / 2:.6g}",
-                None,
-            )
-        raise self.refuted(
-            f"The samples refute {self.assumption}: see {samples.describe(i, output)} and "
-            f"{samples.describe(j, output)}. {remedy}.",
-            [i, j],
-            needed,
-        )
+        if not step.any():
+            raise self._refuted_by([i, j], output, REPEATS_DIFFER.format(rise / 2))
+        remedy, needed = self.remedy(output, step, rise - 2 * noise, stretch)
+        low, high = self.at(self.compute.tensor(samples.u[[j]]))
+        if (excess := float((low - high)[0, output])) < _SLIGHT * abs(rise):
+            remedy += f". They are only {excess:.2g} out: if the simulator rounds, state noise="
+        raise self._refuted_by([i, j], output, remedy, needed)
 
     def utilization(self) -> float | None:
         if self.bounded:
             return self._steepest_pair(0.0)[0]
+        # A limit with no opposite is measured from zero, as it has no middle.
         trend = np.where(np.isinf(self.up + self.down), np.clip(0, self.low, self.high), self.trend)
         rates = np.array([self.high - trend, trend - self.low])
         if not ((rates > 0) & (rates < np.inf)).any():
@@ -256,7 +250,7 @@ class Cones(Corridor):
     @property
     def footprint(self) -> int:
         searched = 1 if self.compute.neighbors == "tree" else _NEIGHBORS
-        return super().footprint * max(searched, 1 if len(self.factor) > FIELD else 3)
+        return super().footprint * max(searched, 1 if self.m > FIELD else 3)
 
     @property
     def effort(self) -> float:
@@ -265,9 +259,8 @@ class Cones(Corridor):
     def lipschitz(self, lengths: Array) -> Array:
         rates = np.maximum(abs(self.low), abs(self.high)) / lengths
         rate = np.linalg.norm(rates, axis=1) if self.norm == 1 else rates.max(1)
-        return (
-            self.factor * rate * (self.raster.values.max() if self.raster else 1) * (1 + ROUNDING)
-        )
+        steepest = self.raster.values.max() if self.raster else 1
+        return self.factor * rate * steepest * (1 + ROUNDING)
 
     def steepness(self, lengths: Array) -> Array:
         return super().steepness(lengths) if self.raster else self.lipschitz(lengths)
@@ -283,26 +276,27 @@ class Cones(Corridor):
             square = (first + last).sum(0) / 2
             t = ((square + torch.maximum(first, last).sum(0)) / 2).sqrt_().clamp_(min=1e-300)
             value = heights + K * (square / t + t) / 2
-            lean = (self._up**2 / 2) * (ahead - behind) * (K / t)
+            gradient = (self._up**2 / 2) * (ahead - behind) * (K / t)
         else:
             at_high, at_low = K * self._term(ahead, -ahead), K * self._term(-behind, behind)
-            lean = ((at_high - at_low) / (2 * half)).nan_to_num_(0, 0, 0)  # of each term's chord
+            gradient = ((at_high - at_low) / (2 * half)).nan_to_num_(0, 0, 0)  # each term's chord
             far = torch.maximum(at_high, at_low)
             if self.norm == np.inf:  # the largest term alone is followed
-                lean = lean * (far == far.amax(0))
-            swing = lean * half
+                gradient = gradient * (far == far.amax(0))
+            swing = gradient * half
             ends = torch.maximum(at_high - swing, at_low + swing)
             swing = swing.abs_()
             value = heights + (
                 ends.sum(0) if self.norm == 1 else (ends - swing).amax(0) + swing.sum(0)
             )
         # Maxima lie on the ridge between two cones, where their mean is far closer than either.
-        values, leans = [value, value.mean(0, keepdim=True)], [lean, lean.mean(1, keepdim=True)]
+        values = [value, value.mean(0, keepdim=True)]
+        gradients = [gradient, gradient.mean(1, keepdim=True)]
         if self.norm == np.inf:
             values.append(heights[:1] + far[:, :1].amax(0))
-            leans.append(torch.zeros_like(leans[1]))
-        value, lean = torch.cat(values), torch.cat(leans, 1)
-        return value.nan_to_num_(np.inf, np.inf), lean.nan_to_num_(0, 0, 0)
+            gradients.append(torch.zeros_like(gradients[1]))
+        value, gradient = torch.cat(values), torch.cat(gradients, 1)
+        return value.nan_to_num_(np.inf, np.inf), gradient.nan_to_num_(0, 0, 0)
 
     def _far_corner(self, boxes: Boxes, index: Tensor) -> Tensor:
         """The highest that the cones `index` reach on each box, with no trend."""
@@ -330,6 +324,7 @@ class Cones(Corridor):
         return self._heights.expand(len(index), -1, -1).gather(2, index)
 
     def _term(self, ahead: Tensor, behind: Tensor) -> Tensor:
+        """The largest t_j over each box, for each axis j."""
         if self.bounded:
             return self._up * torch.maximum(ahead, behind)
         return torch.maximum(
@@ -338,6 +333,7 @@ class Cones(Corridor):
         )
 
     def _sides(self, top: Tensor, u: Tensor, allowance: Tensor) -> tuple[Tensor, Tensor]:
+        """L and U, from the 2m columns' heights, with the trend and the noise put back."""
         (upper, lower), trend, slack = top.T.chunk(2, 1), u @ self._trend.T, self._noise + allowance
         return trend - lower - slack, trend + upper + slack
 
@@ -354,9 +350,8 @@ class Cones(Corridor):
         index = near[:, None].expand(-1, len(self._factor), -1)
         tops, order = self._far_corner(boxes, index).topk(2, dim=0, largest=False)
         index = index.gather(0, order)
-        # A box this small is near a maximum, where only the very lowest cone will settle it.
         gap = ((boxes.centre - self._points.T[near[0]]) * aspect).norm(dim=1)
-        small = (16 * (boxes.half * aspect).norm(dim=1) < gap) | tops[0].isinf().any(0)
+        small = (_SMALL_BOX * (boxes.half * aspect).norm(dim=1) < gap) | tops[0].isinf().any(0)
         index[..., small] = self._lowest(boxes[small], 2)
         return index
 
@@ -374,7 +369,7 @@ class Cones(Corridor):
 
     @cached_property
     def table(self) -> Table:
-        return self.raster.table if self.raster else Table.constant(self.samples.domain.d)
+        return self.raster.table if self.raster else Table.constant(self.d)
 
     def _steepest_pair(self, stretch: float) -> tuple[float, int, int, int]:
         """The least factor, from `stretch` up, by which the cones must steepen to hold all samples.
@@ -383,12 +378,11 @@ class Cones(Corridor):
         the pairs that the last factor still fails (Dinkelbach's method), and few are needed.
         """
         samples, pair = self.samples, (0, 0, 0)
-        rows, m = np.arange(len(samples)), len(self.factor)
+        rows, m = np.arange(len(samples)), self.m
         slack = 2 * samples.noise + self.allowance
         while len(rows) and np.isfinite(stretch):
-            gauge = Gauge(
-                self.up, self.down, self.factor * max(stretch, 1e-300), self.norm, self.table
-            )
+            steeper = self.factor * max(stretch, 1e-300)
+            gauge = Gauge(self.up, self.down, steeper, self.norm, self.table)
             tree, before = ConeTree(samples.u, self.level, gauge, self.aspect), stretch
             failing = []
             for part in self.compute.chunks(len(rows), self.footprint):

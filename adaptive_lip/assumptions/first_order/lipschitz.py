@@ -13,7 +13,7 @@ from ...errors import InputError
 from ...samples import Samples
 from ..arguments import read_scale, scaled_sides, show_scale
 from ..base import Assumption
-from ..regional import Raster, is_regional, unstored
+from ..regional import Raster, is_regional, restored
 from .cones import Cones
 
 
@@ -40,7 +40,7 @@ class Lipschitz(Assumption):
     ) -> None:
         if (K is None) == (per_output is None):
             raise InputError("Lipschitz takes either K or per_output=, and not both.")
-        K = unstored(K)
+        K = restored(K)
         if K is not None and not is_regional(K):
             if np.iterable(K) and not isinstance(K, str):
                 raise InputError(

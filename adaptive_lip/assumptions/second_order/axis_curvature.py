@@ -12,12 +12,14 @@ from ...arrays import ROUNDING, Array, Index, Plain
 from ...band import Band, Boxes
 from ...compute import Compute
 from ...errors import InputError
+from ...geometry.grids import corner_bits
 from ...samples import Samples
 from ..arguments import limit_arrays, read_limits, show_limits
-from ..base import Assumption, Corridor
+from ..base import REPEATS_DIFFER, Assumption, Corridor
 from ..rounding import rise_over
 from .axis_grid import SAME_PLANE, Grid, Lines, Planes
-from .corners import ceiling, corner_bits, mean_slope, times
+from .corners import ceiling, mean_slope, times
+from .limits import KINK_OR_NOISE
 
 _SMALL_CELL = 8  # inputs up to which the corners of a cell are few
 _MOST_INPUTS = 20  # one cell of a grid then has a million corners
@@ -77,11 +79,10 @@ class AxisCorridor(Corridor):
     ) -> None:
         super().__init__(samples, compute)
         self.assumption, self.limits = assumption, limits
-        self.m, self.d = limits.shape[1:]
         self.closes = bool(np.isfinite(limits).all())
         self.drift = 0.0 if self.closes else ROUNDING
         # Too few samples for one cell. In many inputs, finding that out would take very long.
-        self._blank = self.d > _SMALL_CELL and len(samples) < 2**self.d
+        self._no_cell = self.d > _SMALL_CELL and len(samples) < 2**self.d
         self.planes = [Planes.of(axis) for axis in samples.u.T]
         self._bends = compute.tensor(np.stack([-limits[0], limits[1]]) / 2)  # of f, and of −f
 
@@ -96,7 +97,7 @@ class AxisCorridor(Corridor):
         return np.argsort(-self.lengths, kind="stable").tolist()
 
     def at(self, u: Tensor) -> tuple[Tensor, Tensor]:
-        if self._blank:
+        if self._no_cell:
             high = u.new_full((len(u), self.m), np.inf)
             return -high, high
         cells = self._cells(u, right=True)
@@ -104,9 +105,8 @@ class AxisCorridor(Corridor):
         return -lower, upper
 
     def band(self, boxes: Boxes, slope: Tensor | None = None) -> Band:
-        if self._blank:
-            low, high = self.at(boxes.low)
-            return Band(low, high, low.new_zeros(*low.shape, self.d) if slope is None else slope)
+        if self._no_cell:
+            return self._unbounded(boxes, slope)
         if slope is None:
             piece, (upper, lower), _ = self._piece(boxes, self._cells(boxes.centre, right=True))
             slope = mean_slope(-lower, upper, piece.half)
@@ -116,22 +116,22 @@ class AxisCorridor(Corridor):
             shift = (slope[rows] * (piece.centre - boxes.centre[rows])[:, None]).sum(-1)
             for side, sign in enumerate((1, -1)):
                 top = ceiling(corners[side], sags[side], sign * rise)
-                _raise(tops[side], rows, top - sign * shift)
+                _keep_largest(tops[side], rows, top - sign * shift)
         pad = ROUNDING * slope.abs().sum(-1)
         return Band(-tops[1] - pad, tops[0] + pad, slope)
 
     def width(self, boxes: Boxes) -> Tensor:
         """The cross terms, which are f's own, are the same in U and L, and cancel."""
-        if self._blank:
+        if self._no_cell:
             return super().width(boxes)
         widths = boxes.low.new_full((len(boxes), self.m), -np.inf)
         for rows, _, corners, sags in self._pieces(boxes):
             sag, pad = sags.sum(0), ROUNDING * corners.abs().amax((0, -1))
-            _raise(widths, rows, ceiling(corners.sum(0), sag, torch.zeros_like(sag)) + pad)
+            _keep_largest(widths, rows, ceiling(corners.sum(0), sag, torch.zeros_like(sag)) + pad)
         return widths
 
     def check(self) -> None:
-        """Test repeated samples, threes on a line at every spacing, and the nodes between lines."""
+        """Test repeated samples, triples on a line at every spacing, and the unsampled nodes."""
         samples, domain = self.samples, self.samples.domain
         if not len(samples):
             return
@@ -140,27 +140,23 @@ class AxisCorridor(Corridor):
         if (excess := most - least - 2 * (samples.noise + self.allowance)).max() > 0:
             place, output = np.unravel_index(excess.argmax(), excess.shape)
             index = [int(line.lowest[place, output]), int(line.highest[place, output])]
-            half = (most - least)[place, output] / 2
-            remedy = f"At one point they differ, so noise must be at least {half:.6g}"
-            raise self.refuted(self._message(index, int(output), remedy), index)
+            remedy = REPEATS_DIFFER.format((most - least)[place, output] / 2)
+            raise self._refuted_by(index, int(output), remedy)
         if (bend := self._sharpest) and bend.excess > 0:
             needed = float(bend.reaches / domain.span[bend.axis] ** 2)
-            remedy = (
-                f"The limits for {domain.free_names[bend.axis]!r} must include {needed:.6g}. If "
-                "the output has a kink there, no limit holds: use Lipschitz or Slopes. If it is "
-                "noisy or rounded, give noise="
-            )
-            message = self._message(bend.samples, bend.output, remedy)
-            raise self.refuted(message, bend.samples, needed)
-        if not self._blank and len(crossed := np.argwhere(self.grid.low > self.grid.high)):
+            name = domain.free_names[bend.axis]
+            remedy = f"The limits for {name!r} must include {needed:.6g}. {KINK_OR_NOISE}"
+            raise self._refuted_by(bend.samples, bend.output, remedy, needed)
+        if self._no_cell:
+            return
+        if len(crossed := np.argwhere(self.grid.low > self.grid.high)):
             node = np.unravel_index(crossed[0, 0], tuple(map(len, self.grid.nodes)))
             u = np.array([[axis[k] for axis, k in zip(self.grid.nodes, node, strict=True)]])
             index = np.abs(samples.u - u).sum(1).argsort()[: 2 * self.d].tolist()
             where = domain.describe(domain.from_unit(u)[0])
             remedy = f"No value at {where} fits all the lines through it, so widen the limits"
-            raise self.refuted(self._message(index, crossed[0, 1], remedy), index)
-        if not self._blank:
-            self._check_scattered()
+            raise self._refuted_by(index, crossed[0, 1], remedy)
+        self._check_scattered()
 
     def _check_scattered(self) -> None:
         """Samples off the grid add nothing to the corridor, but they must lie in it."""
@@ -172,10 +168,10 @@ class AxisCorridor(Corridor):
         if (excess > 0).any():
             row, output = map(int, np.unravel_index(excess.argmax(), excess.shape))
             remedy = f"It lies {excess.max():.3g} outside what the grid allows, so widen the limits"
-            raise self.refuted(self._message([rows[row]], output, remedy), [rows[row]])
+            raise self._refuted_by([rows[row]], output, remedy)
 
     def utilization(self) -> float | None:
-        if not self.closes and not self._room.any():
+        if not self.closes and not self._half_ranges.any():
             return None
         return max(self._sharpest.utilization, 0.0) if self._sharpest else 0.0
 
@@ -188,11 +184,11 @@ class AxisCorridor(Corridor):
 
     @cached_property
     def cuts(self) -> list[Array] | None:
-        return None if self._blank else [axis[1:-1] for axis in self.grid.nodes]
+        return None if self._no_cell else [axis[1:-1] for axis in self.grid.nodes]
 
     @property
     def footprint(self) -> int:
-        return (1 if self._blank else 2**self.d) * (16 * self.m + 2) + 8 * self.d * self.m
+        return (1 if self._no_cell else 2**self.d) * (16 * self.m + 2) + 8 * self.d * self.m
 
     def _cells(self, u: Tensor, *, right: bool) -> Tensor:
         """Shape (b, d): the cell of each point; on a node, that to its right or to its left."""
@@ -259,10 +255,6 @@ class AxisCorridor(Corridor):
             values += mix(left * right, self._bends[:, None, :, j, None, None, None])
         return values.reshape(2, b, self.m, k**d).nan_to_num(np.inf, np.inf, np.inf)
 
-    def _message(self, index: list[int], output: int, remedy: str) -> str:
-        named = ", ".join(self.samples.describe(i, output) for i in index)
-        return f"The samples refute {self.assumption}: see {named}. {remedy}."
-
     @cached_property
     def _nodes(self) -> list[Tensor]:
         return [self.compute.tensor(axis) for axis in self.grid.nodes]
@@ -296,8 +288,8 @@ class AxisCorridor(Corridor):
         return ROUNDING * size + (0 if limited else rise_over(2 * SAME_PLANE, self.samples))
 
     @cached_property
-    def _room(self) -> Array:
-        """Shape (2, m, d): how far each limit is from where strain is 0; 0 if it has no size."""
+    def _half_ranges(self) -> Array:
+        """Shape (2, m, d): from each limit to the middle of the two, or to 0 if it is alone."""
         half = (self.limits[1] - self.limits[0]) / 2
         room = np.where(np.isfinite(half), half, [-self.limits[0], self.limits[1]])
         return np.nan_to_num(room, posinf=0).clip(0)
@@ -314,6 +306,7 @@ class AxisCorridor(Corridor):
         return max(bends, key=lambda bend: (bend.excess > 0, bend.utilization), default=None)
 
     def _sharpest_of(self, j: int, triples: Index) -> Bend:
+        """The worst of some triples along axis j, by their second divided differences."""
         line, (a, k, b), (low, high) = self._lines[j], triples, self.limits[..., j]
         left, right = (line.x[k] - line.x[a])[:, None], (line.x[b] - line.x[k])[:, None]
         slack, found = 2 * (self.samples.noise + self.allowance), []
@@ -325,9 +318,8 @@ class AxisCorridor(Corridor):
             reaches = 2 * (sag - sign * slack) / (left * right)
             excess = sign * (reaches - limit)
             with np.errstate(all="ignore"):
-                utilization = np.nan_to_num(
-                    1 + excess / self._room[int(sign > 0), :, j], nan=-np.inf
-                )
+                share = excess / self._half_ranges[int(sign > 0), :, j]
+            utilization = np.nan_to_num(1 + share, nan=-np.inf)
             worst = np.where(excess > 0, utilization, -np.inf) if excess.max() > 0 else utilization
             row, output = map(int, np.unravel_index(worst.argmax(), worst.shape))
             at, named = (row, output), index[:, row, output].tolist()
@@ -335,5 +327,6 @@ class AxisCorridor(Corridor):
         return max(found, key=lambda bend: (bend.excess > 0, bend.utilization))
 
 
-def _raise(tops: Tensor, rows: Tensor, values: Tensor) -> None:
+def _keep_largest(tops: Tensor, rows: Tensor, values: Tensor) -> None:
+    """Raise tops[rows] to `values`, where a row may repeat."""
     tops.scatter_reduce_(0, rows[:, None].expand_as(values), values, "amax")

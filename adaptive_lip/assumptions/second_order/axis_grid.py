@@ -129,7 +129,7 @@ class Grid:
 
 
 def _kept_planes(planes: list[Planes], n: int, m: int) -> list[np.ndarray]:
-    """Which planes make the grid: the full ones, and those of lone samples on their lines."""
+    """Which planes make the grid: those that can hold a cell's face, or a sample on a grid line."""
     d = len(planes)
     full = [axis.count >= 2 ** (d - 1) for axis in planes]
     off = sum(~keep[axis.label] for axis, keep in zip(planes, full, strict=True))
@@ -191,6 +191,7 @@ def _interpolate(top: Array, x: Array, low: float, hull: Index) -> None:
 
 @kernel()
 def _between(top: Array, x: Array, low: float, a: int, k: int, b: int) -> float:
+    """The ceiling at node k that follows from those at a and b, on either side of it."""
     left, right = x[k] - x[a], x[b] - x[k]
     sag = -low * left * right / 2
     line = (top[a] * right + top[b] * left) / (left + right)

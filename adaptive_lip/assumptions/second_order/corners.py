@@ -5,20 +5,11 @@ f ≤ multilinear(corner values) + Σ_j sag_j (1 − s_j²), by interpolating al
 Corner values have shape (b, m, 2^d), in the order of `corner_bits`.
 """
 
-from functools import cache
-from itertools import product
-
-import numpy as np
 import torch
 from torch import Tensor
 
-from ...arrays import ROUNDING, Index
-
-
-@cache
-def corner_bits(d: int) -> Index:
-    """Shape (2^d, d): 1 where a corner is at the high end of an axis."""
-    return np.array(list(product((0, 1), repeat=d)))
+from ...arrays import ROUNDING
+from ...geometry.grids import corner_bits
 
 
 def times(weight: Tensor, value: Tensor) -> Tensor:

@@ -12,11 +12,11 @@ from ...arrays import ROUNDING, Array, Index
 from ...band import Band, Boxes
 from ...compute import Compute, host
 from ...samples import Samples
-from ..base import Assumption, Corridor
+from ..base import REPEATS_DIFFER, Assumption, Corridor
 from .corners import ceiling, mean_slope, times
-from .limits import Limits
+from .limits import KINK_OR_NOISE, Limits
 from .memo import CornerMemo
-from .simplex import accuse
+from .simplex import refuting_weights
 from .sites import OWN_WEIGHTS, Sites
 
 _CORNER_INPUTS = 6  # with more, a box has too many corners, and bands come from its centre
@@ -24,7 +24,7 @@ _PIVOTING = 40  # the effort of one linear program, for each entry of its basis
 _THINNING = 4  # far samples are compared in subsets, each this many times smaller than the last
 
 
-class Evidence(NamedTuple):
+class Tightest(NamedTuple):
     """Some sites, and by how much the limits must widen to fit them: negative if they do fit."""
 
     excess: float
@@ -55,7 +55,6 @@ class CurvatureCorridor(Corridor):
     ) -> None:
         super().__init__(samples, compute)
         self.assumption, self.limits, self.sides = assumption, limits, sides
-        self.d, self.m = samples.domain.d, samples.y.shape[1]
         self.closes = limits.bounded
         self.drift = 0.0 if limits.finite else ROUNDING
 
@@ -83,9 +82,7 @@ class CurvatureCorridor(Corridor):
 
     def band(self, boxes: Boxes, slope: Tensor | None = None) -> Band:
         if not len(self.samples) or not len(boxes) or not self.sites.spans:
-            high = boxes.low.new_full((len(boxes), self.m), np.inf)
-            level = high.new_zeros(*high.shape, self.d)
-            return Band(-high, high, level if slope is None else slope)
+            return self._unbounded(boxes, slope)
         low, high = map(boxes.low.new_tensor, self.limits.over(host(boxes.low), host(boxes.high)))
         squares = ((boxes.half * boxes.half.new_tensor(self.sides)) ** 2 / 2)[:, None]
         sag, lift = times(squares, -low[..., None]), times(squares, high[..., None])
@@ -102,31 +99,25 @@ class CurvatureCorridor(Corridor):
         if not len(self.samples):
             return
         self._check_repeats()
-        if (evidence := self._evidence) is None or evidence.excess <= 0:
+        if (tightest := self._tightest) is None or tightest.excess <= 0:
             for raster in self.limits.rasters if self.d <= _CORNER_INPUTS else ():
                 self.interval(raster.faces_near(self.samples.u))
             return
-        index = sorted(self.sites.first[evidence.sites].tolist())
-        named = ", ".join(self.samples.describe(i, evidence.output) for i in index)
-        needed = evidence.limit + evidence.excess if self.limits.symmetric else None
+        index = sorted(self.sites.first[tightest.sites].tolist())
+        needed = tightest.limit + tightest.excess if self.limits.symmetric else None
         remedy = (
-            f"The limits must widen by at least {evidence.excess:.6g}"
+            f"The limits must widen by at least {tightest.excess:.6g}"
             if needed is None
             else f"M must be at least {needed:.6g}"
         )
-        raise self.refuted(
-            f"The samples refute {self.assumption}: see {named}. {remedy} among them. If the "
-            "output has a kink there, no limit holds: use Lipschitz or Slopes. If it is noisy or "
-            "rounded, give noise=.",
-            index,
-            needed,
-        )
+        remedy += f" among them. {KINK_OR_NOISE}"
+        raise self._refuted_by(index, tightest.output, remedy, needed)
 
     def utilization(self) -> float | None:
         if not self.limits.sized:
             return None
-        evidence = self._evidence if len(self.samples) else None
-        return 0.0 if evidence is None else max(evidence.utilization, 0.0)
+        tightest = self._tightest if len(self.samples) else None
+        return 0.0 if tightest is None else max(tightest.utilization, 0.0)
 
     @property
     def lengths(self) -> Array:
@@ -193,15 +184,10 @@ class CurvatureCorridor(Corridor):
         if excess.max() > 0:
             i, output = map(int, np.unravel_index(excess.argmax(), excess.shape))
             j = int(np.where(sites.site_of == sites.site_of[i], apart[:, output], np.inf).argmin())
-            raise self.refuted(
-                f"The samples refute {self.assumption}: see {samples.describe(j, output)} and "
-                f"{samples.describe(i, output)}. At one point they differ, so noise must be at "
-                f"least {apart[i, output]:.6g}.",
-                [j, i],
-            )
+            raise self._refuted_by([j, i], output, REPEATS_DIFFER.format(apart[i, output]))
 
     @cached_property
-    def _evidence(self) -> Evidence | None:
+    def _tightest(self) -> Tightest | None:
         """The sites that come nearest to refuting the limits, or go farthest past them."""
         found, sites = [], self.sites
         subset = np.random.default_rng(0).permutation(len(sites.u))
@@ -209,51 +195,53 @@ class CurvatureCorridor(Corridor):
             tree, k = KDTree(sites.z[subset]), min(2 * sites.pool_size, len(subset))
             for part in self.compute.chunks(len(subset), 4 * k * (self.m + self.d)):
                 pools = subset[tree.query(sites.z[subset[part]], range(2, k + 1))[1]]
-                found.append(self._accuse(subset[part], pools))
+                found.append(self._tightest_among(subset[part], pools))
             subset = subset[: len(subset) // _THINNING] if k < len(subset) else subset[:0]
         return max(found, key=lambda item: (item.utilization, item.excess), default=None)
 
-    def _accuse(self, suspects: Index, pools: Index) -> Evidence:
+    def _tightest_among(self, tested: Index, pools: Index) -> Tightest:
+        """Test some sites (b,), each against its neighbours (b, k), and keep the worst."""
         sites, tensor = self.sites, self.compute.tensor
-        outputs = self._likeliest_outputs(suspects, pools)
-        index, weights = accuse(
-            suspects, pools, outputs, sites.z, sites.y, sites.radius, sites.own_hints
+        outputs = self._likeliest_outputs(tested, pools)
+        index, weights = refuting_weights(
+            tested, pools, outputs, sites.z, sites.y, sites.radius, sites.site_limits
         )
-        index = np.hstack([index, np.broadcast_to(suspects[:, None, None], index[:, :1].shape)])
+        index = np.hstack([index, np.broadcast_to(tested[:, None, None], index[:, :1].shape)])
         weights = np.hstack([weights, -weights.sum(1, keepdims=True)])
         # These weights cancel any plane, so the interval for their sum must hold zero.
-        u, nothing = tensor(sites.u[suspects]), tensor(np.zeros(self.d + 1))
+        u, nothing = tensor(sites.u[tested]), tensor(np.zeros(self.d + 1))
         total = sites.total(u, index, tensor(weights), nothing, outputs)
-        halves = ((sites.z[index] - sites.z[suspects, None, None]) ** 2).sum(-1) / 2
+        halves = ((sites.z[index] - sites.z[tested, None, None]) ** 2).sum(-1) / 2
         size = np.maximum((abs(weights) * halves).sum(1), 1e-300)
         room = torch.where(total.least.isinf(), total.most, (total.most - total.least) / 2)
         with np.errstate(all="ignore"):
             excess, limit = host(total.ends()[0]) / size, host(room) / size
+            # A limit that is only a sign has no share to use up: any excess outranks all shares.
             unsized = np.where(excess > 0, excess * 1e100, -np.inf)
             share = np.where((limit > 0) & (limit < np.inf), excess / limit, unsized)
         row, slot = np.unravel_index(np.nan_to_num(share, nan=-np.inf).argmax(), share.shape)
         used = abs(weights[row, :, slot]) > 1e-12 * abs(weights[row, :, slot]).max()
-        return Evidence(
+        return Tightest(
             float(excess[row, slot]),
             float(limit[row, slot]),
             np.unique(index[row, used, slot]),
             int(outputs[row, slot]),
         )
 
-    def _likeliest_outputs(self, suspects: Index, pools: Index) -> Index:
+    def _likeliest_outputs(self, tested: Index, pools: Index) -> Index:
         """Shape (b, q): every output, or of a field those that a least-squares plane fits worst."""
         if self.m <= OWN_WEIGHTS:
-            return np.tile(np.arange(self.m), (len(suspects), 1))
+            return np.tile(np.arange(self.m), (len(tested), 1))
         sites = self.sites
-        steps = sites.z[pools] - sites.z[suspects, None]
+        steps = sites.z[pools] - sites.z[tested, None]
         halves = (steps * steps).sum(-1, keepdims=True) / 2 + 1e-300
-        hints = sites.own_hints[suspects % len(sites.own_hints)]
-        finite = np.nan_to_num(hints, posinf=0, neginf=0)
-        middle = finite.sum(1, keepdims=True) / np.isfinite(hints).sum(1, keepdims=True).clip(1)
-        rises = sites.y[pools] - sites.y[suspects, None] - middle * halves
+        limits = sites.site_limits[tested % len(sites.site_limits)]
+        finite = np.nan_to_num(limits, posinf=0, neginf=0)
+        middle = finite.sum(1, keepdims=True) / np.isfinite(limits).sum(1, keepdims=True).clip(1)
+        rises = sites.y[pools] - sites.y[tested, None] - middle * halves
         rises -= steps @ (np.linalg.pinv(steps) @ rises)
-        slack = 2 * sites.radius[suspects, None]
-        room = slack + (hints[:, 1:] - middle) * halves, slack + (middle - hints[:, :1]) * halves
+        slack = 2 * sites.radius[tested, None]
+        room = slack + (limits[:, 1:] - middle) * halves, slack + (middle - limits[:, :1]) * halves
         with np.errstate(divide="ignore", invalid="ignore"):
             share = np.fmax(rises / room[0], -rises / room[1]).max(1)
         return np.argsort(-share, axis=1)[:, :OWN_WEIGHTS].copy()

@@ -12,7 +12,7 @@ from ...errors import InputError
 from ...samples import Samples
 from ..arguments import read_pair, read_scale, scaled_sides, show_scale
 from ..base import Assumption
-from ..regional import Raster, is_regional, unstored
+from ..regional import Raster, is_regional, restored
 from .corridor import CurvatureCorridor
 from .limits import Ceiling, Limits
 
@@ -100,7 +100,7 @@ class Curvature(Assumption):
 
 def _constant(value: Any, name: str) -> Any:
     """None, a regional constant, or an array."""
-    value = unstored(value)
+    value = restored(value)
     return value if value is None or is_regional(value) else numbers(value, name)
 
 

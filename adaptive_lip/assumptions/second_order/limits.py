@@ -6,9 +6,13 @@ from functools import cached_property
 import numpy as np
 
 from ...arrays import Array
-from ...designs.lattice import crossed
+from ...geometry.grids import crossed
 from ..regional import Raster
 
+KINK_OR_NOISE = (
+    "If the output has a kink there, no limit holds: use Lipschitz or Slopes. If it is noisy or "
+    "rounded, give noise="
+)
 Ceiling = Array | Raster  # shape (m,), or one regional constant for all the outputs
 
 
@@ -39,7 +43,7 @@ class Limits:
 
     @property
     def sized(self) -> bool:
-        """Whether they say more than a sign."""
+        """Whether the limits state a size, and not merely a sign as convexity does."""
         ends = [_rows(end) for end in (self.down, self.up)]
         return self.bounded or any(((end > 0) & (end < np.inf)).any() for end in ends)
 
@@ -51,12 +55,10 @@ class Limits:
 
     def ordered(self) -> bool:
         """Whether low ≤ high at the centre of each cell of a regional limit."""
-        for raster in self.rasters:
-            middles = [(axis[1:] + axis[:-1]) / 2 for axis in raster.edges]
-            if not self.symmetric:
-                centres = crossed(middles)
-                if not np.less_equal(*self.over(centres, centres)).all():
-                    return False
+        for raster in () if self.symmetric else self.rasters:
+            centres = crossed([(axis[1:] + axis[:-1]) / 2 for axis in raster.edges])
+            if not np.less_equal(*self.over(centres, centres)).all():
+                return False
         return True
 
     def over(self, low: Array, high: Array) -> tuple[Array, Array]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from ...arrays import Array, Index
 from ...geometry.compiled import kernel
-from .corners import corner_bits
+from ...geometry.grids import corner_bits
 
 _LOCK = Lock()  # a model may predict from several threads
 

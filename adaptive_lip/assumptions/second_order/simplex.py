@@ -14,10 +14,12 @@ from ...geometry.compiled import kernel
 _PROHIBITIVE = 1e7  # relative to the largest true cost
 # Equal costs are common on grids. Breaking ties the same way everywhere keeps one triangulation.
 _JITTER = 1e-7
+_GOLDEN = 0.6180339887498949  # its multiples, modulo 1, give each site a jitter of its own
+_PIVOTS = 30  # at most, for each row; a program cut short still gives valid weights
 
 
 @kernel()
-def weigh(
+def bounding_weights(
     points: Array,
     pools: Index,
     sites: Array,
@@ -36,7 +38,7 @@ def weigh(
 
     Args:
         points, sites: shapes (b, d) and (n, d), in scaled coordinates.
-        pools: shape (b, k); indices of sites, the nearest first.
+        pools: shape (b, k); each point's candidate sites, the nearest first.
         penalty: how many times as much a negative weight costs at first; it may be infinite.
         y, radius: shape (n, m); f is within the radius of y. With m = 0 the first weights stand.
         site_limits, point_limits: the curvature's (low, high), shapes (n or 1, 2, m) and
@@ -61,7 +63,7 @@ def weigh(
         _offsets(points[p], pool, sites, columns, squares, scales)
         unit = squares.max() + noise + 1e-300
         for i in range(k):
-            jitter = _JITTER * (pool[i] * pool[i] * 0.6180339887498949 % 1.0)
+            jitter = _JITTER * (pool[i] * pool[i] * _GOLDEN % 1.0)
             cost = (squares[i] + noise) / unit
             costs[0, r + i] = cost + jitter
             costs[1, r + i] = penalty * (cost + 2 * _JITTER - jitter)
@@ -104,8 +106,8 @@ def weigh(
 
 
 @kernel()
-def accuse(
-    suspects: Index,
+def refuting_weights(
+    tested: Index,
     pools: Index,
     outputs: Index,
     sites: Array,
@@ -113,11 +115,11 @@ def accuse(
     radius: Array,
     limits: Array,
 ) -> tuple[Index, Array]:
-    """Around each suspect site, the weights that come nearest to refuting the limits.
+    """Around each site tested, the weights that come nearest to refuting the limits.
 
     They have Σλδ = 0 and Σ|λ|‖δ‖²/2 fixed, and the program's dual finds the gradient at the
-    suspect that needs the limits widened least. `outputs` has shape (b, q), the other arguments
-    are as in `weigh`, and both results have shape (b, d + 1, q).
+    site that needs the limits widened least. `outputs` has shape (b, q), the other arguments are
+    as in `bounding_weights`, and both results have shape (b, d + 1, q).
     """
     (b, k), q, r = pools.shape, outputs.shape[1], sites.shape[1] + 1
     index, weights = np.empty((b, r, q), np.intp), np.zeros((b, r, q))
@@ -125,7 +127,7 @@ def accuse(
     squares, scales, work = np.empty(k), np.empty(r), np.empty((3, r + 2 * k))
     basis, inverse = np.empty((2, r), np.intp), np.empty((r, r))
     for p in range(b):
-        own, pool = suspects[p], pools[p]
+        own, pool = tested[p], pools[p]
         _offsets(sites[own], pool, sites, columns, squares, scales)
         unit = squares.max() + 1e-300
         for i in range(k):
@@ -203,7 +205,7 @@ def _solve(columns: Array, costs: Array, basis: Index, inverse: Array, work: Arr
                 largest = max(largest, abs(costs[side, i]))
     for i in range(r):
         costs[0, i] = costs[1, i] = _PROHIBITIVE * largest
-    for _ in range(30 * r):
+    for _ in range(_PIVOTS * r):
         size = largest
         for j in range(r):
             total = 0.0
@@ -240,7 +242,7 @@ def _solve(columns: Array, costs: Array, basis: Index, inverse: Array, work: Arr
                 ratio = (max(inverse[i, 0], 0.0) + 1e-15) / work[2, i]  # ties go to large pivots
                 if ratio < step:
                     step, leaving = ratio, i
-        if leaving < 0:  # unbounded: the samples refute the limits, which `accuse` reports
+        if leaving < 0:  # unbounded: the samples refute the limits, which `check` reports
             return
         for j in range(r):
             scaled = inverse[leaving, j] / work[2, leaving]

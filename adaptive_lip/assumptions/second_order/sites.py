@@ -16,13 +16,19 @@ from ...samples import Samples
 from ..rounding import rise_over
 from .corners import times
 from .limits import Limits
-from .simplex import weigh
+from .simplex import bounding_weights
 
 OWN_WEIGHTS = 8  # outputs, at most, that get a program each; a larger field shares its weights
 _FLAT = 1e-10  # samples this near a plane, in unit coordinates, do not span the domain
 _LARGEST_MISS = 2.0**-36  # weights that miss their equalities by more prove nothing
 _LARGEST_DRIFT = 2.0**-48  # the same under an infinite limit, where no slope pays for a miss
-_ROUNDS = 12  # times, at most, that a pool is enlarged
+_ROUNDS = 12  # times, at most, that a point's candidates are added to, plus one for each input
+# An infinite regional limit enters the programs as so many times the largest finite one, so that
+# they avoid its cells and still have a solution.
+_KINK_COST = 1e3
+# The cost of negative weights under regional limits, where extrapolating from a finely sampled
+# region looks cheaper than it is.
+_REGIONAL_PENALTY = 100.0
 
 
 class Sum(NamedTuple):
@@ -75,30 +81,30 @@ class Sites:
     def tree(self) -> KDTree:
         return KDTree(self.z)
 
-    def hints(self, u: Array) -> Array:
+    def point_limits(self, u: Array) -> Array:
         """The limits at points as the programs take them: shape (b or 1, 2, m)."""
-        hints = np.empty((len(u) if self.limits.rasters else 1, 2, self.y.shape[1]))
-        hints[:, 0], hints[:, 1] = self.limits.over(u, u)
-        if self.limits.rasters and self.limits.bounded:  # steer round a kink, and do not stop at it
-            hints = hints.clip(-1e3 * self.limits.largest, 1e3 * self.limits.largest)
-        return hints
+        ends = np.empty((len(u) if self.limits.rasters else 1, 2, self.y.shape[1]))
+        ends[:, 0], ends[:, 1] = self.limits.over(u, u)
+        if self.limits.rasters and self.limits.bounded:
+            ends = ends.clip(-_KINK_COST * self.limits.largest, _KINK_COST * self.limits.largest)
+        return ends
 
     @cached_property
-    def own_hints(self) -> Array:
-        return self.hints(self.u)
+    def site_limits(self) -> Array:
+        return self.point_limits(self.u)
 
     def weights(self, u: Array, *, shared: bool = False) -> tuple[Index, Array, Array]:
-        """What `weigh` returns at points (b, d), from pools that no other site could improve."""
+        """`bounding_weights` at points (b, d), from candidates that no other site would improve."""
         (b, d), m = u.shape, self.y.shape[1]
         own = 0 if shared or m > OWN_WEIGHTS else m
         index = np.empty((2 if own else 1, b, d + 1, max(own, 1)), np.intp)
         weights, balls = np.empty(index.shape), np.empty((b, 2, d + 1))
         y, radius = self.y[:, :own].copy(), self.radius[:, :own].copy()
-        z, tree, site_hints = u * self.sides, self.tree, self.own_hints
+        z, tree, site_limits = u * self.sides, self.tree, self.site_limits
         with np.errstate(divide="ignore", invalid="ignore"):
             noise = np.median(np.nan_to_num(2 * self.noise / self.limits.largest))
-        # Beside a finely sampled region, extrapolating from it only looks cheap.
-        penalty = (100.0 if self.limits.rasters else 1.0) if self.limits.bounded else np.inf
+        penalty = _REGIONAL_PENALTY if self.limits.rasters else 1.0
+        penalty = penalty if self.limits.bounded else np.inf
         shape = (self.z, min(float(noise), float(self.sides @ self.sides)), penalty)
 
         def solve(part: slice) -> None:
@@ -106,16 +112,16 @@ class Sites:
             distance, pools = tree.query(z[rows], range(1, self.pool_size + 1))
             known = distance[:, -1]
             for _ in range(_ROUNDS + d):
-                index[:, rows], weights[:, rows], balls[rows] = weigh(
-                    z[rows], pools, *shape, y, radius, site_hints, self.hints(u[rows])
+                index[:, rows], weights[:, rows], balls[rows] = bounding_weights(
+                    z[rows], pools, *shape, y, radius, site_limits, self.point_limits(u[rows])
                 )
-                wanted, extra = self._intruders(z[rows], balls[rows], pools, known)
+                wanted, extra = self._better_sites(z[rows], balls[rows], pools, known)
                 if not wanted.any():
                     break
                 rows, known = rows[wanted], known[wanted]
                 pools = np.hstack([pools[wanted], extra[wanted]])
 
-        in_threads(solve, b, 512)
+        in_threads(solve, b, grain=512)
         return index, weights, balls
 
     def total(
@@ -151,10 +157,11 @@ class Sites:
             spread = spread + (miss * sizes.T[columns]).sum(-1)
         allowed = _LARGEST_MISS if self.limits.finite else _LARGEST_DRIFT
         spread = torch.where(miss.amax(-1) <= allowed * size.sum(1), spread, np.inf)
-        pull, push = weights.clamp(min=0) * halves, weights.clamp(max=0) * halves
+        positive, negative = weights.clamp(min=0) * halves, weights.clamp(max=0) * halves
         if not self.limits.rasters:
-            pull, push = pull.sum(1, keepdim=True), push.sum(1, keepdim=True)
-        least, most = ((times(pull, a) + times(push, b)).sum(1) for a, b in (ends, ends[::-1]))
+            positive, negative = positive.sum(1, keepdim=True), negative.sum(1, keepdim=True)
+        least = (times(positive, ends[0]) + times(negative, ends[1])).sum(1)
+        most = (times(positive, ends[1]) + times(negative, ends[0])).sum(1)
         return Sum(value, spread, least, most)
 
     def _limits(self, u: Tensor, index: Index, outputs: Index | None) -> list[Tensor]:
@@ -167,7 +174,7 @@ class Sites:
         pick = slice(None) if outputs is None else outputs[:, None]
         return [u.new_tensor(end[..., 0] if end.ndim > 1 else end[pick]) for end in ends]
 
-    def _intruders(
+    def _better_sites(
         self, z: Array, balls: Array, pools: Index, known: Array
     ) -> tuple[np.ndarray, Index]:
         """Which points have a ball with a new site inside, and the sites nearest to its centre.
@@ -177,14 +184,14 @@ class Sites:
         centres, radii = balls[..., :-1], balls[..., -1]
         count = min(z.shape[1] + 1, len(self.z))
         reach = np.linalg.norm(centres - z[:, None], axis=-1) + radii
-        doubt = (radii > 0) & (reach > known[:, None]) & (reach < np.inf)
-        doubt &= self.pool_size < len(self.z)
+        unsure = (radii > 0) & (reach > known[:, None]) & (reach < np.inf)
+        unsure &= self.pool_size < len(self.z)
         extra = np.broadcast_to(pools[:, :1, None], (len(z), 2, count)).copy()
-        distance, near = self.tree.query(centres[doubt], range(1, count + 1))
-        extra[doubt] = near
-        new = (near[:, :, None] != pools[doubt.nonzero()[0], None]).all(-1)
-        doubt[doubt.copy()] = (new & (distance < (1 - 1e-12) * radii[doubt, None])).any(1)
-        return doubt.any(1), extra.reshape(len(z), -1)
+        distance, near = self.tree.query(centres[unsure], range(1, count + 1))
+        extra[unsure] = near
+        new = (near[:, :, None] != pools[unsure.nonzero()[0], None]).all(-1)
+        unsure[unsure.copy()] = (new & (distance < (1 - 1e-12) * radii[unsure, None])).any(1)
+        return unsure.any(1), extra.reshape(len(z), -1)
 
     def _sizes(self) -> tuple[Array, bool]:
         """Bounds on f and its gradient from one large simplex, and whether there is one.
