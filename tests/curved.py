@@ -7,8 +7,8 @@ import adaptive_lip as al
 from adaptive_lip.assumptions.half_width import HalfWidth
 from adaptive_lip.band import Boxes
 from adaptive_lip.compute import Compute
+from adaptive_lip.designs.base import Requirement
 from adaptive_lip.designs.lookup import design_for
-from adaptive_lip.goals.base import Goal
 from adaptive_lip.samples import Samples
 from adaptive_lip.search.refinement import Refinement
 
@@ -30,11 +30,11 @@ def reaches(corridor, target):
     return not len(Refinement(HalfWidth(corridor), np.atleast_1d(target)).find_holes()[0])
 
 
-def design(assumption, d, tolerance, X=None, f=None, noise=0.0, guarded=True, **goal):
+def design(assumption, d, tolerance, X=None, f=None, noise=0.0, guarded=True, **need):
     X = np.empty((0, d)) if X is None else X
     y = np.zeros(len(X)) if f is None else f(X)
     return design_for(
-        corridor(assumption, X, y, noise), Goal(np.array([tolerance]), guarded, **goal)
+        corridor(assumption, X, y, noise), Requirement(np.array([tolerance]), guarded, **need)
     )
 
 

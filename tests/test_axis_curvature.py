@@ -9,7 +9,7 @@ from scipy.interpolate import RegularGridInterpolator
 
 import adaptive_lip as al
 from adaptive_lip.band import Boxes
-from adaptive_lip.goals.base import Goal
+from adaptive_lip.designs.base import Requirement
 from benchmarks.problems import PROBLEMS
 
 from .curved import (
@@ -171,7 +171,7 @@ def test_too_many_inputs_for_a_grid_are_refused():
 
 
 @given(seeds, st.integers(1, 5), st.sampled_from([0, 0.02, 3]))
-def test_designs_reach_their_goal_and_no_grid_with_faces_is_smaller(seed, d, noise):
+def test_designs_meet_their_requirement_and_no_grid_with_faces_is_smaller(seed, d, noise):
     rng = np.random.default_rng(seed)
     bends = 10 ** rng.uniform(-1, [4, 3, 2, 1.5, 1][d - 1], d) * (rng.random(d) < 0.9)
     assumption = al.AxisCurvature([(0, 2 * bend) for bend in bends])
@@ -183,15 +183,15 @@ def test_designs_reach_their_goal_and_no_grid_with_faces_is_smaller(seed, d, noi
 
 
 def test_the_design_for_flame_survives_physical_units():
-    problem, goal = PROBLEMS["flame"], Goal(np.array([8.5]), True)
+    problem, need = PROBLEMS["flame"], Requirement(np.array([8.5]), True)
     assumption, domain = al.AxisCurvature(problem.axis_curvature), al.Domain(problem.domain)
 
     def on(X):
         return corridor(assumption, X, np.zeros(len(X)), domain=problem.domain)
 
-    X = domain.from_unit(on(np.empty((0, 3))).design(goal).points())
+    X = domain.from_unit(on(np.empty((0, 3))).design(need).points())
     assert len(X) < 1311 and reaches(on(X), 8.5)
-    assert len(on(X[:500]).design(goal).points()) == len(X) - 500
+    assert len(on(X[:500]).design(need).points()) == len(X) - 500
 
 
 @pytest.mark.parametrize("factor", [1.2, 2, 4, 30])

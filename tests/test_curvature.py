@@ -314,7 +314,7 @@ def test_lattices_are_counted_right_and_never_worse_than_a_grid(seed, d):
 
 
 @pytest.mark.parametrize("seed", range(12))
-def test_designs_reach_their_goal(seed):
+def test_designs_meet_their_requirement(seed):
     d = 1 + seed % 4
     scale = np.random.default_rng(seed).uniform(0.5, 3, d)
     assumption, tolerance = al.Curvature(1, scale=scale), [1e-4, 1e-3, 5e-3, 0.02][d - 1]
@@ -345,7 +345,7 @@ def test_a_forecast_saves_calls_without_the_guard():
 
 
 @pytest.mark.parametrize(("d", "target"), [(1, 0.001), (2, 0.03), (3, 0.5)])
-def test_a_graded_design_reaches_its_goal(d, target):
+def test_a_graded_design_meets_its_requirement(d, target):
     assumption = al.Curvature(lambda low, high: d * np.exp(2 * high.sum(1)))
     plan = design(assumption, d, target)
     X = plan.points()

@@ -15,7 +15,7 @@ from itertools import product
 
 import numpy as np
 
-from ..arrays import Array
+from ..arrays import Array, Mask
 from ..geometry.grids import corner_bits, crossed
 from .lattice import staggered_radius_squared
 
@@ -83,7 +83,7 @@ def thinnest(sides: tuple[float, ...]) -> FaceLattice:
 def _search(
     typical: float,
     sides: Array,
-    fits: Callable[[Array], Array],
+    fits: Callable[[Array], Mask],
     count: Callable[[Array, Array], Array],
 ) -> tuple[Array, float]:
     """Seeded random search over the numbers of steps, the longest side's found by bisection."""
@@ -109,7 +109,7 @@ def _search(
     return best[0], float(counts[order[0]])
 
 
-def _grid_fits(squares: Array) -> Array:
+def _grid_fits(squares: Array) -> Mask:
     return squares.sum(1) <= 4
 
 
@@ -117,7 +117,7 @@ def _grid_count(cells: Array, squares: Array) -> Array:
     return (cells + 1).prod(1)
 
 
-def _centred_fits(squares: Array) -> Array:
+def _centred_fits(squares: Array) -> Mask:
     return staggered_radius_squared(squares) <= 1
 
 

@@ -30,14 +30,13 @@ class FlatTree(NamedTuple):
         (n, d), nodes = points.shape, 2 << ((len(points) - 1) // leaf).bit_length()
         rows, corners = np.zeros((nodes, 2), np.intp), np.zeros((2, nodes, d))
         tree = cls(np.array(points, order="C"), np.arange(n), rows, *corners)
-        _build(*tree, aspect)
+        _build(tree, aspect)
         return tree
 
 
 @kernel()
-def _build(
-    points: Array, order: Index, rows: Index, low: Array, high: Array, aspect: Array
-) -> None:
+def _build(tree: FlatTree, aspect: Array) -> None:
+    points, order, rows, low, high = tree
     rows[1, 1] = len(points)
     for node in range(1, len(rows)):
         start, stop, axis = rows[node, 0], rows[node, 1], 0
