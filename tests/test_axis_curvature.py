@@ -10,6 +10,7 @@ from scipy.interpolate import RegularGridInterpolator
 import adaptive_lip as al
 from adaptive_lip.band import Boxes
 from adaptive_lip.designs.base import Requirement
+from adaptive_lip.designs.lookup import design_for
 from benchmarks.problems import PROBLEMS
 
 from .curved import (
@@ -189,9 +190,9 @@ def test_the_design_for_flame_survives_physical_units():
     def on(X):
         return corridor(assumption, X, np.zeros(len(X)), domain=problem.domain)
 
-    X = domain.from_unit(on(np.empty((0, 3))).design(need).points())
+    X = domain.from_unit(design_for(on(np.empty((0, 3))), need).points())
     assert len(X) < 1311 and reaches(on(X), 8.5)
-    assert len(on(X[:500]).design(need).points()) == len(X) - 500
+    assert len(design_for(on(X[:500]), need).points()) == len(X) - 500
 
 
 @pytest.mark.parametrize("factor", [1.2, 2, 4, 30])
