@@ -17,7 +17,8 @@ from .compute import MEMORY, Compute
 from .errors import AssumptionError, InputError, check_options
 from .geometry.picking import sobol
 from .learning.auditing import audit_rows, audited
-from .learning.patchwork import Patchwork
+from .learning.patchwork import Patchwork, chart
+from .learning.support import Doubt, doubt_about
 from .names import Outputs
 from .result import Result, Round, Stop
 from .samples import Samples
@@ -144,9 +145,7 @@ class _Run:
         study, pool, self.strategy = self.study, self.pool, strategy
         self.used, self.standing = self._follow(strategy)
         every = np.concatenate([self.used, np.setdiff1d(self.everything, self.used)])
-        # The nearest rows stood in for the probes, and may be far from the simulator's extremes.
-        doubt = strategy.doubt(pool.take(every)) if self.standing.met else None
-        if doubt and (doubt.least > self.targets).any():
+        if self.standing.met and not self._reaches_extremes(strategy, every):
             strategy.distrust()
             self.used, self.standing = every, Standing(np.inf)
         self.model, self.certificate = strategy.conclude(pool.take(self.used))
@@ -157,6 +156,16 @@ class _Run:
                 self.model = Patchwork().train(Training(pool, study.assumptions))
             terms = study.assumptions, study.method, study.compute
             self.certificate = certify_samples(self.model, pool, *terms)
+
+    def _reaches_extremes(self, strategy: Estimating, every: Index) -> bool:
+        """Whether the pool comes near the extremes. Its nearest rows stood in for the probes."""
+
+        def harmless(doubt: Doubt | None) -> bool:
+            return doubt is None or bool((doubt.extra <= self.targets).all())
+
+        # A fit of the whole pool is dearer, and closer.
+        pool = self.pool.take(every)
+        return harmless(strategy.doubt(pool)) or harmless(doubt_about(chart(pool), pool))
 
     def _follow(self, strategy: Strategy) -> tuple[Index, Standing]:
         def missed(used: Index) -> Index:

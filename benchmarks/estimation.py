@@ -1,18 +1,18 @@
 """The loop with no assumption: its calls, whether its estimate held, and the peers beside it.
 
-python -m benchmarks.estimation [simulators unseen stored peers] [--quick]
+python -m benchmarks.estimation [held_out stored simulators development peers] [--quick]
 
 Every problem is mapped to the unit cube. The true error is the largest on a dense test set with
-faces and corners, raised by a local search from the worst of its points.
+faces, corners and the flanks of the extremes, raised by a local search from its worst points.
 """
 
 import time
 import warnings
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, cached_property
 
-import adaptive
 import numpy as np
 from scipy.interpolate import LinearNDInterpolator
 from scipy.stats import qmc
@@ -22,11 +22,13 @@ from sklearn.gaussian_process.kernels import ConstantKernel, Matern
 
 import adaptive_lip as al
 
+from .development import DEVELOPMENT
+from .held_out import FAMILIES, PUBLIC, drawn
 from .problems import PROBLEMS
 from .sections import main
-from .unseen import UNSEEN
 
 CALLS = {"water": 150, "co2": 1000, "flame": 600, "circuit": 600, "plate": 4000}
+BUDGET = 2500  # calls, for a held-out function
 LADDER = [round(16 * 2 ** (k / 2)) for k in range(17)]  # calls at which true errors are compared
 
 
@@ -37,13 +39,23 @@ class Case:
     f: Callable  # unit points (n, d) to (n,)
     tests: int
     stated_spread: float | None = None
+    corner: tuple | None = None  # the hard one, if it is known
 
     @cached_property
     def truth(self):
-        u = np.random.default_rng(2027).random((self.tests, self.d))
+        rng, d = np.random.default_rng(2027), self.d
+        u = rng.random((self.tests, d))
         u[::2] = np.clip(1.5 * u[::2] - 0.25, 0, 1)
-        u = np.unique(np.vstack([u, np.indices((2,) * self.d).reshape(self.d, -1).T]), axis=0)
-        return u, self.f(u)
+        corners = (
+            np.indices((2,) * d).reshape(d, -1).T if d < 13 else rng.integers(2, size=(4096, d))
+        )
+        u = np.unique(np.vstack([u, corners, *[self.corner] * bool(self.corner)]), axis=0)
+        y = self.f(u)
+        # Steps of any length from the extremes, along any number of inputs.
+        starts = np.repeat(u[[y.argmin(), y.argmax()]], self.tests // 10, axis=0)
+        moved = rng.random(starts.shape) < d ** -rng.random((len(starts), 1))
+        flanks = starts + moved * rng.random((len(starts), 1)) * (rng.random(starts.shape) - starts)
+        return np.vstack([u, flanks]), np.append(y, self.f(flanks))
 
     @property
     def spread(self):
@@ -62,7 +74,7 @@ class Case:
         return errors.max()
 
     @cache  # noqa: B019
-    def run(self, share, seed):
+    def run(self, share, seed, max_calls=None):
         """The result, its true error, and the loop's own seconds for each call."""
         simulating = []
 
@@ -73,7 +85,7 @@ class Case:
             return y
 
         start, target = time.process_time(), share * self.spread
-        options = {"vectorized": True, "rng": seed, "progress": False}
+        options = {"vectorized": True, "rng": seed, "progress": False, "max_calls": max_calls}
         result = al.Loop(timed, [(0, 1)] * self.d, target=target, **options).run()
         own = time.process_time() - start - sum(simulating)
         return result, self.error(result.predict), own / result.calls
@@ -92,7 +104,35 @@ def simulator(name):
 
 @cache
 def formula(function):
-    return Case(function.__name__, UNSEEN[function][0], lambda u: function(*u.T), 30_000)
+    return Case(function.__name__, DEVELOPMENT[function][0], lambda u: function(*u.T), 30_000)
+
+
+def held_out_cases(seed):
+    for d, functions in PUBLIC.items():
+        for function in functions:
+            yield Case(function.__name__, d, lambda u, f=function: f(*u.T), 20_000)
+    for family, sizes in FAMILIES.items():
+        for d in sizes:
+            f, corner = drawn(family, d, seed)
+            yield Case(family.__name__, d, f, 20_000, corner=tuple(corner))
+
+
+def held_out(quick):
+    """At 1%, on functions that tuned nothing. Every run is printed."""
+    held = defaultdict(list)
+    for seed in range(1 if quick else 4):
+        for case in held_out_cases(seed):
+            result, error, _ = case.run(0.01, seed, BUDGET)
+            ratio = error / result.certificate.bound
+            held[str(result.stop)].append(ratio <= 1)
+            print(
+                f"  {case.name:21} d={case.d:<2} seed {seed}  {result.stop:9} calls "
+                f"{result.calls:4}  true/bound {ratio:.2f}{'  MISS' * int(ratio > 1)}",
+                flush=True,
+            )
+    for stop, each in held.items():
+        aim = " (target: 99 in 100)" * (stop == "target")
+        print(f"  stopped at {stop!r}: held in {sum(each)} of {len(each)} runs{aim}")
 
 
 def report(case, share, seeds, aim=""):
@@ -116,30 +156,37 @@ def simulators(quick):
     print(f"  held in {sum(held)} of {seeds * len(held)} runs (target: all)")
 
 
-def unseen(quick):
+def development(quick):
     for share, seeds in ((0.01, 5), (0.001, 3)):
         seeds = 1 if quick else seeds
         cases = [
-            formula(function) for function, (_, fine) in UNSEEN.items() if fine or share == 0.01
+            formula(function)
+            for function, (_, fine) in DEVELOPMENT.items()
+            if fine or share == 0.01
         ]
         held = [report(case, share, seeds) for case in cases]
         print(f"  at {share:.1%}, held in {sum(held)} of {seeds * len(held)} runs")
 
 
 def stored(quick):
-    """`certify` with no assumption on uniform random runs, which nothing has probed."""
-    for runs in (100, 1000):
-        ratios = {}
-        for case in map(formula, UNSEEN):
-            for seed in range(1 if quick else 3):
+    """`certify` with no assumption on uniform random runs of the held-out functions."""
+    for runs in (100, 300):
+        ratios, infinite = {}, 0
+        for seed in range(1 if quick else 2):
+            for case in held_out_cases(seed):
                 u, cube = np.random.default_rng(seed).random((runs, case.d)), [(0, 1)] * case.d
                 model = al.Patchwork().fit(u, case.f(u), domain=cube)
-                bound = al.certify(model, u, case.f(u), cube, None).bound
-                ratios[case.name, seed] = case.error(model.predict) / bound
-        misses = [f"{name} {ratio:.2f}" for (name, _), ratio in ratios.items() if ratio > 1]
+                if np.isinf(bound := al.certify(model, u, case.f(u), cube, None).bound):
+                    infinite += 1
+                else:
+                    ratios[case.name, case.d, seed] = case.error(model.predict) / bound
+        misses = [
+            f"{name} d={d} {ratio:.2f}" for (name, d, _), ratio in ratios.items() if ratio > 1
+        ]
         print(
-            f"  {runs} runs: held in {len(ratios) - len(misses)} of {len(ratios)}, median "
-            f"true/bound {np.median(list(ratios.values())):.2f}; misses: {', '.join(misses)}",
+            f"  {runs} runs: {infinite} infinite; of {len(ratios)} finite, "
+            f"{len(ratios) - len(misses)} held, median true/bound "
+            f"{np.median(list(ratios.values())):.2f}; misses: {', '.join(misses) or 'none'}",
             flush=True,
         )
 
@@ -195,6 +242,8 @@ def sobol_gp(case, most):
 
 def python_adaptive(case, most):
     """LearnerND, stopped at a loss of 0.001. The loss is not a claim about the error."""
+    import adaptive
+
     learner = adaptive.LearnerND(lambda x: case.f(np.array([x]))[0], [(0, 1)] * case.d)
     stopped = False
     for calls in range(1, min(most, 1024 if case.d > 4 else most) + 1):
@@ -242,4 +291,4 @@ def describe(case, calls, claim, predict):
 
 
 if __name__ == "__main__":
-    main(__doc__, simulators, unseen, stored, peers)
+    main(__doc__, held_out, stored, simulators, development, peers)

@@ -18,6 +18,7 @@ from adaptive_lip.learning.atlas import Atlas
 from adaptive_lip.learning.flaws import LineSearch
 from adaptive_lip.learning.kernel import ORDERS, Kernel, _Likelihood, matern, tune
 from adaptive_lip.learning.patch import Outlook, Patch, Runs
+from adaptive_lip.learning.search import survey
 from adaptive_lip.samples import Samples
 from adaptive_lip.sampling import placing
 from adaptive_lip.testing import assert_encloses, assert_no_steeper, check_surrogate
@@ -111,6 +112,13 @@ def test_a_surprise_widens_the_bars_near_it_and_not_far_away():
     near, far = bars[1] / bars[0]
     assert near > 1.3
     assert far < 1.05
+
+
+def test_a_survey_finds_the_highest_corner_in_many_inputs():
+    rng, (low, high) = np.random.default_rng(0), np.repeat([[0.0], [1.0]], 15, axis=1)
+    slopes, starts = rng.normal(size=(15, 1)), rng.random((50, 15))
+    found = survey(lambda u: np.exp(u @ slopes), low, high, starts, starts, rng)
+    assert_array_equal(found.points[0], slopes[:, 0] > 0)
 
 
 def test_an_atlas_comes_back_from_its_state():

@@ -124,8 +124,8 @@ class Estimate:
     def widened(self, doubt: Doubt | None) -> Self:
         """With the margin that bars need if no run has probed them."""
         errors = SLACK * self.errors * (doubt.margin if doubt else 1)
-        least = doubt.least if doubt and not doubt.fatal else 0.0
-        return replace(self, errors=np.maximum(errors, np.maximum(_FLOOR * errors.max(0), least)))
+        extra = doubt.extra if doubt and not doubt.fatal else 0.0
+        return replace(self, errors=np.maximum(errors, _FLOOR * errors.max(0)) + extra)
 
     def up_to(self, target: Array) -> Self:
         """With no bound under the target: a loop probes and audits for that, and nothing finer."""

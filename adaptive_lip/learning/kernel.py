@@ -15,7 +15,7 @@ from ..arrays import Array
 
 ORDERS = (1, 2, 4)  # ν = order + 1/2; the first is what a kink calls for
 _LEAST_NUGGET = 1e-13
-_ROTATED = 10  # with more inputs than this the metric stays diagonal
+_ROTATED = 10  # with more inputs than this the metric is diagonal until there are many runs
 _ISOTROPY = 0.3  # weight of the prior that keeps the log length scales together
 _FLATTEST = -3.5  # log of the least rate along the fastest direction
 _RATES = (-9.0, 6.0)
@@ -28,8 +28,8 @@ def matern(r: Any, order: int) -> Any:
 
 
 def parameters(d: int) -> int:
-    """How many numbers `tune` chooses."""
-    return int(np.triu(_free(d)).sum()) + 1
+    """How many numbers `tune` chooses, with few runs."""
+    return int(np.triu(_free(d, 0)).sum()) + 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,7 +82,7 @@ class _Likelihood:
     """
 
     def __init__(self, x: Array, y: Array, scatter: float) -> None:
-        self.x, self.y, self.scatter, self.free = x, y, scatter, _free(x.shape[1])
+        self.x, self.y, self.scatter, self.free = x, y, scatter, _free(x.shape[1], len(x))
 
     def read(self, theta: Array) -> tuple[Array, Array, float]:
         matrix = theta[:-1].reshape(self.free.shape) * self.free
@@ -136,8 +136,9 @@ class _Likelihood:
         return value / n, np.append(axes @ by_logs @ axes.T * self.free, by_nugget) / n
 
 
-def _free(d: int) -> Array:
-    return np.ones((d, d)) if d <= _ROTATED else np.eye(d)
+def _free(d: int, n: int) -> Array:
+    """Which entries of the metric are chosen: all, once there are two runs for each."""
+    return np.ones((d, d)) if d <= _ROTATED or n >= d * (d + 1) else np.eye(d)
 
 
 @cache

@@ -10,11 +10,10 @@ from scipy.spatial.distance import cdist
 
 from ..arrays import Array, Index
 from .kernel import Kernel, matern, parameters
-from .search import Survey, around, scattered, survey
+from .search import FEW_INPUTS, Survey, around, scattered, survey
 
 OVERLAP = 0.08  # of a side: how far past its box a patch still has a say in predictions
 REACH = 0.3  # of a side: how far past its box it takes runs from
-_FEW_INPUTS = 3  # up to this many, scattered tries come near every corner and edge
 
 # The bar at x is the larger of two extrapolations from the errors that the runs near x show when
 # each is left out. Both scale those errors by t, the power function at x over that at the run.
@@ -87,7 +86,8 @@ class Patch:
         errors = np.maximum(np.abs(self.left_out) - self.noise, 0)
         self.unexplained = (errors * np.sqrt(precision)).max(1)
         errors *= runs.surprises[members, None]
-        errors *= n / max(n - parameters(d), n / 2)
+        chosen = max(parameters(d), np.count_nonzero(np.triu(kernel.metric)) + 1)
+        errors *= n / max(n - chosen, n / 2)
         self._smooth = (_SMOOTH * errors) ** 2 * precision
         self._rough = (_ROUGH * errors * precision ** (_ROUGH_POWER / 2)) ** 4
 
@@ -117,7 +117,7 @@ class Patch:
         jitter = np.linalg.norm(step / sides, axis=1, keepdims=True) * rng.normal(size=step.shape)
         between = self.sites[first] + step / 2 + 0.3 * jitter * sides / np.sqrt(d)
         starts = [spread, between]
-        if d > _FEW_INPUTS:  # and near the extreme runs, where scattered tries then never fall
+        if d > FEW_INPUTS:  # and near the extreme runs, where scattered tries then never fall
             output = self._y[:, np.abs(self.left_out).max(0).argmax()]
             centres = self.sites[[output.argmin(), output.argmax(), odds.argmax()]]
             starts.append(around(centres, spread, rng))

@@ -8,7 +8,9 @@ from scipy.spatial.distance import cdist
 
 from ..arrays import Array
 
+FEW_INPUTS = 3  # up to this many, scattered tries come near every corner and edge
 _CLIMBERS, _TRIES = 12, 6
+_SWEEPS = 3
 
 
 class Survey(NamedTuple):
@@ -56,5 +58,23 @@ def survey(
         better = tops.max(1) > values[best]
         points[best[better]] = tries[better, tops.argmax(1)[better]]
         values[best[better]] = tops.max(1)[better]
+    if d > FEW_INPUTS:
+        ends = _to_faces(function, low, high, points[best])
+        outputs = function(ends)
+        points, values = np.vstack([points, ends]), np.append(values, outputs.max(1))
+        peaks = np.maximum(peaks, outputs.max(0))
     order = np.argsort(-values)
     return Survey(points[order], values[order], peaks)
+
+
+def _to_faces(function: Callable[[Array], Array], low: Array, high: Array, starts: Array) -> Array:
+    """The corners and edges that starts lead to, as each input moves to a face that gains."""
+    (k, d), found = starts.shape, []
+    moved = np.eye(d, dtype=bool)
+    for _ in range(_SWEEPS):
+        tries = np.stack([np.where(moved, face, starts[:, None]) for face in (low, high)])
+        stay = np.repeat(function(starts).max(1), d)
+        heights = np.append(stay, function(tries.reshape(-1, d)).max(1)).reshape(3, k, d)
+        starts = np.choose(heights.argmax(0), [starts, low, high])
+        found += [starts, np.where(heights[2] > heights[1], high, low)]
+    return np.unique(np.vstack(found), axis=0)

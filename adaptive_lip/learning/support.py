@@ -16,11 +16,12 @@ from .atlas import Atlas, fewest_runs
 
 _FAR = 0.5  # of a side of the domain: a place with no run this near is unexplored
 _FAR_MARGIN = 2.0  # on the bars, while a likely extreme is unexplored
-_RESOLVED = 0.025  # with higher bars than this, nothing can be said of an unexplored place
-_UNRESOLVED = 0.5  # and with higher bars than this, nothing of the height of a peak
-# Where the interpolant goes beyond every output by more than the first of these, it may be wrong
-# by all of that, as a limit may bite there. Past the second, growth may go on to any height.
-_OVERSHOOT, _RUNAWAY = 0.4, 0.75
+# The highest bar, for a fit that is close, fair, or poor.
+_CLOSE, _FAIR, _POOR = 0.008, 0.025, 0.5
+# The overshoot is how far the interpolant goes beyond every output. It may be wrong by all of a
+# large one, as a limit may bite there, and by a slight one too unless the fit is close. On the
+# flank of a peak, or past the last of these, growth may go on to any height.
+_SLIGHT, _STEEP, _LARGE, _RUNAWAY = 0.1, 0.25, 0.4, 0.75
 _NAMED = 6  # places, in a note
 
 
@@ -30,18 +31,18 @@ class Doubt:
 
     Attributes:
         places: unit points (k, d) whose runs would help to settle it, most needed first.
-        least: shape (m,); the least error that may be claimed. Infinite if there is no bound.
+        extra: shape (m,); to be added to the estimate. Infinite if there is no bound.
         margin: a further factor on the bars.
     """
 
     note: str
     places: Array
-    least: Array
+    extra: Array
     margin: float = 1.0
 
     @property
     def fatal(self) -> bool:
-        return bool(np.isinf(self.least).any())
+        return bool(np.isinf(self.extra).any())
 
 
 def doubt_about(atlas: Atlas, samples: Samples) -> Doubt | None:
@@ -58,16 +59,19 @@ def doubt_about(atlas: Atlas, samples: Samples) -> Doubt | None:
     bars = np.maximum(atlas.peaks.max(0) * atlas.unit - 1e-12 * np.abs(y).max(0), 0) / spread
     unexplored = KDTree(u).query(places)[0].max() > _FAR
     peaked = extremes.long_tailed(y) | extremes.long_tailed(-y)
-    unknown = (overshoot > _RUNAWAY) | (peaked & (bars > _UNRESOLVED))
-    unknown |= unexplored & (bars > _RESOLVED)
-    least = np.where(overshoot > _OVERSHOOT, overshoot * spread, 0)
+    unknown = (overshoot > _RUNAWAY) | (peaked & ((bars > _POOR) | (overshoot > _STEEP)))
+    unknown |= unexplored & ((bars > _FAIR) | (len(u) < 2 * fewest_runs(d)))
+    counts = overshoot > np.where(bars > _CLOSE, _SLIGHT, _LARGE)
+    extra = np.where(counts, overshoot * spread, 0)
     if unknown.any():
         reason = "These runs cannot support an estimate: the simulator may go far beyond them"
-    elif least.any() or unexplored:
+    elif extra.any() or unexplored:
         reason = "The estimate is wider because no run is near where the simulator may be extreme"
+    elif (overshoot > _SLIGHT).any():
+        reason = "The estimate takes the simulator to go on beyond its runs, with no limit reached"
     else:
         return None
     named = samples.domain.from_unit(places[:_NAMED])
     listed = "; ".join(f"({samples.domain.describe(x)})" for x in named)
-    least, margin = np.where(unknown, np.inf, least), _FAR_MARGIN if unexplored else 1.0
-    return Doubt(f"{reason}. Run it at {listed}.", places, least, margin)
+    extra, margin = np.where(unknown, np.inf, extra), _FAR_MARGIN if unexplored else 1.0
+    return Doubt(f"{reason}. Run it at {listed}.", places, extra, margin)

@@ -6,6 +6,7 @@ from ..arrays import Array, brief
 from ..learning.flaws import LineSearch
 from ..samples import Samples
 from ..study import Study
+from .placing import opening_size
 
 HARMLESS = 1 / 40  # of the target: a jump that a fit can absorb
 FATAL = 0.6  # of the target: a jump or noise that leaves too little of it
@@ -13,6 +14,9 @@ CONFLICT = (
     "No surrogate can be within the target of both. Withdraw the mistaken one with `forget`, or, "
     "if the simulator is that noisy, state noise= and loosen the target."
 )
+# Runs before a bound that does not fall is given up on. Waves may need that many to be resolved,
+# but in many inputs more runs are hardly closer together.
+_PATIENCE, _SHORT_PATIENCE, _MANY_INPUTS = 20_000, 3_000, 10
 _MARGIN = 1.3  # on the size of a jump or of noise, of which a line search sees only a sample
 
 
@@ -46,8 +50,12 @@ def poor_model(study: Study, gaps: Array) -> str:
     )
 
 
-def stalled(runs: int, noisy: bool) -> str:
+def stalled(n: int, lowest: int, d: int, noisy: bool) -> str | None:
+    """A remedy, if the bars of n runs are no lower than those of `lowest`, long before."""
+    patience = _PATIENCE if d <= _MANY_INPUTS else _SHORT_PATIENCE
+    if n <= max(8 * lowest, 20 * opening_size(d) if noisy else patience):
+        return None
     return (
-        f"The last {runs:,} runs did not lower the estimate. The simulator is too "
-        f"{'noisy' if noisy else 'rough'} for this target: loosen it."
+        f"The last {n - lowest:,} runs did not lower the estimate. The simulator is too "
+        f"{'noisy' if noisy else 'rough'} for this target: loosen it, or shrink the domain."
     )

@@ -33,8 +33,8 @@ from .strategy import Request, Standing, Strategy
 _GROWTH = 0.15  # of the runs so far: the size of a round
 _LEVEL = 0.8  # a round takes the places whose bar is above this share of the aim
 _EXPLORE = 0.15  # for each such place, this many runs go where runs are sparsest
+_FAILURES = 4  # failed runs, for each that an audit needs, after which it is given up
 _LOOKS = 1.5  # the runs grow by this factor between looks for a jump or noise
-_PATIENCE = 20_000  # runs before a bound that does not fall is given up on, if there is no noise
 
 
 class Estimating(Strategy):
@@ -307,6 +307,8 @@ class Estimating(Strategy):
         atlas.fit(samples, (errors / np.maximum(bars, 0.02)).max(1) if trusted else 1.0)
         if extremes.new_lead(atlas, samples, known):
             kept.searched = False
+        if extremes.sets_record(samples, known, atlas.noise):  # the bars so far knew nothing of it
+            kept.lowest = [len(samples), np.inf]
 
     def _review(self, samples: Samples) -> None:
         """Freeze the fit for an audit if it is good enough, or look for why it is not."""
@@ -341,9 +343,8 @@ class Estimating(Strategy):
         kept.last_look = [n, highest]
         if highest < 0.7 * kept.lowest[1]:
             kept.lowest = [n, highest]
-        noisy = self.atlas.noise.any()
-        if n > max(8 * kept.lowest[0], 20 * placing.opening_size(self.d) if noisy else _PATIENCE):
-            kept.trouble = diagnosis.stalled(n - int(kept.lowest[0]), bool(noisy))
+        stalled = diagnosis.stalled(n, int(kept.lowest[0]), self.d, bool(self.atlas.noise.any()))
+        kept.trouble = kept.trouble or stalled
 
     def _step_line(self, samples: Samples, line: LineSearch, *, overdue: bool = False) -> None:
         """Narrow the line search once its runs are in, or, if `overdue`, with those that are."""
@@ -387,7 +388,7 @@ class Estimating(Strategy):
         if not len(drawn):
             kept.audits, kept.audit_start, kept.audit_failures = kept.audits + 1, len(samples), 0
         owed = needed - len(self._audit_runs(samples)) - len(request.pending)
-        points = rng.random((max(owed, 0) * (kept.audit_failures < needed), self.d))
+        points = rng.random((max(owed, 0) * (kept.audit_failures < _FAILURES * needed), self.d))
         kept.audit_points = np.vstack([drawn, points])
         return points
 

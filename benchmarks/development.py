@@ -1,4 +1,4 @@
-"""Functions on the unit cube that played no part in choosing the estimate's margins.
+"""Functions on the unit cube that the estimate was developed on, so they are no evidence for it.
 
 Each takes points of shape (n, d). The table gives d, and whether 0.1% is affordable.
 """
@@ -94,7 +94,7 @@ def buckling(a, b, c, d, e, f):
     return sqrt(0.05 + a * (0.5 + b)) * (1 + 0.3 * c * d) / (1 + 0.5 * e) + 0.1 * sin(3 * f)
 
 
-UNSEEN = {
+DEVELOPMENT = {
     resonance: (1, True),
     rectified: (1, True),
     outflow: (1, True),
