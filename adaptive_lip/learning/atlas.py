@@ -152,6 +152,14 @@ class Atlas:
         bars = self.bar(points).max(1)
         return points[np.argsort(-bars)[: np.count_nonzero(bars > level)]]
 
+    def runs_to_reach(self, aim: float) -> float:
+        """Rough: each patch's bar is taken to fall with its spacing to the power of its order."""
+        patches, d = self.patches, len(self._regions[0].low)
+        sizes = np.array([len(patch.sites) for patch in patches])
+        powers = [min(d / (patch.kernel.order + 1), 1.5) for patch in patches]
+        growth = np.maximum(self.peaks.max(1) / aim, 1) ** powers
+        return float(self.size * min(sizes @ growth / sizes.sum(), 20))
+
     def state(self) -> Plain:
         """With the samples, this gives the same patches again."""
         kernels = [patch.kernel for patch in self.patches]

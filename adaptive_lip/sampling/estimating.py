@@ -10,10 +10,9 @@ from scipy.spatial import KDTree
 
 from ..arrays import Array, Plain
 from ..assumptions.combined import corridor_of
-from ..bounds.audit import COVERAGE, Audit, runs_needed
+from ..bounds.audit import COVERAGE, Audit
 from ..bounds.certificate import Certificate
 from ..bounds.guarded import Held
-from ..geometry.picking import untried
 from ..learning import extremes
 from ..learning.atlas import Atlas, fewest_runs
 from ..learning.estimate import SLACK, Estimate
@@ -25,15 +24,15 @@ from ..study import Study
 from ..surrogates.choice import Model, frozen_for
 from ..surrogates.wrapped import Wrapped
 from . import diagnosis, failures, placing
+from .auditor import Auditor
 from .forecast import Forecast
-from .imitation import SHARE, imitate, trained
+from .imitation import SHARE, model_for
 from .memory import Memory, Stage
 from .strategy import Request, Standing, Strategy
 
 _GROWTH = 0.15  # of the runs so far: the size of a round
 _LEVEL = 0.8  # a round takes the places whose bar is above this share of the aim
 _EXPLORE = 0.15  # for each such place, this many runs go where runs are sparsest
-_FAILURES = 4  # failed runs, for each that an audit needs, after which it is given up
 _LOOKS = 1.5  # the runs grow by this factor between looks for a jump or noise
 
 
@@ -63,6 +62,10 @@ class Estimating(Strategy):
         """Whether the bars have been probed, and the fit is held still for an audit."""
         return self.kept.audit_points is not None
 
+    @property
+    def _auditor(self) -> Auditor:
+        return Auditor(self.kept, self.coverage)
+
     def assess(self, samples: Samples) -> Standing:
         self.glance(samples)
         self._open_atlas(samples)
@@ -78,22 +81,25 @@ class Estimating(Strategy):
         if not (self.frozen or self.line or kept.trouble):
             self._learn(samples)
             self._review(samples)
+        if kept.region and not kept.region.still_fails(samples.u):  # the simulator was mended
+            kept.region = None
+        return self._standing(samples, target)
+
+    def _standing(self, samples: Samples, target: Array) -> Standing:
+        kept = self.kept
         if region := kept.region:
-            if not region.still_fails(samples.u):  # the simulator was mended
-                kept.region = None
-            else:
-                trouble = region.describe(samples.domain) if region.outlined else None
-                return Standing(np.inf, trouble=trouble, failing=region.outlined)
+            trouble = region.describe(samples.domain) if region.outlined else None
+            return Standing(np.inf, trouble=trouble, failing=region.outlined)
         if self.frozen:
             bound = float(self._estimate(samples).up_to(target).bounds.max())
             met = self.audit is not None or not self.coverage
-            return Standing(bound, met, remaining=None if met else self._audit_left(samples))
+            return Standing(bound, met, remaining=None if met else self._auditor.remaining(samples))
         if len(samples) < fewest_runs(self.d) or self.named:
             return Standing(np.inf, trouble=kept.trouble)
         bounds = SLACK * self.atlas.peaks * self.atlas.unit + self.atlas.noise
         bound, left = float(max(bounds.max(), target.max())), None
         if self.atlas.peaks.max() <= kept.aim:
-            runs = max(self._probes_needed(len(samples)) - kept.probes, 1) + self._audit_size()
+            runs = max(self._probes_needed(len(samples)) - kept.probes, 1) + self._auditor.size
             left = f"The estimate has yet to be tested, which takes at least {runs:,} more runs."
         return Standing(bound, trouble=kept.trouble, remaining=left)
 
@@ -108,11 +114,7 @@ class Estimating(Strategy):
             self._step_line(samples, self.line, overdue=True)
             if not self.line:
                 self._learn(samples)
-        if kept.audit_points is not None:
-            # A failed point is struck off, lest the try beside it be taken for its run.
-            live = untried(kept.audit_points, request.failed)
-            kept.audit_points = kept.audit_points[live]
-            kept.audit_failures += int((~live).sum())
+        self._auditor.strike_off(request.failed)
         streak = failures.longest_streak(request.failed, samples.u)
         stage, kept.unsure = self._stage(n, len(pending), streak), streak > 0
         if stage is Stage.CHECKING_FAILURES:
@@ -127,7 +129,7 @@ class Estimating(Strategy):
             self._line_asked = True
             return pending[:0] if len(pending) else self.line.to_run(request.failed)
         if stage is Stage.AUDITING:
-            return self._draw_audit(samples, request, rng)
+            return self._auditor.draw(samples, len(pending), rng)
         tries = failures.retries(request.failed, samples.u, pending, rng)
         request = replace(request, pending=np.vstack([pending, tries]))
         if stage is Stage.REFINING:
@@ -161,20 +163,15 @@ class Estimating(Strategy):
         self.kept.audit_points = None
 
     def forecast(self, samples: Samples) -> Forecast:
-        """Rough: each patch's bar is taken to fall with its spacing to the power of its order."""
         n = len(samples)
         if n < fewest_runs(self.d):
             return Forecast(None)
         if not hasattr(self, "atlas"):
             self.assess(samples)
-        patches = self.atlas.patches
-        sizes = np.array([len(patch.sites) for patch in patches])
-        powers = [min(self.d / (patch.kernel.order + 1), 1.5) for patch in patches]
-        growth = np.maximum(self.atlas.peaks.max(1) / self.kept.aim, 1) ** powers
-        runs = self.atlas.size * min(sizes @ growth / sizes.sum(), 20)
+        runs = self.atlas.runs_to_reach(self.kept.aim)
         if not self.frozen:
             runs = max(runs, n, placing.opening_size(self.d)) + self._probes_needed(n)
-        return Forecast(max(ceil(runs) + self._audit_size(), n))
+        return Forecast(max(ceil(runs) + self._auditor.size, n))
 
     def memory(self) -> Plain:
         atlas = self.atlas.state() if hasattr(self, "atlas") else self._saved
@@ -366,52 +363,16 @@ class Estimating(Strategy):
             del self.atlas
             self._open_atlas(samples)
 
-    # The audit.
-
-    def _audit_size(self) -> int:
-        """The runs of the audit that is under way, or else of the next."""
-        points = self.kept.audit_points
-        attempt = self.kept.audits + (points is None or not len(points))
-        return runs_needed(self.coverage, attempt=attempt) if self.coverage else 0
-
-    def _audit_left(self, samples: Samples) -> str:
-        left = self._audit_size() - len(self._audit_runs(samples))
-        return f"Only the audit is left, which takes {left:,} more run{'s' * (left != 1)}."
-
-    def _draw_audit(self, samples: Samples, request: Request, rng: np.random.Generator) -> Array:
-        """The points of a new audit, or replacements for those of its points that gave no run."""
-        kept, drawn = self.kept, self.kept.audit_points
-        assert drawn is not None
-        if not len(drawn) and len(request.pending):
-            return drawn
-        needed = self._audit_size()
-        if not len(drawn):
-            kept.audits, kept.audit_start, kept.audit_failures = kept.audits + 1, len(samples), 0
-        owed = needed - len(self._audit_runs(samples)) - len(request.pending)
-        points = rng.random((max(owed, 0) * (kept.audit_failures < _FAILURES * needed), self.d))
-        kept.audit_points = np.vstack([drawn, points])
-        return points
-
-    def _audit_runs(self, samples: Samples) -> Samples:
-        points, start = self.kept.audit_points, self.kept.audit_start
-        assert points is not None
-        return samples.take(start + placing.answers(points, samples.u[start:]))
-
     def _holds(self, samples: Samples) -> bool:
         """Whether the frozen fit has stood up to the runs since. Sets `audit` if that passed."""
-        kept, target = self.kept, self.study.targets(samples)
+        target = self.study.targets(samples)
         if (self._estimate(samples).bounds > target).any():
             return False
         if extremes.sets_record(samples, self.atlas.size, self.atlas.noise):
             return False
-        if not len(runs := self._audit_runs(samples)):
-            return True
-        tolerance, model = target + samples.noise, self.conclude(samples)[0]
-        errors = np.abs(model.predict(runs.X).reshape(runs.y.shape) - runs.y)
-        facts = {"attempt": kept.audits, "failures": kept.audit_failures}
-        audit = Audit(runs.X, runs.outputs, errors, tolerance, self.coverage, **facts)
-        self.audit = audit if audit.passed else None
-        return not audit.misses
+        audit = self._auditor.judge(samples, lambda X: self.conclude(samples)[0].predict(X), target)
+        self.audit = audit if audit and audit.passed else None
+        return not (audit and audit.misses)
 
     # The model and its estimate.
 
@@ -420,15 +381,9 @@ class Estimating(Strategy):
 
     def _settle(self, samples: Samples) -> tuple[Model | None, Estimate]:
         """The bare model and its estimate, from no runs but those that the atlas has."""
-        study, size, model = self.study, self.atlas.size, self.study.surrogate
+        study, size = self.study, self.atlas.size
         if self._settled is None or self._settled[0] != size:
             fitted = samples.take(slice(size))
             estimate = Estimate.of(self.atlas, fitted, study.assumptions, study.compute)
-            if isinstance(model, Held):
-                model = (bare := model.bare()) and trained(bare, fitted, study, self.kept.seed)
-            elif model is None or isinstance(model, Patchwork):
-                model = Patchwork()._adopt(estimate.blend, fitted.domain, fitted.shape)
-            else:
-                model, estimate = imitate(model, estimate, fitted, study, self.kept.seed)
-            self._settled = size, model, estimate
+            self._settled = size, *model_for(estimate, fitted, study, self.kept.seed)
         return self._settled[1:]

@@ -5,8 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from ..bounds.guarded import Held
 from ..geometry.picking import sobol
 from ..learning.estimate import Estimate
+from ..learning.patchwork import Patchwork
 from ..samples import Samples
 from ..study import Study
 from ..surrogates.base import Surrogate, Training
@@ -16,7 +18,19 @@ SHARE = 0.3  # of the target less the noise: what the model may add to the inter
 _LESSONS = 3
 
 
-def trained(model: Model, samples: Samples, study: Study, seed: int, warm: bool = False) -> Model:
+def model_for(
+    estimate: Estimate, samples: Samples, study: Study, seed: int
+) -> tuple[Model | None, Estimate]:
+    """The study's model, without any guard, and the estimate of its error."""
+    model = study.surrogate
+    if isinstance(model, Held):
+        return (bare := model.bare()) and _trained(bare, samples, study, seed), estimate
+    if model is None or isinstance(model, Patchwork):
+        return Patchwork()._adopt(estimate.blend, samples.domain, samples.shape), estimate
+    return _imitate(model, estimate, samples, study, seed)
+
+
+def _trained(model: Model, samples: Samples, study: Study, seed: int, warm: bool = False) -> Model:
     """A fitted copy. The same samples and seed give the same model."""
     tolerance = SHARE / 3 * (study.targets(samples) - samples.noise) + samples.noise
     model = deepcopy(model) if isinstance(model, Surrogate) else copy(model)
@@ -24,7 +38,7 @@ def trained(model: Model, samples: Samples, study: Study, seed: int, warm: bool 
     return model.train(Training(samples, study.assumptions, tolerance, warm, study.compute, rng))
 
 
-def imitate(
+def _imitate(
     model: Model, estimate: Estimate, samples: Samples, study: Study, seed: int
 ) -> tuple[Model, Estimate]:
     """The model fitted to the runs, and the estimate of its error.
@@ -36,7 +50,7 @@ def imitate(
     allowed = np.maximum(target - estimate.bounds.max(0), SHARE * estimate.errors.max(0))
     rng, lesson, tries = np.random.default_rng(seed), samples, []
     for turn in range(1 + _LESSONS * isinstance(model, Surrogate)):
-        model = trained(model, lesson, study, seed, warm=turn > 0)
+        model = _trained(model, lesson, study, seed, warm=turn > 0)
         found = estimate.against(frozen_for(model, samples, compute))
         tries.append((float((found.gaps / allowed).max()), model, found))
         if tries[-1][0] <= 1:

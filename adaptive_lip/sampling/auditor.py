@@ -1,0 +1,68 @@
+"""The estimating loop's last stage: uniform runs against a fit that is held still."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..arrays import Array
+from ..bounds.audit import Audit, runs_needed
+from ..geometry.picking import untried
+from ..samples import Samples
+from .memory import Memory
+from .placing import answers
+
+_FAILURES = 4  # failed runs, for each that an audit needs, after which it is given up
+
+
+@dataclass(frozen=True)
+class Auditor:
+    """Draws an audit's points, and judges their runs. Its state is in `kept`."""
+
+    kept: Memory
+    coverage: float
+
+    @property
+    def size(self) -> int:
+        """The runs of the audit that is under way, or else of the next."""
+        points = self.kept.audit_points
+        attempt = self.kept.audits + (points is None or not len(points))
+        return runs_needed(self.coverage, attempt=attempt) if self.coverage else 0
+
+    def strike_off(self, failed: Array) -> None:
+        """Drop the points that failed, lest a try beside one be taken for its run."""
+        if (points := self.kept.audit_points) is not None:
+            self.kept.audit_points = points[live := untried(points, failed)]
+            self.kept.audit_failures += int((~live).sum())
+
+    def draw(self, samples: Samples, pending: int, rng: np.random.Generator) -> Array:
+        """The points of a new audit, or replacements for those of its points that gave no run."""
+        kept, drawn, needed = self.kept, self.kept.audit_points, self.size
+        assert drawn is not None
+        if not len(drawn):
+            if pending:
+                return drawn
+            kept.audits, kept.audit_start, kept.audit_failures = kept.audits + 1, len(samples), 0
+        owed = max(needed - len(self._runs(samples)) - pending, 0)
+        points = rng.random((owed * (kept.audit_failures < _FAILURES * needed), drawn.shape[1]))
+        kept.audit_points = np.vstack([drawn, points])
+        return points
+
+    def judge(
+        self, samples: Samples, predict: Callable[[Array], Array], target: Array
+    ) -> Audit | None:
+        """What the audit's runs show so far; None before the first."""
+        if not len(runs := self._runs(samples)):
+            return None
+        errors = np.abs(predict(runs.X).reshape(runs.y.shape) - runs.y)
+        facts = {"attempt": self.kept.audits, "failures": self.kept.audit_failures}
+        return Audit(runs.X, runs.outputs, errors, target + samples.noise, self.coverage, **facts)
+
+    def remaining(self, samples: Samples) -> str:
+        left = self.size - len(self._runs(samples))
+        return f"Only the audit is left, which takes {left:,} more run{'s' * (left != 1)}."
+
+    def _runs(self, samples: Samples) -> Samples:
+        points, start = self.kept.audit_points, self.kept.audit_start
+        assert points is not None
+        return samples.take(start + answers(points, samples.u[start:]))
