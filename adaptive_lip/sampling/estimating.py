@@ -370,6 +370,9 @@ class Estimating(Strategy):
             return False
         if extremes.sets_record(samples, self.atlas.size, self.atlas.noise):
             return False
+        # The first release froze a fit with no search for extremes.
+        if not self.kept.searched and (doubt := self.doubt(samples)) and doubt.extra.any():
+            return False
         audit = self._auditor.judge(samples, lambda X: self.conclude(samples)[0].predict(X), target)
         self.audit = audit if audit and audit.passed else None
         return not (audit and audit.misses)
