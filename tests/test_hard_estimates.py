@@ -190,3 +190,20 @@ def test_an_estimate_that_the_first_release_stored_goes_on(name, step, value, st
     assert al.load(store).predict([[0.3, 0.6]]) == pytest.approx(value, rel=1e-9)
     result = run(lambda X: wave(X) + step * (X.sum(1) > 0.86), store=store)
     assert (result.stop, len(result.X)) == (stop, runs)
+
+
+@pytest.mark.parametrize(
+    ("fails", "step", "stop", "words"),
+    [
+        (lambda X: (X > 0.75).all(1), 0, "failures", "in a region"),
+        (lambda X: np.sin(1e7 * X.sum(1)) > 0.9, 0, "target", ""),
+        (lambda X: abs(X.sum(1) - 0.86) < 1e-6, 1, "surrogate", "a jump"),
+    ],
+)
+def test_failures_are_told_apart_while_points_are_pending(fails, step, stop, words):
+    loop, held = al.Loop(None, SQUARE, target=0.02, rng=0), np.empty((0, 2))
+    while len(held := np.vstack([held, loop.ask(12 - len(held))])):
+        X, held = held[-5:], held[:-5]
+        loop.tell(X, np.where(fails(X), np.nan, wave(X) + step * (X.sum(1) > 0.86)))
+    result = loop.result()
+    assert (result.stop, words in result.remedy, result.calls < 400) == (stop, True, True)

@@ -126,7 +126,7 @@ class Estimating(Strategy):
             return points
         if stage is Stage.LOCATING_A_JUMP:
             assert self.line
-            self._line_asked = True
+            self._line_asked |= not len(pending)
             return pending[:0] if len(pending) else self.line.to_run(request.failed)
         if stage is Stage.AUDITING:
             return self._auditor.draw(samples, len(pending), rng)
