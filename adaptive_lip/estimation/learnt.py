@@ -27,7 +27,7 @@ _SLOPE_MARGIN, _CURVATURE_MARGIN = (0.25, 0.05), (0.75, 0.25)
 _STEP = 0.01  # of a region's side, for finite differences
 
 
-class Region(NamedTuple):
+class LearntBox(NamedTuple):
     """A box of the domain, and what was learnt on it.
 
     Attributes:
@@ -76,11 +76,11 @@ class Learnt(Assumption):
         return host(self.blend.orders) == ORDERS[0]
 
     @property
-    def regions(self) -> list[Region]:
+    def regions(self) -> list[LearntBox]:
         low, high = (self.domain.from_unit(host(end)) for end in (self.blend.low, self.blend.high))
         rows = zip(low, high, self.errors, *self._limits, self.kinked, strict=True)
         return [
-            Region(low, high, error, self._named(slopes), None if kink else self._named(bends))
+            LearntBox(low, high, error, self._named(slopes), None if kink else self._named(bends))
             for low, high, error, slopes, bends, kink in rows
         ]
 

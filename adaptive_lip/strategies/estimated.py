@@ -9,7 +9,7 @@ from scipy.spatial import KDTree
 
 from ..arrays import Array, Plain
 from ..assumptions.combined import corridor_of
-from ..certificates.audit import COVERAGE, Audit, runs_needed
+from ..certificates.audit import COVERAGE, Audit
 from ..certificates.certificate import Certificate
 from ..designs.forecast import Forecast
 from ..estimation import exploration, extremes
@@ -18,22 +18,21 @@ from ..estimation.estimate import SLACK, Estimate
 from ..estimation.flaws import LineSearch, conflict
 from ..estimation.patchwork import Blend, Patchwork, stated_limits
 from ..estimation.support import Doubt, doubt_about
-from ..geometry.picking import untried
 from ..samples import Samples
 from ..stopping import Standing
 from ..study import Study
 from ..surrogates.model import Model
 from ..surrogates.wrapped import Wrapped
 from . import diagnosis, failures
+from .auditor import Auditor
 from .base import Request, Strategy
-from .distillation import SHARE, imitate, trained
+from .distillation import SHARE, model_for
 from .memory import Memory, Stage
 
 _GROWTH = 0.15  # of the runs so far: the size of a round
 _LEVEL = 0.8  # a round takes the places whose bar is above this share of the aim
 _EXPLORE = 0.15  # for each such place, this many runs go where runs are sparsest
 _LOOKS = 1.5  # the runs grow by this factor between looks for a jump or noise
-_PATIENCE = 20_000  # runs before a bound that does not fall is given up on, if there is no noise
 
 
 class Estimating(Strategy):
@@ -63,6 +62,10 @@ class Estimating(Strategy):
         """Whether the bars have been probed, and the fit is held still for an audit."""
         return self.kept.audit_points is not None
 
+    @property
+    def _auditor(self) -> Auditor:
+        return Auditor(self.kept, self.coverage)
+
     def fit(self, samples: Samples) -> None:
         self.review(samples)
         self._open_atlas(samples)
@@ -79,27 +82,26 @@ class Estimating(Strategy):
         if not (self.frozen or self.line or kept.trouble):
             self._learn(samples)
             self._advance(samples)
+        if kept.region and not kept.region.still_fails(samples.u):  # the simulator was mended
+            kept.region = None
 
     def bound(self, samples: Samples) -> Standing:
         kept, target = self.kept, self.study.tolerance(samples)
         if self._conflict is not None:
             return Standing(np.inf, trouble=f"{self._conflict} {diagnosis.CONFLICT}")
         if region := kept.region:
-            if not region.still_fails(samples.u):  # the simulator was mended
-                kept.region = None
-            else:
-                trouble = region.describe(samples.domain) if region.outlined else None
-                return Standing(np.inf, trouble=trouble, failing=region.outlined)
+            trouble = region.describe(samples.domain) if region.outlined else None
+            return Standing(np.inf, trouble=trouble, failing=region.outlined)
         if self.frozen:
             bound = float(self._estimate(samples).up_to(target).bounds.max())
             met = self.audit is not None or not self.coverage
-            return Standing(bound, met, remaining=None if met else self._audit_left(samples))
+            return Standing(bound, met, remaining=None if met else self._auditor.remaining(samples))
         if len(samples) < fewest_runs(self.d) or self.named:
             return Standing(np.inf, trouble=kept.trouble)
         bounds = SLACK * self.atlas.peaks * self.atlas.unit + self.atlas.noise
         bound, left = float(max(bounds.max(), target.max())), None
         if self.atlas.peaks.max() <= kept.aim:
-            runs = max(self._probes_needed(len(samples)) - kept.probes, 1) + self._audit_size()
+            runs = max(self._probes_needed(len(samples)) - kept.probes, 1) + self._auditor.size
             left = f"The estimate has yet to be tested, which takes at least {runs:,} more runs."
         return Standing(bound, trouble=kept.trouble, remaining=left)
 
@@ -114,11 +116,7 @@ class Estimating(Strategy):
             self._step_line(samples, self.line, overdue=True)
             if not self.line:
                 self._learn(samples)
-        if kept.audit_points is not None:
-            # A failed point is struck off, lest the try beside it be taken for its run.
-            live = untried(kept.audit_points, request.failed)
-            kept.audit_points = kept.audit_points[live]
-            kept.audit_failures += int((~live).sum())
+        self._auditor.strike_off(request.failed)
         streak = failures.longest_streak(request.failed, samples.u)
         stage, kept.unsure = self._stage(n, len(pending), streak), streak > 0
         if stage is Stage.CHECKING_FAILURES:
@@ -130,10 +128,10 @@ class Estimating(Strategy):
             return points
         if stage is Stage.LOCATING_A_JUMP:
             assert self.line
-            self._line_asked = True
+            self._line_asked |= not len(pending)
             return pending[:0] if len(pending) else self.line.to_run(request.failed)
         if stage is Stage.AUDITING:
-            return self._draw_audit(samples, request, rng)
+            return self._auditor.draw(samples, len(pending), rng)
         tries = failures.retries(request.failed, samples.u, pending, rng)
         request = replace(request, pending=np.vstack([pending, tries]))
         if stage is Stage.REFINING:
@@ -167,20 +165,15 @@ class Estimating(Strategy):
         self.kept.audit_points = None
 
     def forecast(self, samples: Samples) -> Forecast:
-        """Rough: each patch's bar is taken to fall with its spacing to the power of its order."""
         n = len(samples)
         if n < fewest_runs(self.d):
             return Forecast(None)
         if not hasattr(self, "atlas"):
             self.assess(samples)
-        patches = self.atlas.patches
-        sizes = np.array([len(patch.sites) for patch in patches])
-        powers = [min(self.d / (patch.kernel.order + 1), 1.5) for patch in patches]
-        growth = np.maximum(self.atlas.peaks.max(1) / self.kept.aim, 1) ** powers
-        runs = self.atlas.size * min(sizes @ growth / sizes.sum(), 20)
+        runs = self.atlas.runs_to_reach(self.kept.aim)
         if not self.frozen:
             runs = max(runs, n, exploration.opening_size(self.d)) + self._probes_needed(n)
-        return Forecast(max(ceil(runs) + self._audit_size(), n))
+        return Forecast(max(ceil(runs) + self._auditor.size, n))
 
     def memory(self) -> Plain:
         atlas = self.atlas.state() if hasattr(self, "atlas") else self._saved
@@ -315,6 +308,8 @@ class Estimating(Strategy):
         atlas.fit(samples, (errors / np.maximum(bars, 0.02)).max(1) if trusted else 1.0)
         if extremes.new_lead(atlas, samples, known):
             kept.searched = False
+        if extremes.sets_record(samples, known, atlas.noise):  # the bars so far knew nothing of it
+            kept.lowest = [len(samples), np.inf]
 
     def _advance(self, samples: Samples) -> None:
         """Freeze the fit for an audit if it is good enough, or look for why it is not."""
@@ -349,11 +344,8 @@ class Estimating(Strategy):
         kept.last_look = [n, highest]
         if highest < 0.7 * kept.lowest[1]:
             kept.lowest = [n, highest]
-        noisy = self.atlas.noise.any()
-        if n > max(
-            8 * kept.lowest[0], 20 * exploration.opening_size(self.d) if noisy else _PATIENCE
-        ):
-            kept.trouble = diagnosis.stalled(n - int(kept.lowest[0]), bool(noisy))
+        stalled = diagnosis.stalled(n, int(kept.lowest[0]), self.d, bool(self.atlas.noise.any()))
+        kept.trouble = kept.trouble or stalled
 
     def _step_line(self, samples: Samples, line: LineSearch, *, overdue: bool = False) -> None:
         """Narrow the line search once its runs are in, or, if `overdue`, with those that are."""
@@ -375,52 +367,19 @@ class Estimating(Strategy):
             del self.atlas
             self._open_atlas(samples)
 
-    # The audit.
-
-    def _audit_size(self) -> int:
-        """The runs of the audit that is under way, or else of the next."""
-        points = self.kept.audit_points
-        attempt = self.kept.audits + (points is None or not len(points))
-        return runs_needed(self.coverage, attempt=attempt) if self.coverage else 0
-
-    def _audit_left(self, samples: Samples) -> str:
-        left = self._audit_size() - len(self._audit_runs(samples))
-        return f"Only the audit is left, which takes {left:,} more run{'s' * (left != 1)}."
-
-    def _draw_audit(self, samples: Samples, request: Request, rng: np.random.Generator) -> Array:
-        """The points of a new audit, or replacements for those of its points that gave no run."""
-        kept, drawn = self.kept, self.kept.audit_points
-        assert drawn is not None
-        if not len(drawn) and len(request.pending):
-            return drawn
-        needed = self._audit_size()
-        if not len(drawn):
-            kept.audits, kept.audit_start, kept.audit_failures = kept.audits + 1, len(samples), 0
-        owed = needed - len(self._audit_runs(samples)) - len(request.pending)
-        points = samples.region.draw(max(owed, 0) * (kept.audit_failures < needed), rng)
-        kept.audit_points = np.vstack([drawn, points])
-        return points
-
-    def _audit_runs(self, samples: Samples) -> Samples:
-        points, start = self.kept.audit_points, self.kept.audit_start
-        assert points is not None
-        return samples.take(start + exploration.answers(points, samples.u[start:]))
-
     def _holds(self, samples: Samples) -> bool:
         """Whether the frozen fit has stood up to the runs since. Sets `audit` if that passed."""
-        kept, target = self.kept, self.study.tolerance(samples)
+        target = self.study.tolerance(samples)
         if (self._estimate(samples).bounds > target).any():
             return False
         if extremes.sets_record(samples, self.atlas.size, self.atlas.noise):
             return False
-        if not len(runs := self._audit_runs(samples)):
-            return True
-        tolerance, model = target + samples.noise, self.conclude(samples)[0]
-        errors = np.abs(model.predict(runs.X).reshape(runs.y.shape) - runs.y)
-        facts = {"attempt": kept.audits, "failures": kept.audit_failures}
-        audit = Audit(runs.X, runs.outputs, errors, tolerance, self.coverage, **facts)
-        self.audit = audit if audit.passed else None
-        return not audit.misses
+        # The first release froze a fit with no search for extremes.
+        if not self.kept.searched and (doubt := self.doubt(samples)) and doubt.extra.any():
+            return False
+        audit = self._auditor.judge(samples, lambda X: self.conclude(samples)[0].predict(X), target)
+        self.audit = audit if audit and audit.passed else None
+        return not (audit and audit.misses)
 
     # The model and its estimate.
 
@@ -429,15 +388,9 @@ class Estimating(Strategy):
 
     def _settle(self, samples: Samples) -> tuple[Model | None, Estimate]:
         """The bare model and its estimate, from no runs but those that the atlas has."""
-        study, size, model = self.study, self.atlas.size, self.study.surrogate
+        study, size = self.study, self.atlas.size
         if self._settled is None or self._settled[0] != size:
             fitted = samples.take(slice(size))
             estimate = Estimate.of(self.atlas, fitted, study.assumptions, study.compute)
-            if model is not None and model.guarded:
-                model = (bare := model.bare()) and trained(bare, fitted, study, self.kept.seed)
-            elif model is None or isinstance(model, Patchwork):
-                model = Patchwork()._adopt(estimate.blend, fitted.domain, fitted.shape)
-            else:
-                model, estimate = imitate(model, estimate, fitted, study, self.kept.seed)
-            self._settled = size, model, estimate
+            self._settled = size, *model_for(estimate, fitted, study, self.kept.seed)
         return self._settled[1:]
