@@ -23,17 +23,11 @@ class BadCell(ValueError):
         self.row, self.column = row, column
 
 
-def blank(cell: Any) -> bool:
-    return cell is None or (isinstance(cell, str) and not cell.strip())
+def read_numbers(columns: Sequence[Any], decimal: str | None, separator: str | None) -> Array:
+    """Pandas columns as an array (rows, columns), with NaN for an empty cell.
 
-
-def read_numbers(
-    columns: Sequence[Sequence[Any]], decimal: str | None, separator: str | None
-) -> Array:
-    """Shape (rows, columns), with NaN for an empty cell. One decimal mark holds throughout.
-
-    Unless `decimal` says which, it is the first that fits every cell: a comma is tried first if
-    the separator is a semicolon, and otherwise a point.
+    One decimal mark holds throughout. Unless `decimal` says which, it is the first that fits every
+    cell: a comma is tried first if the separator is a semicolon, and otherwise a point.
     """
     errors = []
     for mark in decimal or (",." if separator == ";" else ".,"):
@@ -48,7 +42,7 @@ def read_numbers(
     raise max(errors, key=lambda error: (error.column, error.row))
 
 
-def _refuse_doubt(columns: Sequence[Sequence[Any]], thousands: str) -> None:
+def _refuse_doubt(columns: Sequence[Any], thousands: str) -> None:
     """1.234 is taken for 1234 only if another cell, such as 1.234,5, shows that style."""
     grouped = [
         (cell.strip(), row, column)
@@ -83,7 +77,7 @@ def _number(cell: Any, mark: str) -> float:
     if isinstance(cell, bool):
         raise TypeError
     if not isinstance(cell, str):
-        return np.nan if cell is None else float(cell)
+        return float(cell)
     text = cell.strip().replace("−", "-")
     if grouped := GROUPED[mark].fullmatch(text):
         text = text.replace(grouped[1], "")

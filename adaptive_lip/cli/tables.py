@@ -1,12 +1,11 @@
 """Tables of numbers in and out: CSV, TSV, Parquet, xlsx and npz, with columns matched by name."""
 
 import csv
-import io
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile
@@ -16,13 +15,15 @@ import numpy as np
 from ..arrays import Array, Mask
 from ..domain import find_column, name_key
 from ..errors import InputError, nearest_name
-from .numerals import BadCell, blank, read_numbers
+from .numerals import BadCell, read_numbers
 
 TEXT = {".csv": ",", ".tsv": "\t", ".txt": "\t"}
 FORMATS = (*TEXT, ".parquet", ".xlsx", ".npz")
 PREAMBLE = 200  # rows in which the header is looked for
 FORMULA = ("=", "+", "-", "@")  # what makes a spreadsheet run a cell
 ELEMENT = re.compile(r"(.+)\[(\d+(?:,\d+)*)\]")  # y[3,4], one value of an array output
+NUMERIC = r"\W*\d"  # how a cell starts if it is meant as a number
+SHEET_ROWS, SHEET_COLUMNS = 2**20, 2**14  # Excel's limits
 
 
 @dataclass(frozen=True)
@@ -30,25 +31,26 @@ class Table:
     """A file's cells as they were written. Only the columns that are asked for must be numbers.
 
     Attributes:
-        lines: the number of each row, as an editor or a spreadsheet shows it.
+        cells: a DataFrame with numbered columns, and "" for an empty cell. Its index is the number
+            of each row, as an editor or a spreadsheet shows it.
         decimal: "." or "," if the user said which; `separator` is that of a text file.
     """
 
     path: Path
     names: list[str]
-    columns: list[Sequence[Any]]
-    lines: Sequence[int]
+    cells: Any
     decimal: str | None = None
     separator: str | None = None
+
+    @property
+    def lines(self) -> Sequence[int]:
+        return self.cells.index
 
     def others(self, outputs: Sequence[str]) -> list[str]:
         """The columns that hold numbers, apart from `outputs`."""
         taken = {j for name in outputs for j in self._find(name).ravel()}
-        return [
-            name
-            for j, (name, cells) in enumerate(zip(self.names, self.columns, strict=True))
-            if j not in taken and name and any(re.match(r"\W*\d", str(cell)) for cell in cells)
-        ]
+        numeric = self.cells.astype(str).apply(lambda cells: cells.str.match(NUMERIC)).any()
+        return [name for j, name in enumerate(self.names) if j not in taken and name and numeric[j]]
 
     def points(self, inputs: Sequence[str]) -> Array:
         """Shape (n, D)."""
@@ -83,14 +85,12 @@ class Table:
                 f"{self.path}: column {twice!r} is asked for twice; each needs its own."
             )
         try:
-            values = read_numbers([self.columns[j] for j in used], self.decimal, self.separator)
+            values = read_numbers([self.cells[j] for j in used], self.decimal, self.separator)
         except BadCell as bad:
             raise self._error(bad.row, used[bad.column], str(bad)) from None
         X, y = values[:, : len(first)], values[:, len(first) :]
         self._refuse(~np.isfinite(X), first, "Every input needs a finite value.")
-        empty = np.isnan(y)
-        for row, column in np.argwhere(empty):
-            empty[row, column] = blank(self.columns[second[column]][row])
+        empty = (self.cells[second] == "").to_numpy(bool)
         return X, y.reshape(len(y), *blocks[0].shape) if len(blocks) == 1 else y, empty, second
 
     def _column(self, name: str) -> int:
@@ -117,8 +117,8 @@ class Table:
     def _refuse(self, bad: Mask, columns: list[int], fix: str) -> None:
         if bad.any():
             row, column = np.argwhere(bad)[0]
-            cell = self.columns[columns[column]][row]
-            found = "the cell is empty" if blank(cell) else f"the cell holds {cell}"
+            cell = self.cells.iat[row, columns[column]]
+            found = "the cell is empty" if cell == "" else f"the cell holds {cell}"
             raise self._error(row, columns[column], f"{found}. {fix}")
 
     def _error(self, row: int, column: int, problem: str) -> InputError:
@@ -139,14 +139,14 @@ def read_table(
         raise InputError(f"{path} cannot be read. Save it as one of {', '.join(FORMATS)}.")
     try:
         if kind in (".parquet", ".npz"):
-            columns = _parquet(path) if kind == ".parquet" else _npz(path, expected)
-            lines = range(1, max((len(cells) for _, cells in columns), default=0) + 1)
-            return Table(path, [n for n, _ in columns], [c for _, c in columns], lines, decimal)
+            frame = _parquet(path) if kind == ".parquet" else _npz(path, expected)
+            cells = frame.set_axis(range(frame.shape[1]), axis=1).rename(lambda row: row + 1)
+            return Table(path, list(frame), cells, decimal)
         if kind == ".xlsx":
             return _below_header(path, _sheet(path, expected, sheet), expected, decimal, None)
-        text = path.read_text("utf-8-sig")
-        separator = max(";\t,", key=lambda mark: _header(_split(text, mark), expected)[0])
-        return _below_header(path, _split(text, separator), expected, decimal, separator)
+        splits = {mark: _split(path, mark) for mark in ";\t,"}
+        separator = max(splits, key=lambda mark: _header(splits[mark], expected)[0])
+        return _below_header(path, splits[separator], expected, decimal, separator)
     except InputError:
         raise
     except UnicodeDecodeError as error:
@@ -156,21 +156,20 @@ def read_table(
 
 
 def count_cells(table: Table) -> int:
-    """How many cells the table's file has, those that reading skips included, and comments."""
+    """How many cells and comments the table's file has, including those that reading skips."""
     if table.separator:
-        rows = _split(table.path.read_text("utf-8-sig"), table.separator)
-        return sum(not blank(cell) for row in rows for cell in row)
+        return int((_split(table.path, table.separator) != "").sum().sum())
     if table.path.suffix.lower() == ".xlsx":
         import openpyxl
 
         book = openpyxl.load_workbook(table.path)
         cells = (cell for sheet in book.worksheets for row in sheet.rows for cell in row)
         others = len(book.sheetnames) - 1
-        return others + sum((not blank(cell.value)) + bool(cell.comment) for cell in cells)
+        return others + sum((cell.value is not None) + bool(cell.comment) for cell in cells)
     if table.path.suffix.lower() == ".npz":
         with np.load(table.path, allow_pickle=False) as file:
             return len(table.names) + sum(array.size for array in file.values())
-    return len(table.names) + sum(not blank(cell) for column in table.columns for cell in column)
+    return len(table.names) + int((table.cells != "").sum().sum())
 
 
 def write_table(path: Path, columns: Mapping[str, Array]) -> None:
@@ -181,9 +180,7 @@ def write_table(path: Path, columns: Mapping[str, Array]) -> None:
         with path.open("wb") as file:
             np.savez(file, **dict[str, Any](columns))
     elif kind == ".parquet":
-        import pyarrow.parquet
-
-        pyarrow.parquet.write_table(pyarrow.table(dict(_flat(columns))), path)
+        _frame(dict(_flat(columns))).to_parquet(path, index=False)
     elif kind == ".xlsx":
         _write_sheet(path, dict(_flat(columns)))
     else:
@@ -210,11 +207,14 @@ def check_names(columns: Iterable[tuple[str, Any]]) -> None:
 
 
 def as_text(columns: Mapping[str, Array], separator: str = ",") -> str:
-    flat, text = dict(_flat(columns)), io.StringIO()
-    writer = csv.writer(text, delimiter=separator, lineterminator="\n")
-    writer.writerow(f"'{name}" if name.startswith(FORMULA) else name for name in flat)
-    writer.writerows(zip(*(cells.tolist() for cells in flat.values()), strict=True))
-    return text.getvalue()
+    flat = {f"'{name}" if name.startswith(FORMULA) else name: c for name, c in _flat(columns)}
+    return _frame(flat).to_csv(sep=separator, index=False, na_rep="nan", lineterminator="\n")
+
+
+def _frame(data: Any, **options: Any) -> Any:
+    import pandas  # slow to import, and --help must be quick
+
+    return pandas.DataFrame(data, **options)
 
 
 def _flat(columns: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
@@ -223,61 +223,57 @@ def _flat(columns: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
             yield f"{name}[{','.join(map(str, index))}]" if index else name, array[:, *index]
 
 
-def _split(text: str, separator: str) -> Iterator[list[str]]:
-    return csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+def _split(path: Path, separator: str) -> Any:
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        rows = list(csv.reader(file, delimiter=separator, skipinitialspace=True))
+    return _frame(zip_longest(*rows, fillvalue=""), dtype=object).T
 
 
 def _name(cell: Any) -> str:
-    name = "" if cell is None else str(cell).strip()
+    name = str(cell).strip()
     return name[1:] if name.startswith("'") and name[1:].startswith(FORMULA) else name
 
 
-def _header(rows: Iterable[Sequence[Any]], expected: Sequence[str]) -> tuple[tuple[int, int], int]:
-    """How well the best row would do as the header, and its index."""
+def _header(rows: Any, expected: Sequence[str]) -> tuple[tuple[int, int], int]:
+    """The likeliest header: its counts of expected names and of text cells, and its index."""
     wanted, scores = set(map(name_key, expected)), []
-    for row in islice(rows, PREAMBLE):
+    for row in rows.head(PREAMBLE).to_numpy():
         keys = [key for cell in row if (key := name_key(_name(cell)))]
         found = {*keys, *(match[1] for key in keys if (match := ELEMENT.fullmatch(key)))}
-        scores.append((len(wanted & found), sum(not re.match(r"\W*\d", key) for key in keys)))
+        scores.append((len(wanted & found), sum(not re.match(NUMERIC, key) for key in keys)))
     best = max(scores, default=(0, 0))
     return best, scores.index(best) if scores else 0
 
 
 def _below_header(
-    path: Path,
-    source: Iterable[Sequence[Any]],
-    expected: Sequence[str],
-    decimal: str | None,
-    separator: str | None,
+    path: Path, rows: Any, expected: Sequence[str], decimal: str | None, separator: str | None
 ) -> Table:
-    rows = list(source)
     score, top = _header(rows, expected)
     if not any(score):
         raise InputError(f"{path} has no row of column names; it needs {', '.join(expected)}.")
-    names = [_name(cell) for cell in rows[top]]
+    names = [_name(cell) for cell in rows.iloc[top]]
     while not names[-1]:
         names.pop()
-    kept, lines, width = [], [], len(names)
-    for line, row in enumerate(rows[top + 1 :], top + 2):
-        if all(map(blank, row)):
-            continue
-        if separator and score[0] and not all(map(blank, row[width:])):
-            raise InputError(
-                f"{path}, row {line}, column {width + 1}: there are more cells than the {width} "
-                f"names in row {top + 1}. A number with a comma in it needs quotes, or semicolons "
-                "between the columns."
-            )
-        kept.append(row if len(row) == width else [*row, *[None] * width][:width])
-        lines.append(line)
-    columns: list[Sequence[Any]] = [[row[j] for row in kept] for j in range(width)]
-    return Table(path, names, columns, lines, decimal, separator)
+    width = len(names)
+    cells = rows.iloc[top + 1 :].rename(lambda row: row + 1).replace(r"^\s+$", "", regex=True)
+    filled = cells != ""
+    if separator and score[0] and (extra := filled.iloc[:, width:].any(axis=1)).any():
+        raise InputError(
+            f"{path}, row {extra.idxmax()}, column {width + 1}: there are more cells than the "
+            f"{width} names in row {top + 1}. A number with a comma in it needs quotes, or "
+            "semicolons between the columns."
+        )
+    return Table(path, names, cells.loc[filled.any(axis=1), : width - 1], decimal, separator)
 
 
-def _sheet(path: Path, expected: Sequence[str], name: str | None) -> list[Sequence[Any]]:
-    import openpyxl
+def _sheet(path: Path, expected: Sequence[str], name: str | None) -> Any:
+    import pandas
 
-    book = openpyxl.load_workbook(path, data_only=True)
-    sheets = {sheet.title: list(sheet.values) for sheet in book.worksheets}
+    book = pandas.read_excel(
+        path, sheet_name=None, header=None, dtype=object, na_filter=False, engine="openpyxl"
+    )
+    # Only a cell such as #DIV/0! is NaN here, and it must not pass for a run marked as failed.
+    sheets = {title: rows.fillna("#ERROR") for title, rows in book.items()}
     if name is not None:
         if name not in sheets:
             raise InputError(f"{path} has no sheet {name!r}. {nearest_name(name, sheets)}")
@@ -289,18 +285,16 @@ def _sheet(path: Path, expected: Sequence[str], name: str | None) -> list[Sequen
     return sheets[best[0]]
 
 
-def _parquet(path: Path) -> list[tuple[str, Any]]:
+def _parquet(path: Path) -> Any:
     import pyarrow.parquet
 
-    table = pyarrow.parquet.read_table(path)
-    return [
-        (name, column.to_pylist())
-        for name, column in zip(table.column_names, table.columns, strict=True)
-        if not name.startswith("__index_level_")
-    ]
+    # Not pandas.read_parquet, which turns a null (not yet run) into NaN (failed).
+    columns = pyarrow.parquet.read_table(path).to_pydict()
+    named = {name: cells for name, cells in columns.items() if not name.startswith("__index_level")}
+    return _frame(named, dtype=object).map(lambda cell: "" if cell is None else cell)
 
 
-def _npz(path: Path, expected: Sequence[str]) -> list[tuple[str, Any]]:
+def _npz(path: Path, expected: Sequence[str]) -> Any:
     """Its arrays by name. One called X may hold all the inputs, in order."""
     with np.load(path, allow_pickle=False) as file:
         arrays = {name: array for name in file if (array := file[name]).ndim}
@@ -312,7 +306,7 @@ def _npz(path: Path, expected: Sequence[str]) -> list[tuple[str, Any]]:
         absent = [name for name in expected if name not in arrays]
         names = absent if len(absent) == X.shape[1] else [f"x{j}" for j in range(X.shape[1])]
         arrays = dict(zip(names, X.T, strict=True)) | arrays
-    return [(name, cells.tolist()) for name, cells in _flat(arrays)]
+    return _frame(dict(_flat(arrays)))
 
 
 def _write_sheet(path: Path, columns: dict[str, Array]) -> None:
@@ -320,12 +314,12 @@ def _write_sheet(path: Path, columns: dict[str, Array]) -> None:
     from openpyxl.cell import WriteOnlyCell
 
     def cell(text: str, kind: str) -> Any:
-        # Left to itself, openpyxl keeps 16 of a number's 17 digits, and runs a name such as "=a".
+        # By default pandas and openpyxl drop a number's 17th digit, and make "=a" a formula.
         made = WriteOnlyCell(sheet, text)
         made.data_type = kind
         return made
 
-    if len(columns) > 2**14 or any(len(cells) >= 2**20 for cells in columns.values()):
+    if len(columns) > SHEET_COLUMNS or any(len(cells) >= SHEET_ROWS for cells in columns.values()):
         raise InputError(f"This table is too large for a sheet such as {path}. Use .parquet.")
     book = openpyxl.Workbook(write_only=True)
     sheet = book.create_sheet()

@@ -13,7 +13,6 @@ from scipy.spatial import KDTree
 from ..campaign.ledger import Ledger
 from ..errors import InputError
 from ..files import replacing
-from .numerals import blank
 from .tables import Table, count_cells, read_table
 
 _ROUNDED = 0.01  # the share of an axis by which a point in a file may differ from the store's
@@ -111,5 +110,5 @@ def _row_numbers(table: Table) -> int:
     """How many cells of an unnamed first column only number the rows, as pandas' index does."""
     if not table.names or table.names[0]:
         return 0
-    cells = {str(cell) for cell in table.columns[0] if not blank(cell)}
+    cells = set(map(str, table.cells[0])) - {""}
     return len(cells) if cells == set(map(str, range(len(table.lines)))) else 0
