@@ -25,6 +25,7 @@ from .worker import kill_descendants
 Location = str | os.PathLike[str]
 PLACEHOLDER = re.compile(r"\{\{([^{}]+)\}\}|(?<!\$)\{([^{}]+)\}")
 NUMBER_FORMAT = re.compile(r"(.+):[-+ #\d.]*[defgDEFG]")
+ERROR_LINES = 10  # of a failed program's standard error, quoted in the failure
 
 
 class Command:
@@ -122,7 +123,7 @@ class Command:
             (folder / name).write_bytes(_filled(text, values).encode())
         (folder / "run.json").write_text(json.dumps({"inputs": inputs, "args": args}, indent=1))
         if status := _run(args, folder):
-            last = (folder / "stderr.log").read_text("utf-8", "replace").splitlines()[-10:]
+            last = (folder / "stderr.log").read_text("utf-8", "replace").splitlines()[-ERROR_LINES:]
             ending = f"was killed by signal {-status}" if status < 0 else f"exited with {status}"
             raise AdaptiveLipError("\n".join([f"The program {ending}; see {folder}.", *last]))
         if self.read is not None:
@@ -180,14 +181,14 @@ class Command:
 
 
 def _split(line: str) -> list[str]:
-    """As a shell splits it, except that a backslash is a letter, as in a Windows path."""
+    """Splits a command line as a shell does, but keeps backslashes, for Windows paths."""
     lexer = shlex.shlex(line, posix=True)
     lexer.whitespace_split, lexer.commenters, lexer.escape = True, "", ""
     return list(lexer)
 
 
 def _contents(word: str) -> str:
-    """The hash of the file that a word names in full, or else the word."""
+    """The hash of the file if the word is a file's absolute path, or else the word itself."""
     if not (os.path.isabs(word) and os.path.isfile(word) and os.access(word, os.R_OK)):
         return word
     with open(word, "rb") as file:

@@ -21,8 +21,10 @@ from .worker import Outcome, kill_descendants
 
 HOPELESS = 8  # failed calls without one success, after which the simulator is taken to be broken
 BLOCK = 4096  # the most points in one vectorized call
-FIRST_BLOCK = 16  # in the first after the one-point trial; they double from there
-THRIFT = 8  # once a call has raised: points returned since, for each one in the next call
+FIRST_BLOCK = 16  # points in the second vectorized call, after a trial of one; later calls double
+# Once a vectorized call has raised, the next may hold one point for this many returned since.
+THRIFT = 8
+POLL_SECONDS = 1  # how often, while waiting for calls, to see whether a cluster has grown
 
 logger = logging.getLogger(__name__)
 
@@ -32,10 +34,10 @@ def drive(
 ) -> str | None:
     """Evaluates what `ask` gives, until it gives nothing and nothing is running.
 
-    `ask(room)` returns up to `room` points, taken from the ledger as held, and `told()` is called
-    when the ledger has new outcomes. Both run in this thread, and the ledger's runs do not change
-    under them, though outcomes that arrive meanwhile are committed at once. If either raises, the
-    calls in hand are finished and recorded first. The evaluator is entered and left here.
+    `ask(room)` returns up to `room` points, from `ledger.take(..., held=True)`. `told()` is called
+    when the ledger has new outcomes. Both run in this thread. Outcomes that arrive meanwhile are
+    stored at once, but show in the ledger's runs only afterwards. If either function raises, the
+    calls in progress are finished and recorded first. This opens and closes the evaluator.
 
     Returns:
         None when done, "interrupted" on Ctrl-C or SIGTERM, or "failures" if every call fails.
@@ -73,7 +75,7 @@ class _Crew:
         self.slots = 1
         self.error: BaseException | None = None
         self.interrupted = self.leaving = self.dismissed = False
-        self.exposed: Callable[..., Any] | None = None  # what a signal may break into just now
+        self.exposed: Callable[..., Any] | None = None  # the function that Ctrl-C may interrupt now
         self.older = psutil.Process().children()  # processes that are not the simulator's
         self.mutex = threading.RLock()
         self.events: SimpleQueue[None] = SimpleQueue()
@@ -82,8 +84,8 @@ class _Crew:
     def block(self) -> int:
         """The most points in the next call.
 
-        The first has one, since a transposed output can pass for a right one if it is square.
-        A call that raises wastes all its points, so calls grow only as they earn trust.
+        The first call has one point, so that a transposed output shows in its shape. A call that
+        raises wastes all its points, so the size grows only with the points returned so far.
         """
         if not (self.evaluator.vectorized and self.streak):
             return 1
@@ -99,6 +101,7 @@ class _Crew:
         return self.interrupted or self.leaving or self.error is not None or self.hopeless
 
     def alone(self, ask: Callable[[int], Array], told: Callable[[], None]) -> None:
+        """Makes one call after another in this thread."""
         while not self.halted:
             if not self.jobs:
                 self.share(self.interruptibly(ask, self.block))
@@ -110,8 +113,9 @@ class _Crew:
                 self.interruptibly(told)
 
     def together(self, ask: Callable[[int], Array], told: Callable[[], None]) -> None:
+        """Keeps every worker busy, with a thread for each call in progress."""
         while not self.interrupted:
-            with self.mutex:  # counted first, so that `ask` sees the outcome of all that has ended
+            with self.mutex:  # count and absorb together, so that no finished call is missed
                 in_hand = self.running + len(self.jobs)
                 news = self.absorb()
             try:
@@ -134,9 +138,9 @@ class _Crew:
             self.interruptibly(self.wait)
 
     def wait(self) -> bool:
-        """Whether a call ends within a second, after which a cluster may have grown."""
+        """Waits up to POLL_SECONDS for a call to end, and says whether one did."""
         try:
-            self.events.get(timeout=1)
+            self.events.get(timeout=POLL_SECONDS)
         except Empty:
             return False
         while not self.events.empty():
@@ -144,7 +148,7 @@ class _Crew:
         return True
 
     def work(self, job: Array) -> None:
-        """Makes calls while there are jobs, each only once the last is committed."""
+        """A thread's loop: makes a call, stores its outcome, and takes the next job."""
         while True:
             outcome: Any = None
             try:
@@ -206,14 +210,14 @@ class _Crew:
         self.failures += not successes
 
     def absorb(self) -> bool:
-        """Whether any call has ended. The points of a batch that raised are planned again."""
+        """Shows new outcomes in the ledger, and says if there were any. Replans failed batches."""
         spoilt, self.spoilt = self.spoilt, []
         for job, error in spoilt:
             self.ledger.spend(job, error)
         return self.ledger.absorb() or bool(spoilt)
 
     def dismiss(self) -> None:
-        """Keeps the calls that have ended, and those that an executor cannot stop once they do."""
+        """At the end, waits for the calls that could not be stopped, and records every outcome."""
         with suppress(KeyboardInterrupt):
             self.exposed, warned = self.wait, False
             while self.running:
@@ -228,6 +232,7 @@ class _Crew:
             self.absorb()
 
     def interruptibly(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """Calls a function that Ctrl-C may interrupt. Elsewhere, the signal only sets a flag."""
         self.exposed = function
         try:
             if self.interrupted:

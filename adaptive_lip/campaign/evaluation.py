@@ -24,6 +24,10 @@ from .worker import (
     end_children,
 )
 
+MAX_TIMEOUT = 1e9  # seconds; waiting on a lock overflows not far above this
+RECOUNT_SECONDS = 1  # how often a Dask cluster is asked for its size
+SPARE_FILES = 256  # open files allowed for everything but the workers
+
 
 class Evaluator:
     """Calls a simulator. Processes start when first needed, and end with the `with` block.
@@ -49,7 +53,7 @@ class Evaluator:
         check_simulator(simulator)
         if timeout is not None:
             seconds = numbers(timeout, "timeout")
-            if seconds.ndim or not 0 < seconds < 1e9:
+            if seconds.ndim or not 0 < seconds < MAX_TIMEOUT:
                 raise InputError(f"timeout must be seconds above 0, or None; got {timeout!r}.")
             timeout = float(seconds)
         if vectorized not in (True, False):
@@ -70,7 +74,7 @@ class Evaluator:
     @property
     def slots(self) -> int:
         """How many calls can run at once. A Dask cluster may grow and shrink."""
-        if self._dask is not None and time.monotonic() > self._counted + 1:
+        if self._dask is not None and time.monotonic() > self._counted + RECOUNT_SECONDS:
             self._slots = max(1, sum(self._dask.nthreads().values()))
             self._counted = time.monotonic()
         return self._slots
@@ -80,11 +84,11 @@ class Evaluator:
         self._pool = Pool(self._pickled, max(1, joblib.cpu_count() // self._slots))
         self._campaign = None if self._dask is None else uuid4().hex
         if self._executor is None and not self.serial:
-            allow_open_files(FILES * self._slots + 256)
+            allow_open_files(FILES * self._slots + SPARE_FILES)
         return self
 
     def __exit__(self, *_: object) -> None:
-        """Stops the calls in hand. A user's executor is left open."""
+        """Stops the calls in progress. A user's executor is left open."""
         with self._mutex:
             self._open = False
             futures, self._futures = self._futures, set()
@@ -92,11 +96,11 @@ class Evaluator:
             future.cancel()
         self._pool.close()
         if self._dask is not None:
-            with suppress(OSError, RuntimeError):  # a cluster that has gone took its children along
+            with suppress(OSError, RuntimeError):  # if the cluster is gone, so are its processes
                 self._dask.run(end_children, self._campaign, on_error="ignore")
 
     def __call__(self, X: Array) -> Outcome:
-        """One call, waited for, from any of `slots` threads. X has one row unless vectorized."""
+        """Makes one call and waits for it. Thread-safe. X has one row unless vectorized."""
         if self.serial:
             return call(self.simulator, X, self.vectorized)
         # The driver sends the points of a failed batch again, and counts them.

@@ -10,9 +10,10 @@ import numpy as np
 from ..arrays import Array, Mask
 from ..domain import Domain
 
-# On each axis, as a share of its length: a told value this close to the asked one is that one,
-# and so is a value that the asked one rounds to, up to the second distance.
+# A told value stands for an asked one if it is within CLOSE of it, or if it is a rounding of it
+# and within FARTHEST. Both are shares of the axis's length.
 CLOSE, FARTHEST = 0.01, 0.1
+HALF_DIGIT = 0.501  # the most that rounding moves a value, in last digits, with a little slack
 FLOAT = np.dtype("<f8")
 
 
@@ -62,7 +63,7 @@ class Waiting:
             digit = np.array([_last_digit(value) for value in X[row].tolist()])
             near = np.array(tree.query_ball_point(told[row], FARTHEST, p=np.inf), dtype=np.intp)
             gap = abs(tree.data[near] - told[row])
-            rounded = abs(asked[near] - X[row]) <= 0.501 * digit
+            rounded = abs(asked[near] - X[row]) <= HALF_DIGIT * digit
             inside = self.domain.contains(X[row])  # else `told` was clipped, and `gap` is too small
             fits = (rounded[:, self.domain.free] | (inside & (gap <= CLOSE))).all(axis=1)
             for i in near[fits][np.argsort(gap[fits].sum(axis=1))]:

@@ -21,7 +21,10 @@ from ..names import Outputs
 Simulator = Callable[[Array], Any]
 Outcome = Outputs | str  # the outputs, one row for each point, or else the text of an error
 
-FILES = 8  # that this process keeps open for each worker
+FILES = 8  # open files that this process needs for each worker
+EXIT_SECONDS = 5  # how long an idle worker has to exit before it is killed
+WATCH_SECONDS = 0.2  # how often a worker checks that its parent is alive
+# The environment variables that cap the threads of numerical libraries.
 THREAD_LIMITS = (
     "OMP_NUM_THREADS",
     "OPENBLAS_NUM_THREADS",
@@ -67,7 +70,8 @@ class Worker:
         for _ in range(retries + 1):
             try:
                 pool = self._pool or self._start()
-                # Starting is not timed; and loky starts afresh a process that seems to leak memory.
+                # Wait for the process first, so that its start is not timed. Ask each time, as
+                # loky replaces a process that seems to leak memory.
                 if self._pid is None or timeout is not None:
                     self._pid = pool.submit(os.getpid).result()
                 self._pid, outcome = pool.submit(_call_loaded, X, vectorized).result(timeout)
@@ -87,7 +91,7 @@ class Worker:
             if self._pid is not None and not kill:
                 self._pool.shutdown(wait=False)
                 with suppress(psutil.Error):
-                    psutil.Process(self._pid).wait(timeout=5)
+                    psutil.Process(self._pid).wait(timeout=EXIT_SECONDS)
             self._kill()
 
     def _start(self) -> Any:
@@ -138,7 +142,7 @@ class Pool:
                     self._idle.append(worker)
 
     def close(self) -> None:
-        """Ends the processes, and kills the calls in hand."""
+        """Ends the processes, and kills the calls in progress."""
         with self._mutex:
             self._closed, self._simulator = True, b""
             idle, busy, self._idle, self._busy = self._idle, self._busy, [], set()
@@ -160,7 +164,7 @@ def call_in_child(campaign: str | None, simulator: bytes, *call: Any) -> Outcome
 
 
 def end_children(campaign: str) -> None:
-    """The closed pool stays listed, so that a call that comes late starts no process."""
+    """Ends a campaign's processes. Its closed pool stays listed, so a late call starts none."""
     _pools.setdefault(campaign, Pool(b"")).close()
 
 
@@ -197,12 +201,12 @@ def _kill_group(pid: int) -> None:
 
 
 def _begin(parent: int, simulator: bytes) -> None:
-    """Takes a worker out of reach of the terminal's Ctrl-C, and ties its life to its parent's."""
+    """Sets a worker up: it loads the simulator, ignores Ctrl-C, and ends if its parent does."""
     global _simulator
 
     def watch() -> None:
         while os.getppid() == parent:
-            time.sleep(0.2)
+            time.sleep(WATCH_SECONDS)
         kill_descendants(os.getpid())
         _kill_group(os.getpid())
 

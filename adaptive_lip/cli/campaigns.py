@@ -58,7 +58,7 @@ def run(
     changes = {"target": target, "max_calls": max_calls, "workers": workers, "timeout": timeout}
     file = _read(study, store, scheduler=scheduler, seed=seed, **changes)
     options = file.evaluation()
-    logging.getLogger(al.__name__).setLevel(logging.ERROR)  # the summary tells of failures
+    logging.getLogger(al.__name__).setLevel(logging.ERROR)  # the summary reports the failures
     with ExitStack() as stack:
         if file.scheduler:
             options["workers"] = stack.enter_context(_dask_client(file.scheduler))
@@ -95,7 +95,7 @@ def ask(
         out,
         "ask",
         [study, file.store_path],
-        spent=lambda path: all_told(path, file.store_path, file.outputs),
+        expendable=lambda path: all_told(path, file.store_path, file.outputs),
         advice="If it holds results, `tell` it first. If it holds anything else, move it",
     )
     loop = stored_loop(file)
@@ -145,7 +145,7 @@ def tell(
     for X, y in batches:
         try:
             loop.tell(X, y)
-        except al.AssumptionError as error:  # the runs are kept, and so must later files' be
+        except al.AssumptionError as error:  # this file's runs are stored; go on to store the rest
             refuted = error
     if refuted is not None:
         raise refuted
@@ -245,7 +245,7 @@ def predict(
     decimal: Decimal = None,
     sheet: Sheet = None,
 ) -> Reply:
-    """Evaluate the surrogate, with an interval for the truth."""
+    """Evaluate the surrogate, with an interval for the simulator."""
     destination = _destination(out, "predict", [points, campaign, store_of(campaign)])
     with as_it_stands(campaign) as (store, note):
         result, names = al.load(store), output_names(store)

@@ -58,13 +58,13 @@ class Reply:
     aside: str = ""
 
     def noting(self, note: str) -> "Reply":
-        """With something more that both people and programs must be told."""
+        """This reply with a note added, both to its JSON and to standard error."""
         data = self.data | {"notes": [*self.data.get("notes", ()), note]}
         return replace(self, data=data, aside=f"{self.aside}\n{note}".strip()) if note else self
 
 
 def command(function: Callable[..., Reply]) -> Callable[..., Reply]:
-    """Adds a command that takes --json, and that ends a user's error with one message."""
+    """Registers a command. It gains --json, and bad input gives a message, not a traceback."""
 
     @wraps(function)
     def invoke(*, as_json: bool, **arguments: Any) -> None:

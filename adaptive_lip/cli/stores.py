@@ -1,4 +1,4 @@
-"""A study file beside its store, which may have been made for an earlier version of it."""
+"""Matching a study file with its store, which an earlier version of the file may have made."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -44,7 +44,9 @@ def scratch_copy(store: Path) -> Iterator[Path | None]:
 
 @contextmanager
 def as_it_stands(campaign: Path) -> Iterator[tuple[Path, str]]:
-    """A store that speaks for a study as its file now stands, and what the user should know.
+    """A store whose result is that of the study file as it is now, and a note for the user.
+
+    If the file has changed, this is a temporary copy with the result worked out again.
 
     Raises:
         InputError: if the stored runs may not be those of this study.
@@ -117,7 +119,7 @@ def _name_outputs(file: StudyFile, store: Path, domain: "al.Domain") -> None:
 
 
 def _check_outputs(file: StudyFile, ledger: Ledger) -> None:
-    """Other names mean other quantities, unless none has moved and the simulator is as it was."""
+    """Refuses new output names, unless the simulator is unchanged and no old name has moved."""
     known = _names(ledger)
     if known == file.outputs or not (len(ledger.X) and names_fit(known, ledger.shape)):
         return

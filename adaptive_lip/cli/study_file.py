@@ -78,7 +78,7 @@ class Section(BaseModel):
         return data
 
     def given(self, *names: str) -> dict[str, Any]:
-        """The values in the file, of these keys or of all, so that defaults live in one place."""
+        """The keys that the file sets, among `names` if given. The rest keep the API's defaults."""
         return {k: getattr(self, k) for k in self.model_fields_set if k in names or not names}
 
 
@@ -148,7 +148,7 @@ class CommandTable(Section):
 
 
 class StudyFile(Section):
-    """A whole study. `path` is the file's own, from which relative paths start."""
+    """A whole study. Relative paths in it start from the file's folder."""
 
     domain: dict[str, Axis] = {}
     assume: AssumeTable = AssumeTable()
@@ -202,6 +202,7 @@ class StudyFile(Section):
     @field_validator("domain")
     @classmethod
     def _no_strays(cls, domain: dict[str, Any]) -> dict[str, Any]:
+        """Refuses a study's key written below [domain], where TOML takes it for an input."""
         for name, axis in domain.items():
             if name in cls.model_fields and isinstance(axis, int | float):
                 raise ValueError(
@@ -245,7 +246,7 @@ class StudyFile(Section):
         return al.Loop(domain=self.domain, assume=self.assume.build(), **options)
 
     def named_simulator(self) -> Any:
-        """None of the user's code is run."""
+        """The study's simulator, built without importing or running the user's code."""
         if self.command is not None:
             command = al.Command(**self.command.given(), base=self._path.parent)
             return command.over(al.Domain(self.domain)) if self.domain else command
@@ -278,7 +279,7 @@ class Function:
         source, _, name = self.name.rpartition(":")
         digest, files = hashlib.sha256(name.encode()), [self._file(source)]
         try:
-            for file in files:  # which grows as it is read
+            for file in files:  # the list grows as more files are named
                 text = file.read_bytes()
                 with suppress(SyntaxError, ValueError):  # a compiled module counts as it is
                     text = ast.unparse(ast.parse(text)).encode()  # without comments and layout
@@ -291,7 +292,7 @@ class Function:
         return digest.hexdigest()
 
     def _file(self, source: str) -> Path:
-        """Found without importing it, as `verify` and `status` run none of the user's code."""
+        """The module's file, found without an import: `verify` and `status` run no user code."""
         if source.endswith(".py"):
             return self.folder / source
         top, *rest = source.split(".")

@@ -20,21 +20,21 @@ _ROUNDED = 0.01  # the share of an axis by which a point in a file may differ fr
 
 @dataclass(frozen=True)
 class Destination:
-    """A file that a command is to write. It is checked now, before any work, and again then.
+    """A file that a command is to write. It is checked on creation, and again when written.
 
     A hidden file beside it records the command and a checksum, so that the command knows its own
     untouched output.
 
     Attributes:
         sources: what the command reads.
-        spent: whether a file that is there holds nothing but what is kept elsewhere.
-        advice: what to do about one that holds more.
+        expendable: whether an existing file holds only what is also kept elsewhere.
+        advice: what to tell the user to do with a file that may not be replaced.
     """
 
     path: Path
     command: str
     sources: Sequence[Path | None]
-    spent: Callable[[Path], bool] = lambda _: False
+    expendable: Callable[[Path], bool] = lambda _: False
     advice: str = "Remove it"
 
     def __post_init__(self) -> None:
@@ -47,7 +47,7 @@ class Destination:
                     "Name another file."
                 )
         empty = not path.exists() or (path.is_file() and not path.stat().st_size)
-        if not (empty or (path.is_file() and (self._untouched() or self.spent(path)))):
+        if not (empty or (path.is_file() and (self._untouched() or self.expendable(path)))):
             raise InputError(
                 f"{path} exists, and is not as `{self.command}` wrote it, so it is not "
                 f"overwritten. {self.advice}, or name another file."
@@ -55,7 +55,7 @@ class Destination:
 
     @contextmanager
     def writing(self) -> Iterator[Path]:
-        """Gives a path to write, which then takes the file's place whole."""
+        """Gives a temporary path to write to, which then replaces the file in one step."""
         with replacing(self.path) as draft:
             yield draft
             stamp = self._stamp(draft)
@@ -90,7 +90,7 @@ def all_told(path: Path, store: Path, outputs: Sequence[str]) -> bool:
             understood += y.size + y.shape[1]
         if count_cells(table) != understood:
             return False
-    except Exception:  # each reader has errors of its own, and none leaves the file understood
+    except Exception:  # whatever the reader's error, a file that cannot be read must be kept
         return False
     runs = [*zip(ledger.X, ledger.y, strict=True), *(run[:2] for run in ledger.withdrawn)]
     told = {(*np.ravel(x), *np.ravel(values)) for x, values in runs}
