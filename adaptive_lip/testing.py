@@ -8,7 +8,7 @@ or one test for each check:
     def test_contract(check):
         check(MySurrogate())
 
-A check takes an unfitted surrogate, leaves it as it is, and raises `AssertionError` on a breach.
+A check takes an unfitted surrogate, leaves it as it is, and raises an error on a breach.
 """
 
 import pickle
@@ -26,6 +26,7 @@ from torch import Tensor
 from .arrays import Array
 from .assumptions.first_order.lipschitz import Lipschitz
 from .band import Boxes
+from .campaign.store import decode, encode
 from .compute import Compute
 from .domain import Domain, Log
 from .errors import InputError
@@ -202,9 +203,9 @@ def check_other_domains(model: Surrogate) -> None:
 
 
 def check_state(model: Surrogate) -> None:
-    """The state is plain data, from which the very same function comes back."""
+    """The state is plain data that a store can hold, and gives back the very same function."""
     fitted, X, _ = _fitted(model, _MIXED, (2,))
-    restored = type(fitted).restore(_plain_copy(fitted.state()))
+    restored = type(fitted).restore(decode(encode(fitted.state())))
     restored.use(Compute(fitted.function_.device))
     assert_array_equal(restored.predict(X), fitted.predict(X))
 
@@ -268,18 +269,6 @@ def _fitted(model: Surrogate, domain: Domain, shape: Any = ()) -> tuple[Surrogat
 
 def _on(function: Frozen, array: Any) -> Tensor:
     return Compute(function.device).tensor(array)
-
-
-def _plain_copy(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _plain_copy(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain_copy(item) for item in value]
-    if isinstance(value, np.ndarray):
-        return value.copy()
-    plain = value is None or isinstance(value, str | int | float | np.number)
-    assert_(plain, f"A state must be plain data, but it holds a {type(value).__name__}.")
-    return value
 
 
 def _global_state() -> bytes:
