@@ -6,7 +6,7 @@ from .errors import InputError
 from .published.loops import Covering, WorstCells
 from .strategies.base import Strategy
 from .strategies.certified import Certified
-from .strategies.estimated import Estimating
+from .strategies.estimated.strategy import Estimating
 from .strategies.on_mesh import OnMesh
 from .study import Study
 

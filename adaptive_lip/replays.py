@@ -26,7 +26,7 @@ from .samples import Samples
 from .search.refinement import RTOL, Refinement
 from .stopping import Standing, Stop
 from .strategies.base import Request, Strategy
-from .strategies.estimated import Estimating
+from .strategies.estimated.strategy import Estimating
 from .strategies.replay import Pool, coarsest_grid
 from .study import Method, Study
 from .surrogates.model import Model, Training

@@ -17,7 +17,7 @@ from .patch import OVERLAP, REACH, Outlook, Patch, Runs
 _CAPACITY = (48, 100, 200, 320, 500, 700, 900)  # runs in one patch, by the number of inputs
 _STALE = 0.2  # a kernel is chosen again once the runs have grown by this share
 _NARROWEST = 1e-6  # side of a box that is still split
-_CANDIDATES = 200
+_CANDIDATES = 200  # places in one patch, among which a round chooses
 _WIDEST = 3.0  # the most that one surprise multiplies the bars around it
 _SCATTER = 0.02  # of the allowed error: what a fit may put down to noise that nobody stated
 
@@ -106,10 +106,8 @@ class Atlas:
         """Shape (b, m): at each point, the interpolant of the patch that holds it."""
         nearest = np.argmin([region.distance(u) for region in self._regions], axis=0)
         patches = self.patches
-        return (
-            np.vstack([patches[i].value(x[None]) for i, x in zip(nearest, u, strict=True)])
-            * self.unit
-        )
+        values = [patches[i].value(x[None]) for i, x in zip(nearest, u, strict=True)]
+        return np.vstack(values) * self.unit
 
     def unexplained(self) -> Array:
         """Shape (size,): each run's error when it is left out, allowing for how isolated it is."""
@@ -163,9 +161,8 @@ class Atlas:
     def state(self) -> Plain:
         """With the samples, this gives the same patches again."""
         kernels = [patch.kernel for patch in self.patches]
-        boxes = [(region.low, region.high) for region in self._regions]
         return {
-            "boxes": np.array(boxes),
+            "boxes": np.array([(region.low, region.high) for region in self._regions]),
             "tuned": [region.tuned for region in self._regions],
             "metrics": np.array([kernel.metric for kernel in kernels]),
             "orders": [kernel.order for kernel in kernels],

@@ -11,17 +11,20 @@ from torch import Tensor
 from ..arrays import Array, brief
 from ..assumptions.base import Assumption, Corridor
 from ..assumptions.combined import corridor_of
+from ..band import Boxes
 from ..certificates.certificate import Certificate
 from ..compute import Compute, host
 from ..samples import Samples
 from ..search.finding import Finding
+from ..search.refinement import RTOL, Refinement
+from ..surrogates.clamped import stated_limits
 from ..surrogates.frozen import Frozen
+from ..surrogates.model import ModelError
 from .atlas import Atlas
-from .distance import has_bands, largest_gap
 from .flaws import conflict
 from .learnt import Learnt
 from .patch import OVERLAP
-from .patchwork import Blend, chart, stated_limits
+from .patchwork import Blend, chart
 from .support import Doubt, doubt_about
 from .survey import scattered, survey
 
@@ -30,6 +33,7 @@ SLACK = 2.0  # a further margin, for bars that no run has probed
 _FLOOR = 0.3  # of the largest error: no region claims less, as a quiet one is the least tested
 _SEARCH_MARGIN = 1.05  # on a gap that a search found, as it may stop short of the top
 _TOLERANCE = 0.05  # of the interpolant's own error: how loosely a model's gap from it is bounded
+_WORK = 6e8  # floats of working memory that the proof of a gap may take: a few seconds
 UNSEEN = "An estimate cannot see a spike that is narrower than the spacing of the runs."
 
 
@@ -104,11 +108,18 @@ class Estimate:
         """
         if not self.gaps.any() and function.checksum() == self.blend.checksum():
             return self
-        if not has_bands(function, samples.domain.d):
+        band = function.band(Boxes.cube(samples.domain.d, function.device))
+        if not (band.high - band.low).isfinite().all():
             return self.searched("The model has no finite Lipschitz constant")
         tolerance = _TOLERANCE * self._scale if tolerance is None else tolerance
-        bounds, seen, worst = largest_gap(function, self.blend, samples, self.compute, tolerance)
-        found = self._with_gaps(seen, worst) if (seen > self.gaps).any() else self
+        # A refinement stops within RTOL of what it bounds, so this offset makes that the tolerance.
+        offset = tolerance / RTOL
+        tube = replace(self, errors=np.tile(offset, (len(self.errors), 1)), noise=0 * offset)
+        error = ModelError(tube.learnt(samples).corridor(samples, self.compute), function)
+        search = Refinement(error, max_cells=int(_WORK / error.footprint) + 1)
+        proof = search.tighten()
+        bounds, seen = proof.bounds - offset, host(search.attained) - offset
+        found = self._with_gaps(seen, proof.worst) if (seen > self.gaps).any() else self
         note = (
             f"The model is proven to be within {brief(bounds)} of the runs' interpolant, though "
             f"the most seen is {brief(found.gaps)}: it has too many inputs or too large a constant "
@@ -146,7 +157,9 @@ class Estimate:
     ) -> Certificate:
         """Under the `stated` assumptions and what was learnt, unless `doubt` leaves no bound."""
         if doubt and doubt.fatal:
-            return _unbounded(samples, stated, notes, doubt)
+            nothing = Certificate.unbounded(METHOD, samples, stated)
+            worst = np.vstack([samples.domain.from_unit(doubt.places), nothing.worst])[0]
+            return replace(nothing, kind="estimated", worst=worst, notes=(*notes, doubt.note))
         if not any(isinstance(item, Learnt) for item in stated):
             stated += (self.learnt(samples),)
         found = self._finding(samples, (*notes, *([doubt.note] if doubt else []), *self.notes))
@@ -156,10 +169,8 @@ class Estimate:
         bounds, low, high = self.bounds, host(self.blend.low), host(self.blend.high)
         cells = bounds.max(1)
         if (kinked := host(self.blend.orders) == 1).any():
-            first, last = samples.domain.from_unit(
-                np.array([low[kinked].min(0), high[kinked].max(0)])
-            )
-            sides = zip(samples.domain.names, first, last, strict=True)
+            box = samples.domain.from_unit(np.array([low[kinked].min(0), high[kinked].max(0)]))
+            sides = zip(samples.domain.names, *box, strict=True)
             where = ", ".join(f"{name} {a:.4g} to {b:.4g}" for name, a, b in sides)
             notes += (f"There is a kink, or a bend too sharp to tell from one, within {where}.",)
         worst = self.worst[cells.argmax()]
@@ -186,32 +197,18 @@ class Estimate:
     ) -> tuple[Array, Array]:
         """The peaks (regions, m) of a function over the reach of each patch, and where they are."""
         blend, rng, found = self.blend, np.random.default_rng(0), []
-        footprint += blend.forward_footprint
+
+        def scaled(u: Array) -> Array:
+            return self.compute.map(function, u, footprint + blend.forward_footprint) / scale
+
         owned = np.split(host(blend.sites), host(blend.starts[1:-1].long()))
         for low, high, sites in zip(host(blend.low), host(blend.high), owned, strict=True):
             reach = OVERLAP * (high - low)
             low, high = np.clip([low - reach, high + reach], 0, 1)
             tries = [scattered(low, high, rng) for _ in range(max(2, 16 // len(owned)))]
-            found.append(
-                survey(
-                    lambda u: self.compute.map(function, u, footprint) / scale,
-                    low,
-                    high,
-                    np.vstack([*tries, sites]),
-                    sites,
-                    rng,
-                )
-            )
+            found.append(survey(scaled, low, high, np.vstack([*tries, sites]), sites, rng))
         peaks = np.array([item.peaks for item in found]) * scale
         return peaks, np.array([item.points[0] for item in found])
-
-
-def _unbounded(
-    samples: Samples, stated: tuple[Assumption, ...], notes: tuple[str, ...], doubt: Doubt
-) -> Certificate:
-    nothing = Certificate.unbounded(METHOD, samples, stated)
-    worst = samples.domain.from_unit(doubt.places[:1])[0] if len(doubt.places) else nothing.worst
-    return replace(nothing, kind="estimated", worst=worst, notes=(*notes, doubt.note))
 
 
 def open_ended(corridor: Corridor, assumptions: tuple[Assumption, ...]) -> bool:
@@ -240,11 +237,8 @@ def estimated_certificate(
         errors = given[0].errors.reshape(len(given[0].errors), -1)
         centres = host(blend.low + blend.high) / 2
         estimate = Estimate(blend, errors, 0 * samples.noise, 0 * errors[0], centres, compute)
-        return (
-            estimate.against(function)
-            .proven(function, samples)
-            .certificate(samples, assumptions, notes)
-        )
+        estimate = estimate.against(function).proven(function, samples)
+        return estimate.certificate(samples, assumptions, notes)
     atlas = chart(samples)
     if clash := conflict(samples, atlas.unit):
         notes += (clash,)

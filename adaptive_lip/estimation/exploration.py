@@ -15,6 +15,7 @@ _ROUNDED = 0.02  # of the domain: how far a told run may be from the point that 
 
 
 def opening_size(d: int) -> int:
+    """The evenly spread runs that come before any is placed by the bar."""
     return max(24 + 8 * d + 2**d * (d <= _CORNERED), 2 * fewest_runs(d))
 
 

@@ -20,9 +20,7 @@ _OUTPUTS = 12  # of a field, only so many are searched: those with the longest t
 _RUNS = 300  # that one search rests on, at most
 _STARTS = 8  # the best runs, from which the ranks' interpolant is climbed
 _SCATTER = 0.3  # the standard deviation of normal scores that a fit may leave unexplained
-_LONG_TAIL = (
-    4.0  # see `_tail_lengths`, which is about 1 for a uniform sample and 2 for a normal one
-)
+_LONG_TAIL = 4.0  # `_tail_lengths` is about 1 for a uniform sample, and 2 for a normal one
 _RECORD = 0.25  # of the outputs' range: a run that widens it by more has found something new
 _STEPS = np.geomspace(0.01, 0.5, 12)  # of the domain: the distances from a peak that are tried
 _NEW = 0.02  # of the domain: a place that is nearer to a run, along every input, has been run
@@ -153,4 +151,4 @@ def _climb(fit: Patch, weights: Array, starts: Array) -> Array:
     box, options = [(0, 1)] * starts.size, {"maxiter": 60}
     found = minimize(depth, starts.ravel(), jac=True, bounds=box, options=options)
     summits = found.x.reshape(starts.shape)
-    return summits[np.argsort(-matern(cdist(summits @ metric, sites), order) @ weights)]
+    return summits[np.argsort(-fit.basis(summits) @ weights)]

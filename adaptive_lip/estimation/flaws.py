@@ -12,7 +12,7 @@ from ..samples import Samples
 _SHORTEST = 1e-6  # of the domain: a change over less than this counts as a discontinuity
 _DECIMALS = 10  # runs whose unit coordinates agree to so many are at one place
 _WIDEST_GAP = 0.01  # of the domain: a change across a narrower gap of failed runs is a jump
-_PARTS = 4
+_PARTS = 4  # into which each step cuts the line
 _STEPS = 3  # the last ones, which are too short for any slope to show
 
 

@@ -23,8 +23,13 @@ _COMPONENTS = 8  # of a field, that the likelihood looks at
 
 
 def matern(r: Any, order: int) -> Any:
-    """k(r) of an array or a tensor. k(0) = 1, and k′(r) = −r·matern(r, order − 1)/(2·order − 1)."""
+    """The kernel k(r), of an array or a tensor of distances, with k(0) = 1."""
     return _horner(r, order) * (np.exp if isinstance(r, np.ndarray | float) else torch.exp)(-r)
+
+
+def matern_rate(r: Any, order: int) -> Any:
+    """−k′(r)/r, which is a Matérn kernel of one order less."""
+    return matern(r, order - 1) / (2 * order - 1)
 
 
 def parameters(d: int) -> int:

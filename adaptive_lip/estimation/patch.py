@@ -21,6 +21,7 @@ REACH = 0.3  # of a side: how far past its box it takes runs from
 # that no run has hit yet. docs/estimates.md reports how often these margins held.
 _SMOOTH = 5.5
 _ROUGH, _ROUGH_POWER = 3.5, 0.45
+_CROWDED = 0.15  # of the distance to its 2d-th nearest run: a candidate this near to one is skipped
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,9 +48,6 @@ class _View(NamedTuple):
     z: Array
     runs: Array
     mean: Array
-
-    def rows(self, index: slice) -> "_View":
-        return _View(*(part[index] for part in self))
 
 
 class Patch:
@@ -81,6 +79,7 @@ class Patch:
         self.weights = self._whiten.T @ (white - np.outer(self._ones, level))
         precision = np.maximum((self._whiten**2).sum(0) - self._mean_weights**2, 1e-3)[:, None]
         self.left_out = self.weights / precision
+        self._hardest = np.abs(self.left_out).max(0).argmax()  # the output that is fitted worst
         self._misfit = np.maximum(np.abs(gram @ self.weights + self.offset - y) - self.noise, 0)
         # The kernel was chosen on these very runs, so their errors flatter it.
         errors = np.maximum(np.abs(self.left_out) - self.noise, 0)
@@ -93,8 +92,11 @@ class Patch:
 
     def value(self, u: Array) -> Array:
         """Shape (b, m): the interpolant at points (b, d)."""
-        apart = cdist((u - self.low) @ self.kernel.metric, self._z)
-        return self.offset + matern(apart, self.kernel.order) @ self.weights
+        return self.offset + self.basis(u) @ self.weights
+
+    def basis(self, u: Array) -> Array:
+        """Shape (b, n): the kernel between points and the runs."""
+        return matern(cdist((u - self.low) @ self.kernel.metric, self._z), self.kernel.order)
 
     def bar(self, u: Array) -> Array:
         """Shape (b, m): the estimated error at points (b, d), beyond the noise."""
@@ -111,14 +113,13 @@ class Patch:
         odds = np.abs(self.left_out).max(1) + 1e-300
         first = rng.choice(n, len(spread), p=odds / odds.sum())
         rank = rng.integers(min(2 * d + 3, n), size=len(spread))
-        step = (
-            self.sites[np.argsort(cdist(self._z, self._z), axis=1)[first, rank]] - self.sites[first]
-        )
+        second = np.argsort(cdist(self._z, self._z), axis=1)[first, rank]
+        step = self.sites[second] - self.sites[first]
         jitter = np.linalg.norm(step / sides, axis=1, keepdims=True) * rng.normal(size=step.shape)
         between = self.sites[first] + step / 2 + 0.3 * jitter * sides / np.sqrt(d)
         starts = [spread, between]
         if d > FEW_INPUTS:  # and near the extreme runs, where scattered tries then never fall
-            output = self._y[:, np.abs(self.left_out).max(0).argmax()]
+            output = self._y[:, self._hardest]
             centres = self.sites[[output.argmin(), output.argmax(), odds.argmax()]]
             starts.append(around(centres, spread, rng))
         found = survey(self.bar, low, high, np.vstack(starts), self.sites, rng)
@@ -130,12 +131,9 @@ class Patch:
         """The interpolant's top and bottom, if inside the box. It would round off a spike there."""
         rng, sides = np.random.default_rng(len(self.members)), self.high - self.low
         low, high = np.clip([self.low - OVERLAP * sides, self.high + OVERLAP * sides], 0, 1)
-        output = np.abs(self.left_out).max(0).argmax()
-        weights = self.weights[:, [output]]
 
         def height(sign: int, u: Array) -> Array:
-            apart = cdist((u - self.low) @ self.kernel.metric, self._z)
-            return matern(apart, self.kernel.order) @ (sign * weights)
+            return self.basis(u) @ (sign * self.weights[:, [self._hardest]])
 
         starts = np.vstack([scattered(low, high, rng), self.survey.points])
         found = [survey(partial(height, s), low, high, starts, self.sites, rng) for s in (1, -1)]
@@ -144,17 +142,14 @@ class Patch:
 
     def suspects(self) -> Array:
         """Shape (2, d): two runs with a steep step between them that the others do not explain."""
-        output = np.abs(self.left_out).max(0).argmax()
-        y, errors = self._y[:, output], self.left_out[:, output]
+        y, errors = self._y[:, self._hardest], self.left_out[:, self._hardest]
         apart = cdist(self.sites, self.sites)
-        clash = np.abs((y[:, None] - y) * (errors[:, None] - errors)) / np.where(
-            apart, apart, np.inf
-        )
+        apart[apart == 0] = np.inf
+        clash = np.abs((y[:, None] - y) * (errors[:, None] - errors)) / apart
         return self.sites[list(np.unravel_index(clash.argmax(), clash.shape))]
 
     def _view(self, u: Array) -> _View:
-        z = (u - self.low) @ self.kernel.metric
-        runs = matern(cdist(z, self._z), self.kernel.order) @ self._whiten.T
+        z, runs = (u - self.low) @ self.kernel.metric, self.basis(u) @ self._whiten.T
         return _View(z, runs, 1 / self._mass - runs @ self._ones)
 
     def _covariance(self, a: _View, b: _View) -> Array:
@@ -162,7 +157,7 @@ class Patch:
         return prior - a.runs @ b.runs.T + np.outer(a.mean, b.mean)
 
     def _scales(self, view: _View) -> tuple[Array, Array, Array]:
-        """The squared power function (b, 1), and the scales (b, m) of the two extrapolations."""
+        """The kriging variance (b, 1), and the factors (b, m) of the smooth and the rough bar."""
         variance = 1 - np.einsum("ij,ij->i", view.runs, view.runs) + view.mean**2
         variance = np.maximum(variance, 0)[:, None] + 1e-14
         # A run counts as much as it does in the prediction itself.
@@ -182,21 +177,21 @@ class Outlook:
         self.patch, self.candidates, self._view = patch, candidates, patch._view(candidates)
         self._variance, smooth, rough = patch._scales(self._view)
         self._scales = smooth.max(1, keepdims=True), rough.max(1, keepdims=True)
-        self._planned = self._view.rows(slice(0))
+        self._planned = patch._view(candidates[:0])
         self._factor, self._shared = np.empty((0, 0)), np.empty((0, len(candidates)))
         # Where the variance is down to rounding or noise it no longer keeps runs apart.
         apart = np.sort(cdist(self._view.z, patch._z), axis=1)[:, : 2 * len(patch.low)]
-        self._open, self._room = apart[:, 0] > 0.15 * apart[:, -1], 0.5 * apart[:, 0]
+        self._open, self._clearance = apart[:, 0] > _CROWDED * apart[:, -1], 0.5 * apart[:, 0]
         self._open[np.flatnonzero(apart[:, 0])[:1]] = True  # the highest bar must get its run
 
     def expect(self, points: Array) -> None:
-        """Reckon with runs at those of the points that are near the box."""
+        """Lower the bars as runs at these points will. Points far from the box are ignored."""
         patch, reach = self.patch, 0.7 * REACH * (self.patch.high - self.patch.low)
         points = points[((points > patch.low - reach) & (points < patch.high + reach)).all(1)]
         if not len(points):
             return
         new = patch._view(points)
-        self._open &= cdist(self._view.z, new.z).min(1) > self._room
+        self._open &= cdist(self._view.z, new.z).min(1) > self._clearance
         link = solve_triangular(self._factor, patch._covariance(self._planned, new), lower=True)
         values, vectors = np.linalg.eigh(patch._covariance(new, new) - link.T @ link)
         root = vectors * np.sqrt(np.abs(values) + patch._nugget)

@@ -8,17 +8,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..arrays import ROUNDING, Array, per_output
+from ..arrays import ROUNDING, Array
 from ..assumptions.combined import read_assumptions
-from ..assumptions.range import Range
 from ..band import Band, Boxes
 from ..program.tracing import Traced
 from ..samples import Samples
 from ..surrogates.base import Surrogate
+from ..surrogates.clamped import stated_limits
 from ..surrogates.frozen import Frozen
 from ..surrogates.model import Training
 from .atlas import Atlas
-from .kernel import matern
+from .kernel import matern, matern_rate
 from .patch import OVERLAP
 
 _MOMENTS = 1e7  # floats that a patch's Hessian may take to work out; a large field does without
@@ -71,18 +71,14 @@ class Blend(Frozen):
         )
 
     def forward(self, u: Tensor) -> Tensor:
-        if isinstance(u, Traced):
-            return self._every_patch(u)
-        shares, value = self.shares(u), u.new_zeros(len(u), self.offsets.shape[1])
+        shares = self.shares(u)
+        if isinstance(u, Traced):  # a program has fixed work, so it skips no patch
+            parts = (shares[:, p, None] * self._value(p, u) for p in range(len(self.offsets)))
+            return reduce(torch.add, parts).clamp(*self.limits)
+        value = u.new_zeros(len(u), self.offsets.shape[1])
         for p, rows in _users(shares):
-            value[rows] += shares[rows, p, None] * self._value(p, self._placed(p, u[rows])[2])
+            value[rows] += shares[rows, p, None] * self._value(p, u[rows])
         return value.clamp(*self.limits)
-
-    def _every_patch(self, u: Tensor) -> Tensor:
-        """`forward` with no patch skipped, as a program's work cannot depend on the points."""
-        shares, patches = self.shares(u), range(len(self.offsets))
-        parts = (shares[:, p, None] * self._value(p, self._placed(p, u)[2]) for p in patches)
-        return reduce(torch.add, parts).clamp(*self.limits)
 
     def shares(self, u: Tensor) -> Tensor:
         """Shape (b, patches): the say of each patch at each point, adding up to 1."""
@@ -133,9 +129,7 @@ class Blend(Frozen):
         half = (0.5 + OVERLAP) * sides
         beyond = torch.maximum(-box.low, box.high - 1).clamp(min=0)
         swing = steepest * ((half + beyond) * lengths).norm(dim=1, keepdim=True)
-        middle = torch.cat(
-            [self._value(p, self._placed(p, centre[None])[2]) for p, centre in enumerate(centres)]
-        )
+        middle = torch.cat([self._value(p, centre[None]) for p, centre in enumerate(centres)])
         apart = (middle + swing).amax(0) - (middle - swing).amin(0)
         ramps = (0.75 / OVERLAP / (sides * lengths)).norm(dim=1)
         together = max(
@@ -157,7 +151,8 @@ class Blend(Frozen):
         z, sites = ((x - self.low[p]) @ self.metrics[p] for x in (u, self.sites[self._rows[p]]))
         return z, sites, torch.cdist(z, sites, compute_mode="donot_use_mm_for_euclid_dist")
 
-    def _value(self, p: int, r: Tensor) -> Tensor:
+    def _value(self, p: int, u: Tensor, r: Tensor | None = None) -> Tensor:
+        r = self._placed(p, u)[2] if r is None else r
         return self.offsets[p] + matern(r, self._orders[p]) @ self.weights[self._rows[p]]
 
     def _norms(self) -> Tensor:
@@ -176,7 +171,7 @@ class Blend(Frozen):
         """The tangent of g_p, with a remainder from its norm."""
         order, metric, weights = self._orders[p], self.metrics[p], self.weights[self._rows[p]]
         z, sites, r = self._placed(p, boxes.centre)
-        pull = matern(r, order - 1) / (2 * order - 1)
+        pull = matern_rate(r, order)
         slope = torch.stack(
             [(pull * (sites[:, j] - z[:, j, None])) @ weights for j in range(len(metric))], -1
         )
@@ -196,19 +191,19 @@ class Blend(Frozen):
             rounding = self.slop[p] * (size * boxes.half @ metric.norm(dim=1)[:, None]) ** 2
             width = torch.minimum(width, bend + rounding + self._norms()[p] * factor * reach**3)
         width = width + self.slop[p] * (2 + reach)
-        return Band.around(self._value(p, r), slope @ metric.T, width)
+        return Band.around(self._value(p, boxes.centre, r), slope @ metric.T, width)
 
     def _hessian(self, p: int, z: Tensor, sites: Tensor, r: Tensor) -> Tensor:
         """Of g_p in unit coordinates, shape (b, m, d, d), at points as `_placed` gives them."""
         order, metric, weights = self._orders[p], self.metrics[p], self.weights[self._rows[p]]
-        bend = matern(r, order - 2) / (2 * order - 1) / (2 * order - 3)
+        bend = matern_rate(r, order - 1) / (2 * order - 1)
         at, sites = (z @ metric.T)[:, None], sites @ metric.T
         # Σ bend·weight·(at − site)(at − site)ᵀ, multiplied out so that sums run over sites once.
         first = weights[:, :, None] * sites[:, None]
         second = torch.tensordot(bend, first[..., None] * sites[:, None, None], 1)
         half = ((bend @ weights)[..., None] * at / 2 - torch.tensordot(bend, first, 1))[..., None]
         cross = half * at[:, :, None]
-        pull = matern(r, order - 1) @ weights / (2 * order - 1)
+        pull = matern_rate(r, order) @ weights
         return second + cross + cross.mT - pull[..., None, None] * (metric @ metric.T)
 
 
@@ -227,21 +222,13 @@ class Patchwork(Surrogate):
 
 
 def chart(samples: Samples, unit: Array | None = None) -> Atlas:
-    """The atlas of a finished set of runs. With no `unit` to aim at, it may smooth any scatter."""
+    """Patches fitted to stored runs. With no allowed error `unit`, any scatter may be smoothed."""
     spread = np.ptp(samples.y, axis=0)
     scale = np.where(spread > 0, spread / 100, 1)
     scale = scale if unit is None else np.where(unit > 0, unit, scale)
     atlas = Atlas(samples.domain.d, scale, samples.noise, smoothing=unit is None)
     atlas.fit(samples)
     return atlas
-
-
-def stated_limits(assumptions: Any, samples: Samples) -> Array:
-    """Shape (2, m): the limits that every `Range` among the assumptions allows."""
-    ranges = [Range(), *(item for item in assumptions if isinstance(item, Range))]
-    lows = [per_output(item.low, samples.shape, "Range") for item in ranges]
-    highs = [per_output(item.high, samples.shape, "Range") for item in ranges]
-    return np.array([np.max(lows, axis=0), np.min(highs, axis=0)])
 
 
 def _users(shares: Tensor) -> Iterator[tuple[int, Tensor]]:

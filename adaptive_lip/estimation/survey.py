@@ -9,8 +9,8 @@ from scipy.spatial.distance import cdist
 from ..arrays import Array
 
 FEW_INPUTS = 3  # up to this many, scattered tries come near every corner and edge
-_CLIMBERS, _TRIES = 12, 6
-_SWEEPS = 3
+_CLIMBERS, _TRIES = 12, 6  # the best points that are climbed from, and random steps from each
+_SWEEPS = 3  # times that each input is tried at its two faces
 
 
 class Survey(NamedTuple):

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..arrays import Array
-from ..certificates.audit import Audit, runs_needed
-from ..estimation.exploration import answers
-from ..geometry.picking import untried
-from ..samples import Samples
+from ...arrays import Array
+from ...certificates.audit import Audit, runs_needed
+from ...estimation.exploration import answers
+from ...geometry.picking import untried
+from ...samples import Samples
 from .memory import Memory
 
 _FAILURES = 4  # failed runs, for each that an audit needs, after which it is given up

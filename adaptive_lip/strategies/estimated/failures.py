@@ -11,11 +11,11 @@ from typing import Self
 import numpy as np
 from scipy.spatial import KDTree
 
-from ..arrays import Array, Mask
-from ..certificates.certificate import Cells, Certificate
-from ..domain import Domain
-from ..estimation.exploration import farthest
-from ..estimation.survey import scattered
+from ...arrays import Array, Mask
+from ...certificates.certificate import Cells, Certificate
+from ...domain import Domain
+from ...estimation.exploration import farthest
+from ...estimation.survey import scattered
 
 NEAR = 0.005  # of the domain, along every input: how close a good run must be to clear a failure
 STREAK = 3  # failures close together, after which the other work waits for the tries

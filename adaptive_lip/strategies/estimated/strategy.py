@@ -7,31 +7,36 @@ from math import ceil, isqrt
 import numpy as np
 from scipy.spatial import KDTree
 
-from ..arrays import Array, Plain
-from ..assumptions.combined import corridor_of
-from ..certificates.audit import COVERAGE, Audit
-from ..certificates.certificate import Certificate
-from ..designs.forecast import Forecast
-from ..estimation import exploration, extremes
-from ..estimation.atlas import Atlas, fewest_runs
-from ..estimation.estimate import SLACK, Estimate
-from ..estimation.flaws import LineSearch, conflict
-from ..estimation.patchwork import Blend, Patchwork, stated_limits
-from ..estimation.support import Doubt, doubt_about
-from ..samples import Samples
-from ..stopping import Standing
-from ..study import Study
-from ..surrogates.model import Model
-from ..surrogates.wrapped import Wrapped
+from ...arrays import Array, Plain
+from ...assumptions.combined import corridor_of
+from ...certificates.audit import COVERAGE, Audit
+from ...certificates.certificate import Certificate
+from ...designs.forecast import Forecast
+from ...estimation import exploration, extremes
+from ...estimation.atlas import Atlas, fewest_runs
+from ...estimation.estimate import SLACK, Estimate
+from ...estimation.flaws import LineSearch, conflict
+from ...estimation.patchwork import Blend, Patchwork
+from ...estimation.support import Doubt, doubt_about
+from ...samples import Samples
+from ...stopping import Standing
+from ...study import Study
+from ...surrogates.clamped import stated_limits
+from ...surrogates.model import Model
+from ...surrogates.wrapped import Wrapped
+from ..base import Request, Strategy
 from . import diagnosis, failures
 from .auditor import Auditor
-from .base import Request, Strategy
 from .distillation import SHARE, model_for
 from .memory import Memory, Stage
 
 _GROWTH = 0.15  # of the runs so far: the size of a round
 _LEVEL = 0.8  # a round takes the places whose bar is above this share of the aim
+_DEPTH = 30  # and within this factor of the highest, as the fit will change before the rest matter
 _EXPLORE = 0.15  # for each such place, this many runs go where runs are sparsest
+_EXPECTED = 0.7  # of its bar: a new run that is off by more is a surprise
+_NEGLIGIBLE = 0.02  # of the allowed error: a bar or an error that is too small to matter
+_PROGRESS = 0.7  # the highest bar must fall to this share of its lowest, to count as falling
 _LOOKS = 1.5  # the runs grow by this factor between looks for a jump or noise
 
 
@@ -157,11 +162,11 @@ class Estimating(Strategy):
         return model, kept.region.voids(certificate) if kept.region else certificate
 
     def doubt(self, samples: Samples) -> Doubt | None:
-        """What these runs leave open, if they begin with those that were assessed."""
+        """Why these runs may not support an estimate. The fitted ones must come first."""
         return doubt_about(self.atlas, samples)
 
     def distrust(self) -> None:
-        """Count the bars as unprobed: the runs that were asked for could not be made."""
+        """Reopen the fit, as the runs that were to test its bars could not be made."""
         self.kept.audit_points = None
 
     def forecast(self, samples: Samples) -> Forecast:
@@ -216,9 +221,8 @@ class Estimating(Strategy):
             return request.pending[:0]
         kept.turn += 1
         points = exploration.opening(self.d, kept.seed)[kept.opened :]
-        rows = np.flatnonzero(exploration.promising(points, samples.u, request.failed))[
-            : size - have
-        ]
+        promising = exploration.promising(points, samples.u, request.failed)
+        rows = np.flatnonzero(promising)[: size - have]
         kept.opened += int(rows[-1]) + 1 if len(rows) else len(points)
         return points[rows]
 
@@ -237,7 +241,7 @@ class Estimating(Strategy):
         """The places with the highest bars, and a few where runs are sparsest."""
         n, busy = len(samples), len(request.pending)
         most = max(4, int(_GROWTH * n), min(request.wanted + busy, n)) - busy
-        level = max(_LEVEL * self.kept.aim, self.atlas.peaks.max() / 30)
+        level = max(_LEVEL * self.kept.aim, self.atlas.peaks.max() / _DEPTH)
         first = samples.u[:0] if self.kept.searched else self._search(samples)
         picks = self._highest_bars(samples, request, first, most, level)
         extra = int(_EXPLORE * len(picks) + rng.random())
@@ -302,10 +306,10 @@ class Estimating(Strategy):
         errors = compute.map(blend.to(compute.device), new.u, blend.forward_footprint) - new.y
         errors, bars = (np.abs(errors) - atlas.noise) / atlas.unit, atlas.bar(new.u)
         # A surprise matters if it comes near the highest bar, or near the aim.
-        matters = min(SLACK * highest, kept.aim) / 2 + 0.01
-        expected = trusted and (errors <= np.maximum(0.7 * bars, matters)).all()
+        matters = min(SLACK * highest, kept.aim) / 2 + _NEGLIGIBLE / 2
+        expected = trusted and (errors <= np.maximum(_EXPECTED * bars, matters)).all()
         kept.probes = kept.probes + len(new) * bool(highest <= kept.aim) if expected else 0
-        atlas.fit(samples, (errors / np.maximum(bars, 0.02)).max(1) if trusted else 1.0)
+        atlas.fit(samples, (errors / np.maximum(bars, _NEGLIGIBLE)).max(1) if trusted else 1.0)
         if extremes.new_lead(atlas, samples, known):
             kept.searched = False
         if extremes.sets_record(samples, known, atlas.noise):  # the bars so far knew nothing of it
@@ -328,9 +332,11 @@ class Estimating(Strategy):
                 return
             kept.probes, self._over_target = 0, estimate.worst[over]
             self._judge_model(gaps := estimate.gaps)
+            # Aim lower: at what the model's gap leaves of the target, and by a tenth at least.
             kept.aim = min(0.9 * kept.aim, max(0.95 - (gaps / self.atlas.unit).max(), 0.05))
 
     def _judge_model(self, gaps: Array) -> None:
+        """Give up on a model whose distance from the runs leaves too little of the target."""
         if not (gaps <= 0.9 * self.atlas.unit).all():
             self.kept.trouble = diagnosis.poor_model(self.study, gaps)
 
@@ -342,7 +348,7 @@ class Estimating(Strategy):
             if (ends[0] != ends[1]).any():
                 self.line, self._line_asked = LineSearch.between(ends, samples.y.shape[1]), False
         kept.last_look = [n, highest]
-        if highest < 0.7 * kept.lowest[1]:
+        if highest < _PROGRESS * kept.lowest[1]:
             kept.lowest = [n, highest]
         stalled = diagnosis.stalled(n, int(kept.lowest[0]), self.d, bool(self.atlas.noise.any()))
         kept.trouble = kept.trouble or stalled

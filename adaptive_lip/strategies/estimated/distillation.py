@@ -5,16 +5,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..estimation.estimate import Estimate
-from ..estimation.patchwork import Patchwork
-from ..region import sobol
-from ..samples import Samples
-from ..study import Study
-from ..surrogates.base import Surrogate
-from ..surrogates.model import Model, Training
+from ...estimation.estimate import Estimate
+from ...estimation.patchwork import Patchwork
+from ...region import sobol
+from ...samples import Samples
+from ...study import Study
+from ...surrogates.base import Surrogate
+from ...surrogates.model import Model, Training
 
 SHARE = 0.3  # of the target less the noise: what the model may add to the interpolant's error
-_LESSONS = 3
+_LESSONS = 3  # further fits, each on twice as many values of the interpolant
 
 
 def model_for(

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from ..arrays import Array, brief
-from ..estimation.exploration import opening_size
-from ..estimation.flaws import LineSearch
-from ..samples import Samples
-from ..study import Study
+from ...arrays import Array, brief
+from ...estimation.exploration import opening_size
+from ...estimation.flaws import LineSearch
+from ...samples import Samples
+from ...study import Study
 
 HARMLESS = 1 / 40  # of the target: a jump that a fit can absorb
 FATAL = 0.6  # of the target: a jump or noise that leaves too little of it

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from ..arrays import Array, Plain
+from ...arrays import Array, Plain
 from .failures import FailingRegion
 
 # Fields that stores of the first release hold under other names.

@@ -1,0 +1,1 @@
+"""The strategy for a simulator with no known constants, and its parts."""
