@@ -51,8 +51,6 @@ class Hybrid:
         vectorized: bool = False,
         store: str | os.PathLike[str] | None = None,
     ) -> None:
-        if not callable(simulator):
-            raise InputError(f"simulator must be a function of x; got {simulator!r:.80}.")
         if result.study.mesh:
             raise InputError(
                 "A hybrid needs a simulator of single points, and this one gives a field on a "
@@ -65,20 +63,20 @@ class Hybrid:
                 f"tolerance ({brief(tolerance)}) must be at least the noise "
                 f"({brief(result.study.noise)}): not even a run is nearer than that."
             )
-        self.simulator = (
-            simulator.over(self.domain) if isinstance(simulator, Command) else simulator
-        )
-        self.vectorized, self.kind = vectorized, result.certificate.kind
+        if isinstance(simulator, Command):
+            simulator = simulator.over(self.domain)
+        evaluator = Evaluator(simulator, vectorized=vectorized)
+        self.simulator, self.vectorized, self.kind = simulator, vectorized, result.certificate.kind
         self.calls = self.answered = 0
         self.failures: list[Failure] = []
         self._runs: dict[bytes, Array] = {}
         self._knowledge = _Knowledge(result, self.tolerance)
-        self._ledger = None if store is None else Ledger(self.domain, store)
-        if self._ledger is not None:
+        self._ledger = Ledger(self.domain, store)
+        if store is not None:
             allowed = 2 * result.study.noise + SAME_OUTPUT * self.tolerance.reshape(self.shape)
-            confirm(self._ledger, Evaluator(self.simulator, vectorized=vectorized), allowed)
-            if len(self._ledger.X):
-                self._take_up(self._ledger, result)
+            confirm(self._ledger, evaluator, allowed)
+        if len(self._ledger.X):
+            self._take_up(self._ledger, result)
 
     @property
     def X(self) -> Array:
@@ -106,8 +104,7 @@ class Hybrid:
 
     def _answer(self, X: Array) -> Array:
         y, inside = np.full((len(X), len(self.tolerance)), np.nan), self.domain.contains(X)
-        rows = np.flatnonzero(inside)
-        doubtful = self._fill(X, y, rows)
+        doubtful = self._fill(X, y, np.flatnonzero(inside))
         for start in range(0, len(doubtful), _WINDOW):
             rows = doubtful[start : start + _WINDOW]
             rows = self._fill(X, y, rows) if start else rows
@@ -148,16 +145,14 @@ class Hybrid:
             return y
         self._runs[key] = y
         try:
-            if self._ledger is not None:
-                self._ledger.record(x[None], y.reshape(1, *self.shape))
+            self._ledger.record(x[None], y.reshape(1, *self.shape))
         finally:
             self._knowledge.learn(x[None], y[None])
         return y
 
     def _fail(self, x: Array, error: str) -> None:
         self.failures.append(Failure(x.copy(), error))
-        if self._ledger is not None:
-            self._ledger.fail(x, error)
+        self._ledger.fail(x, error)
 
     def _take_up(self, ledger: Ledger, result: Result) -> None:
         """Go on from the stored runs that the result does not have."""

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from scipy.stats import qmc
 from torch import Tensor
 
 from .arrays import Array, Plain, printable, same
@@ -30,6 +29,7 @@ from .surrogates.wrapped import OWN
 
 _DIGITS = 1e-9  # another machine's rounding may move a bound by this share
 _SURVEYED = 1.1  # an estimate's peaks were found by search, which other points may beat a little
+_PROBES = 1024  # points, besides the runs, at which an estimate is looked at again
 _OUTER = 2.0  # an outer corridor may be this much wider at a point than on the box around it
 
 
@@ -76,6 +76,7 @@ class _Unconfirmed(Exception):
     """The stored bound does not follow from the rest of the store."""
 
 
+@intact()
 def verify(
     path: str | os.PathLike[str], *, surrogate: Any = None, device: Any = "auto"
 ) -> Verification:
@@ -88,11 +89,6 @@ def verify(
     ledger = Ledger.read(path)
     if (saved := ledger.get("result")) is None:
         raise InputError(f"{path} holds no result yet, so there is no bound to verify.")
-    with intact():
-        return _verdict(ledger, saved, surrogate, device)
-
-
-def _verdict(ledger: Ledger, saved: Plain, surrogate: Any, device: Any) -> Verification:
     certificate, notes = Certificate.restore(saved["certificate"]), []
     if stale := saved["calls"] != ledger.calls or not same(saved["study"], ledger.get("study")):
         notes.append(
@@ -173,8 +169,8 @@ def _check_terms(study: Study, saved: Plain, certificate: Certificate, every: Sa
 
 
 def _prove(error: CorridorObjective, claim: Array, study: Study, cells: int) -> None:
-    """Split boxes until each is under the claim, however near to it or far under it they are."""
-    against, domain = _Against(error, claim), study.domain
+    """Split boxes until the bound on each is under the claim."""
+    against, domain = _ErrorAgainstClaim(error, claim), study.domain
     budget = None if error.corridor.exact else 20 * cells + 50_000
     refinement = Refinement(against, against.limit, max_cells=budget)
     found = refinement.tighten(rtol=1e9)
@@ -196,7 +192,7 @@ def _prove(error: CorridorObjective, claim: Array, study: Study, cells: int) -> 
 def _survey(error: CorridorObjective, claim: Array) -> None:
     """An estimate has no proof to repeat. Its model must still lie within what was learnt."""
     samples = error.corridor.samples
-    u = np.vstack([samples.u, qmc.Sobol(samples.domain.d, scramble=False).random(1024)])
+    u = np.vstack([samples.u, samples.region.probes(_PROBES)])
     shares = error.corridor.compute.map(error.at, u, error.footprint) / np.maximum(claim, 1e-300)
     worst = np.nan_to_num(shares, nan=0, posinf=np.inf).max(1).argmax()
     _refute(error, _SURVEYED * claim, u[worst])
@@ -215,11 +211,11 @@ def _refute(error: CorridorObjective, claim: Array, u: Array) -> None:
         )
 
 
-class _Against(CorridorObjective):
-    """An error as a refinement must see it to decide a claim.
+class _ErrorAgainstClaim(CorridorObjective):
+    """The error, altered so that a search stops as soon as a claim is proven or refuted.
 
-    Outputs with an infinite claim are left out. Under a corridor that is not exact, a value a
-    little over the claim is not the last word, so it is passed on as just under.
+    Outputs with an infinite claim are left out. A corridor that is not exact may be wider at a
+    point than on its box, so a point a little over the claim refutes nothing, and counts as under.
 
     Attributes:
         worst: the unit point at which the error was seen largest beside the claim.

@@ -16,6 +16,7 @@ from ..arrays import Array
 from ..errors import InputError, StoreError
 from .evaluation import Evaluator
 from .ledger import Ledger
+from .runs import Withdrawn
 from .signals import catching_signals
 from .worker import Outcome, kill_descendants
 
@@ -202,7 +203,8 @@ class _Crew:
                     )
                 y = self.ledger.in_order(outcome)
             except InputError as error:
-                self.ledger.set_aside(job, outcome.values, str(error))
+                self.ledger.arrive(job, str(error))
+                self.ledger.keep(Withdrawn(job, outcome.values, str(error), failed=True))
                 raise
             self.streak += len(job)
             successes = self.ledger.arrive(job, y)

@@ -4,6 +4,7 @@ import inspect
 import time
 from concurrent.futures import BrokenExecutor, CancelledError, ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from threading import Lock
 from typing import Any, Self
 from uuid import uuid4
@@ -108,7 +109,8 @@ class Evaluator:
         if self._executor is None:
             return self._pool.run(*terms)
         if self.timeout is None and self._dask is None:
-            return self._submit(call, _Portable(self.simulator, self._pickled), X, self.vectorized)
+            task = partial(call, self.simulator)  # the standard pickle cannot send a lambda
+            return self._submit(joblib.wrap_non_picklable_objects(task), X, self.vectorized)
         # In a Dask worker's own process, a solver that holds the GIL stops the heartbeat, and one
         # that crashes ends the runs of the other threads.
         return self._submit(call_in_child, self._campaign, self._pickled, *terms)
@@ -137,19 +139,6 @@ class Evaluator:
         finally:
             with self._mutex:
                 self._futures.discard(future)
-
-
-class _Portable:
-    """A simulator that the standard pickle can send, even if it is a lambda."""
-
-    def __init__(self, simulator: Simulator, pickled: bytes) -> None:
-        self.simulator, self.pickled = simulator, pickled
-
-    def __call__(self, x: Array) -> Any:
-        return self.simulator(x)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return cloudpickle.loads, (self.pickled,)
 
 
 def check_simulator(simulator: Any) -> None:

@@ -1,7 +1,6 @@
 """What a campaign has run, is running and plans to run: in memory, and in a store if it has one."""
 
 import json
-import os
 import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
@@ -15,9 +14,10 @@ from ..arrays import Array, Plain, Shape
 from ..domain import Domain
 from ..errors import InputError, StoreError
 from ..names import Outputs
+from .queue import Queue
 from .runs import Failure, Runs, Withdrawn
 from .store import PART, Store, encode, format_of
-from .waiting import Waiting, keys_of, rows_of
+from .waiting import keys_of, rows_of
 
 # Outputs of another shape than the runs' that one campaign may meet, as from a solver that broke
 # off, before it is stopped.
@@ -39,33 +39,27 @@ class Ledger:
             out from them.
     """
 
-    def __init__(self, domain: Domain, path: str | os.PathLike[str] | None = None) -> None:
-        self._open(domain, None if path is None else Store(path, domain), writable=True)
-
-    @classmethod
-    def read(cls, path: str | os.PathLike[str]) -> Self:
-        """A store as it is now, with its own domain, and never written to."""
-        ledger, store = cls.__new__(cls), Store(path)
-        ledger._open(store.domain, store, writable=False)
-        return ledger
-
-    def _open(self, domain: Domain, store: Store | None, writable: bool) -> None:
-        self.domain, self.store, self._writable = domain, store, writable
+    def __init__(self, domain: Domain | None, path: Any = None) -> None:
+        self.store = None if domain and path is None else Store(path, domain)
+        self.domain = domain or self.store.domain  # type: ignore[union-attr]
+        self._writable = domain is not None
         self.failures: list[Failure] = []
-        self._width = len(domain.names)
-        self._runs = Runs(self._width, indexed=writable)
-        self._withdrawn: dict[int, Withdrawn] = {}  # by id, without those that were reinstated
-        self.edition = self._last_withdrawn = self._odd_shapes = 0
+        self._width = len(self.domain.names)
+        self._runs, self._queue = Runs(self._width), Queue(self.domain, self._write)
+        self._withdrawn: list[Withdrawn | None] = []  # by id, from 1; None once reinstated
         self._failed: set[bytes] = set()
-        self._retried = 0
-        self._planned, self._pending = Waiting(domain), Waiting(domain)
-        self._held: set[bytes] = set()  # pending here, but still planned in the store
+        self.edition = self._odd_shapes = self._retried = 0
         self._documents: dict[str, Plain] = {}
         self._arrived: list[tuple[list[bytes], list[bytes] | str]] = []
         self._unsaved: list[tuple[str, Sequence[Sequence[Any]]]] = []
-        self._revision, self._last_run, self._last_point = -1, 0, 0
+        self._revision, self._last_run = -1, 0
         self._mutex = RLock()
         self.refresh()
+
+    @classmethod
+    def read(cls, path: Any) -> Self:
+        """A store as it is now, with its own domain, and never written to."""
+        return cls(None, path)
 
     @property
     def X(self) -> Array:
@@ -84,38 +78,37 @@ class Ledger:
 
     @property
     def withdrawn(self) -> list[Withdrawn]:
-        return list(self._withdrawn.values())
+        return [entry for entry in self._withdrawn if entry]
 
     @property
     def pending(self) -> Array:
         """Shape (k, D): handed out, and not yet told."""
-        return self._pending.X
+        return self._queue.pending.X
 
     @property
     def planned(self) -> Array:
         """Shape (k, D): chosen, and not yet handed out."""
-        return self._planned.X
+        return self._queue.planned.X
 
     @property
     def queued(self) -> int:
-        return len(self._planned.ids)
+        return len(self._queue.planned.ids)
 
     @property
     def outstanding(self) -> int:
         """How many points are pending."""
-        return len(self._pending.ids)
+        return len(self._queue.pending.ids)
 
     @property
     def calls(self) -> int:
-        unused = sum(not entry.failed for entry in self._withdrawn.values())
+        unused = sum(not entry.failed for entry in self.withdrawn)
         return len(self._runs) + len(self.failures) + self._retried + unused
 
     def plan(self, X: Array) -> None:
         """Replaces the queue. A point that is pending, or is listed twice, is left out."""
         with self._change():
-            self._dequeue(list(self._planned.ids.values()))
-            self._planned = Waiting(self.domain)
-            self._enqueue(keys_of(X))
+            self._queue.drop_plan()
+            self._queue.extend(keys_of(X))
 
     def take(self, n: int, held: bool = False) -> Array:
         """Moves up to n points from the queue to pending.
@@ -123,26 +116,18 @@ class Ledger:
         Points that are `held` by this process go back to the queue if it dies.
         """
         with self._mutex if held else self._change():
-            taken = [self._planned.ids.popitem(last=False) for _ in range(min(n, self.queued))]
-            for key, number in taken:
-                self._pending.add(key, number)
-            keys = [key for key, _ in taken]
-            if held:
-                self._held.update(keys)
-            else:
-                self._write("UPDATE queue SET pending = 1 WHERE id = ?", [(i,) for _, i in taken])
-        return rows_of(keys, self._width)
+            return rows_of(self._queue.take(n, held), self._width)
 
     def release(self, X: Any = None) -> None:
         """Puts pending points, by default all, back at the front of the queue."""
         with self._change():
-            keys = list(self._pending.ids) if X is None else keys_of(self.domain.rows(X))
-            self._write("UPDATE queue SET pending = 0 WHERE id = ?", self._put_back(keys))
+            keys = list(self._queue.pending.ids) if X is None else keys_of(self.domain.rows(X))
+            self._write("UPDATE queue SET pending = 0 WHERE id = ?", self._queue.put_back(keys))
 
     def retry(self) -> None:
         """Puts the failed points at the back of the queue. Their calls stay counted."""
         with self._change():
-            self._enqueue([keys_of(failure.x[None])[0] for failure in self.failures])
+            self._queue.extend(failure.key for failure in self.failures)
             self._write("UPDATE failures SET retried = 1", [()])
             self._retried += len(self.failures)
             self.failures, self._failed = [], set()
@@ -177,7 +162,7 @@ class Ledger:
                 else x not in self._failed
                 for x, out, ok in zip(xs, ys, good.tolist(), strict=True)
             ]
-            self._clear(X, xs, news)
+            self._queue.clear(X, news)
             runs = {(xs[i], ys[i]): None for i in np.flatnonzero(good & news)}
             failed = {xs[i]: _not_finite(y[i]) for i in np.flatnonzero(~good & news)}
             self._note([x for x, _ in runs], [out for _, out in runs])
@@ -190,7 +175,7 @@ class Ledger:
         X = self.domain.rows(x)
         with self._change():
             keys = keys_of(X)
-            self._clear(X, keys, [key not in self._failed for key in keys])
+            self._queue.clear(X, [key not in self._failed for key in keys])
             self._note([key for key in keys if key not in self._failed], str(error))
             self.absorb()
 
@@ -206,8 +191,8 @@ class Ledger:
         """
         keys = keys_of(X)
         with self._change():
-            pending = self._pending.ids
-            self._dequeue([pending[key] for key in keys if key in pending])
+            pending = self._queue.pending.ids
+            self._queue.delete(pending[key] for key in keys if key in pending)
             if isinstance(outcome, str):
                 self._note(keys, outcome)
                 return 0
@@ -244,12 +229,7 @@ class Ledger:
             rows = [(key, error) for key in keys]
             self._write("INSERT INTO failures (x, error, retried) VALUES (?, ?, 1)", rows)
             self._retried += len(keys)
-            self._put_back(keys)
-
-    def set_aside(self, X: Array, values: Array, reason: str) -> None:
-        """`arrive` for an output that does not fit its points: they fail, and it is kept."""
-        self.arrive(X, reason)
-        self.keep(Withdrawn(X, values, reason, failed=True))
+            self._queue.put_back(keys)
 
     def keep(self, entry: Withdrawn) -> None:
         """Stores an output that is not to be used."""
@@ -268,40 +248,39 @@ class Ledger:
             entries = [Withdrawn(X[i].copy(), np.array(y[i]), "Forgotten.") for i in index]
             if not entries:
                 return []
-            gone, first = {entry.key for entry in entries}, self._last_withdrawn
+            gone, first = {entry.key for entry in entries}, len(self._withdrawn)
             self._keep(entries)
             self._write(
                 "DELETE FROM runs WHERE (x, y) IN (SELECT x, y FROM withdrawn WHERE id > ?)",
                 [(first,)],
             )
             left = [run for run in zip(keys_of(X), keys_of(y), strict=True) if run not in gone]
-            self._runs = Runs(self._width, indexed=True)
+            self._runs = Runs(self._width)
             self._write("UPDATE campaign SET shape = NULL", [()])
             if left:
                 self._adopt(shape or ())
                 self._runs.add(*zip(*left, strict=True))
             else:
-                odd = [i for i, e in self._withdrawn.items() if e.failed and e.x.ndim == 1]
-                self._reinstate([i for i in odd if not self._adopt(self._withdrawn[i].y.shape)])
+                odd = [entry for entry in self.withdrawn if entry.failed and entry.x.ndim == 1]
+                self._reinstate([entry for entry in odd if not self._adopt(entry.y.shape)])
             self._new_edition()
         return entries
 
     def reinstate(self, rows: Any) -> None:
         """Makes runs of `withdrawn[rows]` again, at the end of X and y."""
         with self._change():
-            known = list(self._withdrawn)
-            ids = [known[i] for i in _indices(rows, len(known), "withdrawn runs")]
-            entries = [self._withdrawn[i] for i in ids]
+            known = self.withdrawn
+            entries = [known[i] for i in _indices(rows, len(known), "withdrawn runs")]
             shapes = {entry.y.shape for entry in entries} | {self.shape} - {None}
             if len(shapes) > 1 or any(entry.x.ndim > 1 for entry in entries):
                 raise InputError(f"A run needs one point, and all runs one shape; got {shapes}.")
             if entries:
                 self._adopt(entries[0].y.shape)
-                self._reinstate(ids)
+                self._reinstate(entries)
                 self._new_edition()
 
     def absorb(self) -> bool:
-        """Shows what has arrived, and says whether anything had."""
+        """Adds the outcomes from `arrive` to the runs and failures. Says if there were any."""
         with self._mutex:
             arrived, self._arrived = self._arrived, []
             for keys, outcome in arrived:
@@ -309,9 +288,9 @@ class Ledger:
                     self._add_failures(keys, outcome)
                 else:
                     self._runs.add(keys, outcome)
-                for key in self._held.intersection(keys):
-                    self._held.remove(key)
-                    self._pending.ids.pop(key, None)
+                for key in self._queue.held.intersection(keys):
+                    self._queue.held.remove(key)
+                    self._queue.pending.ids.pop(key, None)
             return bool(arrived)
 
     def put(self, key: str, value: Plain, **more: Plain) -> None:
@@ -347,7 +326,8 @@ class Ledger:
             finally:
                 with self._mutex:
                     self.absorb()
-                    self._put_back([key for key in self._pending.ids if key in self._held])
+                    queue = self._queue
+                    queue.put_back([key for key in queue.pending.ids if key in queue.held])
 
     def _change(self) -> AbstractContextManager[Any]:
         return self._mutex if self.store is None else self._transaction(self.store)
@@ -383,14 +363,12 @@ class Ledger:
         if revision == self._revision:
             return
         if format_of(db) > 1:
-            query = "SELECT id, reinstated, x, y, shapes, reason, failed FROM withdrawn ORDER BY id"
-            kept = db.execute(query).fetchall()
-            self._withdrawn = {i: Withdrawn.from_row(*row) for i, back, *row in kept if not back}
-            self._last_withdrawn = len(kept)
+            query = "SELECT reinstated, x, y, shapes, reason, failed FROM withdrawn ORDER BY id"
+            kept = db.execute(query)
+            self._withdrawn = [None if back else Withdrawn.from_row(*row) for back, *row in kept]
             (edition,) = db.execute("SELECT edition FROM campaign").fetchone()
             if edition != self.edition:  # runs were taken out, so all are read again
-                self.edition, self._last_run = edition, 0
-                self._runs = Runs(self._width, indexed=self._writable)
+                self.edition, self._last_run, self._runs = edition, 0, Runs(self._width)
         if shape is not None:
             self._runs.shape = tuple(json.loads(shape))
         runs = db.execute("SELECT id, x, y FROM runs WHERE id > ? ORDER BY id", (self._last_run,))
@@ -402,10 +380,7 @@ class Ledger:
         for x, error in db.execute("SELECT x, error FROM failures WHERE NOT retried ORDER BY id"):
             self._add_failures([x], error)
         (self._retried,) = db.execute("SELECT count(*) FROM failures WHERE retried").fetchone()
-        self._planned, self._pending = Waiting(self.domain), Waiting(self.domain)
-        for number, x, pending in db.execute("SELECT id, x, pending FROM queue ORDER BY id"):
-            (self._pending if pending or x in self._held else self._planned).ids[x] = number
-            self._last_point = max(self._last_point, number)
+        self._queue.load(db.execute("SELECT id, x, pending FROM queue ORDER BY id"))
         self._revision = revision
 
     def _write(self, statement: str, rows: Sequence[Sequence[Any]]) -> None:
@@ -413,7 +388,7 @@ class Ledger:
             self._unsaved.append((statement, rows))
 
     def _note(self, keys: list[bytes], outcome: list[bytes] | str) -> None:
-        """Lines up runs, or failures with one error, for the store and for `absorb`."""
+        """Writes runs, or failures that share one error, and keeps them for `absorb`."""
         if not keys:
             return
         if isinstance(outcome, str):
@@ -440,18 +415,20 @@ class Ledger:
         return None
 
     def _keep(self, entries: list[Withdrawn]) -> None:
-        numbered = dict(enumerate(entries, self._last_withdrawn + 1))
-        self._withdrawn, self._last_withdrawn = self._withdrawn | numbered, max(numbered)
-        rows = [(number, *entry.row()) for number, entry in numbered.items()]
+        rows = [(i, *entry.row()) for i, entry in enumerate(entries, len(self._withdrawn) + 1)]
+        self._withdrawn += entries
         self._write("INSERT INTO withdrawn VALUES (?, ?, ?, ?, ?, ?, 0)", rows)
 
-    def _reinstate(self, ids: list[int]) -> None:
-        entries = [self._withdrawn.pop(number) for number in ids]
-        self._write("UPDATE withdrawn SET reinstated = 1 WHERE id = ?", [(i,) for i in ids])
+    def _reinstate(self, entries: list[Withdrawn]) -> None:
+        chosen = set(map(id, entries))
+        for i, entry in enumerate(self._withdrawn):
+            if id(entry) in chosen:
+                self._withdrawn[i] = None
+                self._write("UPDATE withdrawn SET reinstated = 1 WHERE id = ?", [(i + 1,)])
         self._note([entry.key[0] for entry in entries], [entry.key[1] for entry in entries])
         mended = {entry.key[0] for entry in entries if entry.failed}
         self._write("DELETE FROM failures WHERE x = ? AND NOT retried", [(x,) for x in mended])
-        self.failures = [f for f in self.failures if keys_of(f.x[None])[0] not in mended]
+        self.failures = [failure for failure in self.failures if failure.key not in mended]
         self._failed -= mended
         self.absorb()
 
@@ -459,8 +436,7 @@ class Ledger:
         """Drops the plan, and the documents that rest on the runs."""
         self.edition += 1
         self._write("UPDATE campaign SET edition = ?", [(self.edition,)])
-        self._dequeue(list(self._planned.ids.values()))
-        self._planned = Waiting(self.domain)
+        self._queue.drop_plan()
         for key in ("result", "history", "memory"):
             self._documents.pop(key, None)
             self._write("DELETE FROM documents WHERE key = ?", [(key,)])
@@ -468,42 +444,6 @@ class Ledger:
     def _add_failures(self, keys: list[bytes], error: str) -> None:
         self.failures += [Failure(x, error) for x in rows_of(keys, self._width)]
         self._failed.update(keys)
-
-    def _enqueue(self, keys: list[bytes]) -> None:
-        rows = []
-        for key in keys:
-            if key not in self._planned.ids and key not in self._pending.ids:
-                self._last_point += 1
-                self._planned.add(key, self._last_point)
-                rows.append((self._last_point, key))
-        self._write("INSERT OR REPLACE INTO queue VALUES (?, ?, 0)", rows)
-
-    def _put_back(self, keys: list[bytes]) -> list[tuple[int]]:
-        moved = []
-        for key in reversed(keys):
-            if (number := self._pending.ids.pop(key, None)) is not None:
-                self._planned.add(key, number, first=True)
-                self._held.discard(key)
-                moved.append((number,))
-        return moved
-
-    def _clear(self, X: Array, keys: list[bytes], news: list[bool]) -> None:
-        """Removes the waiting points that rows stand for. One told before must match exactly."""
-        left = []
-        for row, key in enumerate(keys):
-            number = self._pending.ids.pop(key, None) or self._planned.ids.pop(key, None)
-            if number is not None:
-                self._dequeue([number])
-            elif news[row]:
-                left.append(row)
-        X = X[left]
-        for waiting in (self._pending, self._planned):
-            matched, removed = waiting.remove_rounded(X)
-            self._dequeue(removed)
-            X = X[~matched]
-
-    def _dequeue(self, ids: list[int]) -> None:
-        self._write("DELETE FROM queue WHERE id = ?", [(number,) for number in ids])
 
 
 def _finite(y: Array) -> Any:

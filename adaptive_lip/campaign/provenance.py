@@ -120,9 +120,8 @@ def confirm(ledger: Ledger, evaluator: Evaluator, tolerance: Array, budget: floa
         tolerance: how far each output may differ from the stored one, besides rounding.
         budget: the calls that are left.
     """
-    with intact():
-        known = _is_known(ledger, evaluator.simulator)
-    if not known:
+    known = fingerprints(ledger)
+    if len(ledger.X) and known != [] and fingerprint(evaluator.simulator) not in (known or ()):
         if budget < 1:
             raise InputError(
                 "The simulator has changed since the stored runs were made, and max_calls leaves "
@@ -135,22 +134,19 @@ def confirm(ledger: Ledger, evaluator: Evaluator, tolerance: Array, budget: floa
 
 def vouch(ledger: Ledger, simulator: Any = None) -> None:
     """Record that this simulator makes the ledger's runs. With none, that they are all told."""
-    known = ledger.get("simulator") if len(ledger.X) else None
-    prints = [] if known is None else list(known["fingerprints"])
+    known = fingerprints(ledger)
+    prints = list(known or ())
     if simulator is not None and (own := fingerprint(simulator)) not in prints:
         prints.append(own)
-    if {"fingerprints": prints} != known:
+    if prints != known:
         ledger.put("simulator", {"fingerprints": prints[-_REMEMBERED:]})
 
 
-def _is_known(ledger: Ledger, simulator: Any) -> bool:
-    """Whether the ledger's runs are this simulator's, or were all told by the user."""
-    if not len(ledger.X):
-        return True
-    known = ledger.get("simulator")  # a store of format 1 does not say
-    return known is not None and (
-        not known["fingerprints"] or fingerprint(simulator) in known["fingerprints"]
-    )
+@intact()
+def fingerprints(ledger: Ledger) -> list[str] | None:
+    """Of the simulators that made the runs: empty if all were told, and None if not recorded."""
+    known = ledger.get("simulator") if len(ledger.X) else None
+    return None if known is None else list(known["fingerprints"])
 
 
 def _compare(ledger: Ledger, run: Evaluator, tolerance: Array) -> None:
@@ -158,8 +154,8 @@ def _compare(ledger: Ledger, run: Evaluator, tolerance: Array) -> None:
     domain, X, y = ledger.domain, ledger.X, ledger.y.reshape(len(ledger.X), -1)
     # Many a change does not show on a face, at the centre, or where the output is 0.
     u = domain.to_unit(np.clip(X, domain.low, domain.high))
-    telling = np.abs(np.sin(2 * np.pi * u)).min(1) + y.any(1) + 2 * domain.contains(X)
-    for row in np.argsort(-telling, kind="stable")[:_TRIES]:
+    revealing = np.abs(np.sin(2 * np.pi * u)).min(1) + y.any(1) + 2 * domain.contains(X)
+    for row in np.argsort(-revealing, kind="stable")[:_TRIES]:
         outcome, where = run(X[[row]]), domain.describe(X[row])
         if isinstance(outcome, str):
             output, gave = np.empty(0), f"fails:\n{outcome}\n"

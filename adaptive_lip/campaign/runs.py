@@ -17,6 +17,10 @@ class Failure(NamedTuple):
     x: Array
     error: str
 
+    @property
+    def key(self) -> bytes:
+        return keys_of(self.x[None])[0]
+
 
 class Withdrawn(NamedTuple):
     """An output that is kept, and is left out of every fit and bound.
@@ -53,18 +57,22 @@ class Runs:
         shape: of one output; None before the first run.
     """
 
-    def __init__(self, width: int, *, indexed: bool) -> None:
+    def __init__(self, width: int) -> None:
         self.shape: Shape | None = None
         self._X, self._y, self._n = np.empty((0, width)), np.empty((0, 0)), 0
-        self._indexed, self._row_of = indexed, dict[int, int]()  # by the hash of a run's bytes
+        self._indexed, self._row_of = 0, dict[int, int]()  # by the hash of a run's bytes
 
     def __len__(self) -> int:
         return self._n
 
     def __contains__(self, run: tuple[bytes, bytes]) -> bool:
-        """Only runs that are `indexed` can be looked up."""
-        row = self._row_of.get(hash(run))
-        return row is not None and (*keys_of(self._X[[row]]), *keys_of(self._y[[row]])) == run
+        for row in range(self._indexed, self._n):  # only now, as most ledgers look up no run
+            self._row_of[hash(self._key(row))] = row
+        self._indexed = self._n
+        return hash(run) in self._row_of and self._key(self._row_of[hash(run)]) == run
+
+    def _key(self, row: int) -> tuple[bytes, bytes]:
+        return self._X[row].tobytes(), self._y[row].tobytes()
 
     @property
     def X(self) -> Array:
@@ -81,9 +89,6 @@ class Runs:
             self._X = _grown(self._X[:start], 2 * end, width)
             self._y = _grown(self._y[:start], 2 * end, size)
         self._X[start:end], self._y[start:end] = rows_of(xs, width), rows_of(ys, size)
-        if self._indexed:
-            hashes = map(hash, zip(xs, ys, strict=True))
-            self._row_of.update(zip(hashes, range(start, end), strict=True))
         self._n = end
 
 

@@ -24,16 +24,6 @@ Outcome = Outputs | str  # the outputs, one row for each point, or else the text
 FILES = 8  # open files that this process needs for each worker
 EXIT_SECONDS = 5  # how long an idle worker has to exit before it is killed
 WATCH_SECONDS = 0.2  # how often a worker checks that its parent is alive
-# The environment variables that cap the threads of numerical libraries.
-THREAD_LIMITS = (
-    "OMP_NUM_THREADS",
-    "OPENBLAS_NUM_THREADS",
-    "MKL_NUM_THREADS",
-    "BLIS_NUM_THREADS",
-    "VECLIB_MAXIMUM_THREADS",
-    "NUMBA_NUM_THREADS",
-    "NUMEXPR_NUM_THREADS",
-)
 
 _simulator: Simulator | InputError  # of this worker process, or why it has none
 _pools: dict[str, "Pool"] = {}  # of this Dask worker, one for each campaign
@@ -95,10 +85,11 @@ class Worker:
             self._kill()
 
     def _start(self) -> Any:
+        from joblib import ParallelBackendBase
         from joblib.externals.loky import ProcessPoolExecutor
 
-        limit = {name: str(self._threads) for name in THREAD_LIMITS if self._threads}
-        limit |= {name: os.environ[name] for name in limit if name in os.environ}
+        names = ParallelBackendBase.MAX_NUM_THREADS_VARS if self._threads else ()
+        limit = {name: os.environ.get(name, str(self._threads)) for name in names}
         with self._mutex:
             if self._closed:
                 raise CancelledError

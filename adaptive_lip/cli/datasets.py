@@ -1,11 +1,12 @@
 """The commands that work on a table of runs: certify and replay."""
 
 from collections.abc import Callable
+from inspect import Signature, signature
 from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
-from typer import Argument, Context, Option
+from typer import Argument, Option
 
 import adaptive_lip as al
 
@@ -17,50 +18,54 @@ from .study_file import BOUNDING, StudyFile
 from .tables import Table, check_format, read_table, write_table
 from .writing import Destination
 
+Texts = list[str] | None
+_LIMITS = "NAME=LOW:HIGH"
+
 
 def _flag(form: str, meaning: str) -> Any:
     return Option(metavar=form, help=meaning)
 
 
-Runs = Annotated[Path, Argument(help="A table of inputs and outputs.")]
-StudyOption = Annotated[
-    Path | None, Option("--study", help="A study's TOML file; the other options replace its keys.")
-]
-Outputs = Annotated[list[str] | None, _flag("NAME", "An output's column; y by default.")]
-Inputs = Annotated[list[str] | None, _flag("NAME", "An input's column; by default all others.")]
-Box = Annotated[
-    list[str] | None,
-    _flag("NAME=LOW:HIGH", "For each input, or NAME=log:LOW:HIGH; by default the data's box."),
-]
-Lipschitz = Annotated[float | None, _flag("K", "Assume |f(x) - f(x')| <= K |x - x'|.")]
-Norm = Annotated[float | None, _flag("1|2|inf", "Of --lipschitz.")]
-Scale = Annotated[
-    list[str] | None, _flag("NAME=LENGTH", "For each input, with --lipschitz or --curvature.")
-]
-Slopes = Annotated[list[str] | None, _flag("NAME=LOW:HIGH", "Assume of each first derivative.")]
-Curvature = Annotated[float | None, _flag("M", "Assume the Hessian's norm is at most M.")]
-Bends = Annotated[list[str] | None, _flag("NAME=LOW:HIGH", "Assume of each second derivative.")]
-Range = Annotated[str | None, _flag("LOW:HIGH", "Assume of the output.")]
-Noise = Annotated[float | None, Option(help="A hard limit on the error of each run.")]
-Target = Annotated[float | None, Option(help="The largest error that is acceptable.")]
+def _shared_options(
+    runs: Annotated[Path, Argument(help="A table of inputs and outputs.")],
+    output: Annotated[Texts, _flag("NAME", "An output's column; y by default.")] = None,
+    input: Annotated[Texts, _flag("NAME", "An input's column; by default all others.")] = None,
+    domain: Annotated[
+        Texts, _flag(_LIMITS, "For each input, or NAME=log:LOW:HIGH; by default the data's box.")
+    ] = None,
+    lipschitz: Annotated[float | None, _flag("K", "Assume |f(x) - f(x')| <= K |x - x'|.")] = None,
+    norm: Annotated[float | None, _flag("1|2|inf", "Of --lipschitz.")] = None,
+    scale: Annotated[
+        Texts, _flag("NAME=LENGTH", "For each input, with --lipschitz or --curvature.")
+    ] = None,
+    slopes: Annotated[Texts, _flag(_LIMITS, "Assume of each first derivative.")] = None,
+    curvature: Annotated[
+        float | None, _flag("M", "Assume the Hessian's norm is at most M.")
+    ] = None,
+    axis_curvature: Annotated[Texts, _flag(_LIMITS, "Assume of each second derivative.")] = None,
+    range: Annotated[str | None, _flag("LOW:HIGH", "Assume of the output.")] = None,
+    noise: Annotated[float | None, Option(help="A hard limit on the error of each run.")] = None,
+    target: Annotated[float | None, Option(help="The largest error that is acceptable.")] = None,
+    study: Annotated[
+        Path | None, Option(help="A study's TOML file; the other options replace its keys.")
+    ] = None,
+    decimal: Decimal = None,
+    sheet: Sheet = None,
+    seed: Seed = None,
+) -> None:
+    """Its signature holds the options that `certify` and `replay` share."""
 
 
-@command
+def _dataset_command(function: Callable[..., Reply]) -> Callable[..., Reply]:
+    """Registers a command whose last parameter, **flags, stands for the shared options."""
+    own = list(signature(function).parameters.values())[:-1]
+    shared = signature(_shared_options).parameters.values()
+    vars(function)["__signature__"] = Signature([*shared, *own])
+    return command(function)
+
+
+@_dataset_command
 def certify(
-    context: Context,
-    runs: Runs,
-    output: Outputs = None,
-    input: Inputs = None,
-    domain: Box = None,
-    lipschitz: Lipschitz = None,
-    norm: Norm = None,
-    scale: Scale = None,
-    slopes: Slopes = None,
-    curvature: Curvature = None,
-    axis_curvature: Bends = None,
-    range: Range = None,
-    noise: Noise = None,
-    target: Target = None,
     surrogate: Annotated[
         str | None,
         Option(help="interpolant (the default), gp, polynomial, sandwich or orthogonal."),
@@ -70,10 +75,7 @@ def certify(
     ] = None,
     cells: Annotated[int | None, Option(help="Along each input, for --method grid.")] = None,
     rtol: Annotated[float | None, Option(help="The slack that refine may leave.")] = None,
-    study: StudyOption = None,
-    decimal: Decimal = None,
-    sheet: Sheet = None,
-    seed: Seed = None,
+    **flags: Any,
 ) -> Reply:
     """Fit a surrogate to a table of runs, and bound its error.
 
@@ -81,7 +83,8 @@ def certify(
     """
     from ..surrogates.lookup import new_model
 
-    file, box, X, y, notes = _dataset(context.params, Table.runs)
+    flags |= {"surrogate": surrogate, "method": method, "cells": cells, "rtol": rtol}
+    file, box, X, y, notes = _dataset(flags, Table.runs)
     inside = box.contains(X)
     assume = file.assume.build()
     bounded = file.assume.given().keys() - {"range"}
@@ -102,36 +105,16 @@ def certify(
     return Reply("\n".join(lines), data, data.get("met", True))
 
 
-@command
-def replay(
-    context: Context,
-    runs: Runs,
-    target: Target = None,
-    output: Outputs = None,
-    input: Inputs = None,
-    domain: Box = None,
-    lipschitz: Lipschitz = None,
-    norm: Norm = None,
-    scale: Scale = None,
-    slopes: Slopes = None,
-    curvature: Curvature = None,
-    axis_curvature: Bends = None,
-    range: Range = None,
-    noise: Noise = None,
-    out: Out = None,
-    study: StudyOption = None,
-    decimal: Decimal = None,
-    sheet: Sheet = None,
-    seed: Seed = None,
-) -> Reply:
+@_dataset_command
+def replay(out: Out = None, **flags: Any) -> Reply:
     """Find how few of a table's runs would have reached a target.
 
     If all of them fall short, --out gets the points to run next.
     """
     if out is not None:
         check_format(out)
-        destination = Destination(out, "replay", [runs, study])
-    file, box, X, y, notes = _dataset(context.params, Table.pool)
+        destination = Destination(out, "replay", [flags["runs"], flags["study"]])
+    file, box, X, y, notes = _dataset(flags, Table.pool)
     if file.target is None:
         raise InputError("replay needs --target.")
     options = file.given("surrogate", "noise", "rtol", "max_cells", "device", "neighbors")
@@ -161,8 +144,8 @@ def _dataset(
     """The study that the flags describe, its domain, X, y, and what the user should know."""
     keys = ("target", "noise", "seed", "surrogate", "method", "cells", "rtol")
     file = StudyFile.read(
-        flags["study"] and Path(flags["study"]),
-        outputs=list(flags["output"] or ()) or None,
+        flags["study"],
+        outputs=flags["output"] or None,
         domain=_by_name(flags, "domain"),
         assume=_assumptions(flags),
         **{key: flags.get(key) for key in keys},
@@ -175,7 +158,7 @@ def _dataset(
     mentioned = [*named, *file.domain]
     for by_input in (assume.slopes, assume.axis_curvature, *scales):
         mentioned += list(by_input) if isinstance(by_input, dict) else []
-    path = Path(flags["runs"])
+    path = flags["runs"]
     table = read_table(
         path, mentioned + file.outputs, decimal=flags["decimal"], sheet=flags["sheet"]
     )
@@ -193,7 +176,7 @@ def _dataset(
                 raise InputError(f"No run in {path} lies inside {box}.")
             notes.append(f"{outside:,} runs lie outside the domain, and are left out.")
     else:
-        box = al.Domain(dict(zip(inputs, np.c_[X.min(0), X.max(0)], strict=True)))
+        box = al.Domain.around(dict(zip(inputs, X.T, strict=True)))
         notes.append(f"No domain was given, so it is the data's bounding box: {box.axes}.")
     if unused := [column for column in others if spelt.get(column, column) not in inputs]:
         notes.append(f"These columns are not taken as inputs: {', '.join(unused)}.")

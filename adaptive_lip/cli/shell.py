@@ -1,7 +1,6 @@
 """What every command shares: its common options, its two forms of output, and its exit status."""
 
 import json
-import math
 import os
 import sys
 from collections.abc import Callable, Iterator
@@ -77,7 +76,9 @@ def command(function: Callable[..., Reply]) -> Callable[..., Reply]:
                 typer.echo(json.dumps({"error": str(error), "type": type(error).__name__}))
             raise typer.Exit(2) from None
         if as_json:
-            typer.echo(json.dumps(_strict(reply.data)))
+            loose = json.dumps(reply.data, default=lambda array: array.tolist())
+            # JSON has no NaN or Infinity, so they become null.
+            typer.echo(json.dumps(json.loads(loose, parse_constant=lambda _: None)))
         else:
             for text, err in ((reply.text, False), (reply.aside, True)):
                 if isinstance(text, bytes):
@@ -89,7 +90,6 @@ def command(function: Callable[..., Reply]) -> Callable[..., Reply]:
     flag = Parameter("as_json", Parameter.KEYWORD_ONLY, default=False, annotation=Json)
     parameters = [*signature(function).parameters.values(), flag]
     vars(invoke)["__signature__"] = signature(function).replace(parameters=parameters)
-    invoke.__annotations__ = function.__annotations__ | {"as_json": Json}
     app.command()(invoke)
     return function
 
@@ -125,17 +125,6 @@ def result_data(result: "Result") -> Plain:
         **certificate_data(certificate),
         "remedy": result.remedy,
     }
-
-
-def _strict(value: Any) -> Any:
-    """Data that any JSON parser reads: lists for arrays, and null for what is not finite."""
-    if isinstance(value, np.ndarray | np.generic):
-        value = value.tolist()
-    if isinstance(value, dict):
-        return {key: _strict(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_strict(item) for item in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
 @contextmanager

@@ -10,7 +10,7 @@ import adaptive_lip as al
 
 from ..arrays import Shape, same
 from ..campaign.ledger import Ledger
-from ..campaign.provenance import fingerprint
+from ..campaign.provenance import fingerprint, fingerprints
 from ..campaign.store import Store
 from ..errors import InputError
 from .study_file import StudyFile
@@ -84,7 +84,7 @@ def as_it_stands(campaign: Path) -> Iterator[tuple[Path, str]]:
 
 def check_simulator(file: StudyFile, ledger: Ledger) -> list[str]:
     """Refuses a simulator that is not known to make the stored runs. Returns any notes."""
-    if not (len(ledger.X) and (prints := _fingerprints(ledger))):
+    if not (prints := fingerprints(ledger)):
         return []
     if (own := _fingerprint(file)) is None:
         return ["The study has no simulator here to compare with the one that made the runs."]
@@ -125,15 +125,11 @@ def _check_outputs(file: StudyFile, ledger: Ledger) -> None:
         return
     moved = any(name in known and known.index(name) != j for j, name in enumerate(file.outputs))
     fits = names_fit(file.outputs, ledger.shape)
-    if moved or not fits or _fingerprint(file) not in _fingerprints(ledger):
+    if moved or not fits or _fingerprint(file) not in (fingerprints(ledger) or ()):
         raise InputError(
             f"The runs in {file.store_path} have the outputs {known}, not {file.outputs}. Name a "
             "new store. Outputs can be renamed only while the simulator is unchanged."
         )
-
-
-def _fingerprints(ledger: Ledger) -> list[str]:
-    return (ledger.get("simulator") or {"fingerprints": []})["fingerprints"]
 
 
 def _fingerprint(file: StudyFile) -> str | None:

@@ -82,20 +82,20 @@ class Section(BaseModel):
         return {k: getattr(self, k) for k in self.model_fields_set if k in names or not names}
 
 
-class Region(Section):
+class RegionalConstant(Section):
     box: Numbers
     constant: float
 
 
-class Regional(Section):
-    regions: list[Region]
+class RegionsTable(Section):
+    regions: list[RegionalConstant]
     elsewhere: float | None = None
 
 
 def _constant(value: Any) -> Any:
     if not isinstance(value, dict):
         return value
-    table = Regional.model_validate(value)
+    table = RegionsTable.model_validate(value)
     pairs = [(region.box, region.constant) for region in table.regions]
     return al.Regions(pairs, elsewhere=table.elsewhere)
 

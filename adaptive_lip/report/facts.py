@@ -1,21 +1,20 @@
 """What a reviewer asks of a result, beyond its certificate."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from ..arrays import Shape
 from ..errors import InputError
+from ..result import Result
 from ..surrogates.model import Model
 
-if TYPE_CHECKING:
-    from ..result import Result
-
-_PREDICTED = 100_000  # runs at which a guard, whose residual is no part of its bound, is evaluated
+# The most runs at which a guarded model's residual is worked out. It is no part of the bound.
+_PREDICTED = 100_000
 
 
-def model_of(result: "Result") -> Model | None:
+def model_of(result: Result) -> Model | None:
     """The surrogate, unless there is none, or it is a user's own and was not handed back."""
     try:
         return result.surrogate
@@ -23,7 +22,7 @@ def model_of(result: "Result") -> Model | None:
         return None
 
 
-def worst_output(result: "Result") -> int:
+def worst_output(result: Result) -> int:
     """The output whose bound is largest beside its target, as a flat index."""
     return int(
         (result.certificate.bounds.ravel() / result.study.tolerance(result.samples)).argmax()
@@ -51,7 +50,7 @@ class Split(NamedTuple):
     residual: float | None
 
 
-def split(result: "Result", output: int) -> Split | None:
+def split(result: Result, output: int) -> Split | None:
     """None without a model or a finite bound."""
     model, samples = model_of(result), result.samples
     bound = float(result.certificate.bounds.ravel()[output])

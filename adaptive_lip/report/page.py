@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from functools import cache
 from importlib.metadata import version
 from itertools import zip_longest
-from typing import TYPE_CHECKING
 
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -16,17 +15,15 @@ from ..arrays import Plain, brief
 from ..certificates.certificate import rounded_up
 from ..errors import InputError
 from ..files import destination, replacing
+from ..result import Result
 from .facts import model_of, output_label, split
 from .plots import Picture, Plots
-
-if TYPE_CHECKING:
-    from ..result import Result
 
 _LISTED = 12  # rows of a table that could be any length
 
 
 def write_page(
-    result: "Result", path: str | os.PathLike[str], title: str, names: Sequence[str]
+    result: Result, path: str | os.PathLike[str], title: str, names: Sequence[str]
 ) -> None:
     """One file that loads nothing else. `names` are those of the outputs, or one for them all."""
     names = [names] if isinstance(names, str) else list(names)
@@ -50,13 +47,13 @@ def write_page(
         draft.write_text(text, encoding="utf-8", errors="backslashreplace")
 
 
-def summary(result: "Result") -> str:
-    """A fragment whose style touches nothing around it."""
+def summary(result: Result) -> str:
+    """HTML for a notebook. Its styles apply only within it."""
     picture = _embedded(Plots(result).figure(), dpi=90)
     return _templates().get_template("summary.html").render(_statement(result), picture=picture)
 
 
-def _statement(result: "Result", names: Sequence[str] = ("y",)) -> Plain:
+def _statement(result: Result, names: Sequence[str] = ("y",)) -> Plain:
     certificate, model = result.certificate, model_of(result)
     return {
         "result": result,
@@ -70,7 +67,7 @@ def _statement(result: "Result", names: Sequence[str] = ("y",)) -> Plain:
     }
 
 
-def _outputs(result: "Result", names: Sequence[str]) -> list[tuple[str, float, float]]:
+def _outputs(result: Result, names: Sequence[str]) -> list[tuple[str, float, float]]:
     """Each output's bound and target; of many, those that are worst beside their targets."""
     samples = result.samples
     bounds, targets = result.certificate.bounds.ravel(), result.study.tolerance(samples)
@@ -78,7 +75,7 @@ def _outputs(result: "Result", names: Sequence[str]) -> list[tuple[str, float, f
     return [(output_label(i, samples.shape, names), bounds[i], targets[i]) for i in shown]
 
 
-def _failures(result: "Result") -> list[tuple[str, int, str, str]]:
+def _failures(result: Result) -> list[tuple[str, int, str, str]]:
     """For each last line of an error, commonest first: its count, and its first place and text."""
     gists = [failure.error.strip().rpartition("\n")[2] for failure in result.failures]
     first = dict(zip(reversed(gists), reversed(result.failures), strict=True))

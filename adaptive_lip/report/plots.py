@@ -3,7 +3,7 @@
 from dataclasses import replace
 from io import BytesIO
 from itertools import combinations
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from matplotlib import colormaps
@@ -15,21 +15,19 @@ from ..arrays import Array, brief
 from ..certificates.certificate import rounded_up
 from ..domain import Domain
 from ..errors import InputError, nearest_name
+from ..result import Result
 from .facts import model_of, output_label, worst_output
 from .slices import Slice
-
-if TYPE_CHECKING:
-    from ..result import Result
 
 INK, BLUE, RED, GREY = "#1c2530", "#2563a8", "#d92b2b", "#667382"
 _MARKERS = 20_000  # more runs than this are thinned
 _VALUES = 2e6  # points times outputs at which the surrogate is evaluated for one map
-_PIXELS = 384
+_PIXELS = 384  # along each side of a map of the bounds
 _PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}  # a user's names stay text
 
 
 class Picture(Figure):
-    """A figure that a notebook shows, though pyplot has never heard of it."""
+    """A figure that a notebook can show without pyplot, which would keep it alive."""
 
     def _repr_png_(self) -> bytes:
         return self.png(100)
@@ -48,7 +46,7 @@ class Plots:
 
     def __init__(
         self,
-        result: "Result",
+        result: Result,
         inputs: Any = None,
         through: Any = None,
         output: Any = None,
@@ -197,7 +195,7 @@ class Plots:
         return values.reshape(len(values), -1)[:, self.output]
 
 
-def _axes(inputs: Any, result: "Result") -> list[tuple[int, ...]]:
+def _axes(inputs: Any, result: Result) -> list[tuple[int, ...]]:
     """The slices to draw: by default, the pairs among the three inputs that matter most."""
     names = result.domain.free_names
     if inputs is None:
@@ -214,7 +212,7 @@ def _axes(inputs: Any, result: "Result") -> list[tuple[int, ...]]:
     return list(combinations(chosen, min(len(chosen), 2)))
 
 
-def _point(through: Any, result: "Result") -> Array:
+def _point(through: Any, result: Result) -> Array:
     domain: Domain = result.domain
     if through is None:
         return result.certificate.worst
