@@ -104,7 +104,7 @@ def test_pixels_take_the_bounds_of_their_cells():
 def test_the_page_states_the_certificate_and_loads_nothing():
     result = run(surrogate=al.Polynomial(degree=2), noise=0.01)
     page, parts = page_of(result), facts.split(result, 0)
-    utilization = f"{result.corridor.strain():.1%}"
+    utilization = f"{result.corridor.utilization():.1%}"
     for words in ("Certified", "Target met", "Lipschitz(1)", utilization, f"{parts.misfit:.4g}"):
         assert words in page.text
     assert f"Error ≤ {rounded_up(result.certificate.bound)}" in page.text
