@@ -127,6 +127,9 @@ class Published(Strategy):
         found = replace(found, notes=found.notes + study.method.unused)
         return self.model, Certificate.of(found, study.method.name, samples, study.assumptions)
 
+    def review(self, samples: Samples) -> None:
+        resolving_corridor(self.study, samples)
+
     def resume(self, model: Model) -> None:
         self.trainer.resume(model)
 
