@@ -21,6 +21,11 @@ from .estimation.learnt import Learnt as Learnt
 from .estimation.lipschitz import estimate_lipschitz as estimate_lipschitz
 from .estimation.patchwork import Patchwork as Patchwork
 from .geometry.voronoi import cell_radii as cell_radii
+from .goals.extreme import Maximum as Maximum
+from .goals.extreme import Minimum as Minimum
+from .goals.relative import Relative as Relative
+from .goals.safe_set import SafeSet as SafeSet
+from .goals.spec import Spec as Spec
 from .hybrid import Hybrid as Hybrid
 from .loop import Loop as Loop
 from .persistence import load as load

@@ -64,6 +64,14 @@ def non_negative(value: Any, name: str) -> Array:
     return array
 
 
+def positive(value: Any, name: str) -> Array:
+    """`value` as an array of finite numbers, all above zero."""
+    array = numbers(value, name)
+    if not (np.isfinite(array) & (array > 0)).all():
+        raise InputError(f"{name} must be finite and above 0; got {value!r:.80}.")
+    return array
+
+
 def count(value: Any, name: str, least: int = 1) -> int:
     """`value` as a whole number of at least `least`."""
     whole = isinstance(value, int | float | np.integer) and not isinstance(value, bool)

@@ -38,7 +38,9 @@ class Campaign(Source):
 
     _standing: Standing | None
     _bounded: int  # the runs that `_standing` is about
+    _seen: int  # the runs that the goal has been shown
     _result: Result | None
+    _asked_stop: Stop  # that `_result` was asked for, before its answer was known
     _next_review: float
 
     def __init__(self, study: Study, store: Any, checks: Any, rng: np.random.Generator) -> None:
@@ -49,6 +51,7 @@ class Campaign(Source):
                 "checks puts stated assumptions to the test before a certified stop, and this "
                 "study's bound is estimated. Leave it out; coverage sets an estimate's audit."
             )
+        self._watched = study.goal.error_limit(study.no_samples()) is None
         self.ledger = Ledger(study.inputs, store)
         # Checks have a stream of their own, so that the design is the same with and without them.
         self.checks = Checks(self.ledger, seed=int(deepcopy(rng).integers(2**62)))
@@ -111,9 +114,16 @@ class Campaign(Source):
     def review(self) -> None:
         """Now and then, test the assumptions and drop planned points that lie among failures."""
         ledger, study = self.ledger, self.study
+        if self._watched and len(ledger.X) > self._seen:
+            # The plan ends with the run that decides a goal. Old runs show where it crosses zero.
+            rows = np.r_[: min(self._seen, 1), self._seen : len(ledger.X)]
+            self._seen, new = len(ledger.X), study.samples(ledger.X[rows], ledger.y[rows])
+            if len(new) and not study.goal.judged(Standing(np.inf), new).is_open:
+                ledger.plan(ledger.planned[:0])
+                self._standing = None
         if ledger.calls >= self._next_review:
             self._next_review = _REVIEWS * ledger.calls
-            study.tolerance(samples := self.samples)
+            study.goal.check(samples := self.samples)
             if len(samples) and (bound := self.strategy.review(samples)) is not None:
                 self._note_bound(bound)
         if len(ledger.failures) >= self._next_cull and ledger.queued:
@@ -137,19 +147,23 @@ class Campaign(Source):
     def result(self, stop: Stop, standing: Standing) -> Result:
         """The result of the runs as they were last bounded. It is stored too."""
         ledger, checks = self.ledger, self.checks
-        if self._result and (self._result.calls, self._result.stop) == (ledger.calls, stop):
+        if self._result and (self._result.calls, self._asked_stop) == (ledger.calls, stop):
             return self._result
-        model, certificate = self.strategy.outcome(self.samples, (checks.done, checks.left))
+        model, certificate = self.strategy.outcome(
+            self.samples, (checks.done, 0 if standing.broken else checks.left)
+        )
         self._note_bound(certificate.bound)
         words = stop, remedy(stop, standing, ledger), self.history
         result = persistence.result_of(
             self.study, ledger, *words, lambda: model, lambda: certificate
         )
-        if stop is not Stop.TARGET and result.met:  # the last, tight bound may have done it
+        if stop is Stop.TARGET and not result.answer.passed:
+            result.stop, result.remedy = Stop.UNDECIDED, remedy(Stop.UNDECIDED, standing, ledger)
+        elif stop is not Stop.TARGET and result.met:  # the last, tight bound may have done it
             result.stop, result.remedy = Stop.TARGET, ""
         if ledger.store:
             persistence.save(ledger, result)
-        self._result = result
+        self._result, self._asked_stop = result, stop
         return result
 
     @contextmanager
@@ -198,7 +212,7 @@ class Campaign(Source):
         """Take up the ledger as it stands."""
         ledger = self.ledger
         self._standing = self._result = None
-        self._edition, self._bounded = ledger.edition, 0
+        self._edition, self._bounded, self._seen = ledger.edition, 0, 0
         persistence.adopt_study(ledger, self.study)
         self.history = persistence.read_history(ledger)
         self._next_review = _REVIEWS * (self.history[-1].calls if self.history else ledger.calls)

@@ -36,9 +36,9 @@ def advance(strategy: Strategy, runs: Source, request: Request | None = None) ->
         standing = Standing(np.inf)
         if len(samples):
             strategy.fit(samples)
-            standing = strategy.bound(samples)
+            standing = strategy.study.goal.judged(strategy.bound(samples), samples)
         runs.note(standing)
-    if request is not None and not standing.trouble:
+    if request is not None and not (standing.trouble or standing.broken):
         # A goal that looks met is put to the test, by runs that the strategy did not choose.
         runs.plan(runs.trials(request) if standing.met else strategy.query(samples, request))
     return standing
@@ -208,7 +208,7 @@ class Loop:
     def _round(self, wanted: int, budget: float) -> None:
         campaign = self._campaign
         standing = advance(campaign.strategy, campaign)
-        if not (standing.met or standing.trouble) and (self._display.shown or not self._expected):
+        if standing.is_open and (self._display.shown or not self._expected):
             forecast = campaign.forecast()
             if budget == np.inf and not self._expected:  # the first forecast, before its calls
                 check_affordable(forecast)

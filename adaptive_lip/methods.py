@@ -14,9 +14,9 @@ from .study import Study
 def strategy_for(study: Study, rng: np.random.Generator) -> Strategy:
     method, corridor = study.method, study.corridor(samples := study.no_samples())
     estimated = method.name == "estimate" or not (corridor.closes or method.published)
-    if (estimated or method.published or study.mesh) and study.goal.error_limit(samples) is None:
+    if (estimated or method.published) and study.goal.error_limit(samples) is None:
         raise InputError(
-            f"{study.goal} needs method='refine', assumptions that bound f, and no mesh. Otherwise "
+            f"{study.goal} needs method='refine', and assumptions that bound f. Otherwise "
             "target must be a number."
         )
     if estimated:

@@ -52,7 +52,7 @@ def load(path: str | os.PathLike[str], *, surrogate: Any = None, device: Any = "
         return stored if stored.utilizations else stored.tested_on(samples())  # format 1 has none
 
     model = intact()(lambda: saved_model(saved, samples(), surrogate))
-    return result_of(study, ledger, *words, model, certificate)
+    return result_of(study, ledger, *words, model, certificate, saved.get("answer"))
 
 
 def unfinished(study: Study, ledger: Ledger) -> Result:
@@ -76,6 +76,7 @@ def result_of(
     history: list[Round],
     model: Callable[[], Model | None],
     certificate: Callable[[], Certificate],
+    answer: Plain | None = None,
 ) -> Result:
     return Result(
         study,
@@ -89,6 +90,7 @@ def result_of(
         history=history,
         model=model,
         certificate=certificate,
+        answer=answer,
     )
 
 
@@ -103,6 +105,7 @@ def save(ledger: Ledger, result: Result) -> None:
         "remedy": result.remedy,
         "model": model and {key: value for key, value in model.items() if key not in ("X", "y")},
         "certificate": result.certificate.state(),
+        "answer": result.answer.state(),
     }
     if model and model["kind"] == OWN:
         saved["witnesses"] = result.predict(_witnesses(result.domain))

@@ -20,6 +20,7 @@ class Region(ABC):
 
     def __init__(self, low: Array, high: Array) -> None:
         self.low, self.high, self.d = low, high, len(low)
+        self.width = max(int((low < high).sum()), 1)  # how many inputs vary in it, or 1 in a point
 
     @abstractmethod
     def excludes(self, boxes: Boxes) -> Tensor:

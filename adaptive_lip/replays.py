@@ -17,14 +17,13 @@ from .estimation.exploration import distinct
 from .estimation.held_out import audit_rows, audited
 from .estimation.patchwork import Patchwork, chart
 from .estimation.support import Doubt, doubt_about
-from .goals.base import Evidence
 from .loop import advance
 from .methods import strategy_for
 from .names import Outputs
 from .result import Result, Round
 from .samples import Samples
 from .search.refinement import RTOL, Refinement
-from .stopping import Standing, Stop
+from .stopping import TOO_CLOSE, Standing, Stop
 from .strategies.base import Request, Strategy
 from .strategies.estimated.strategy import Estimating
 from .strategies.replay import Pool, coarsest_grid
@@ -33,6 +32,7 @@ from .surrogates.model import Model, Training
 
 _STEP = 2.0  # between the sizes at which a curve is taken
 _CLOSE = 1.02  # the rows that an order needs are found to within this factor
+_SHORT = "The pool falls short. Run the points in next_points, add them, and replay again."
 _SHOWN = 3  # points to run next, in a summary
 
 
@@ -70,6 +70,7 @@ def replay(
     study = Study.of(domain, assume, target, noise, surrogate, way, compute)
     X, y = numbers(study.domain.ordered(X), "X"), Outputs.of(y, "y").values
     pool, left_out = _usable(X, y, study)
+    study.goal.check(pool)
     targets, rng = study.tolerance(pool), generator(rng)
     if held_out is not None:  # bad rows are refused before the work
         audit_rows(lambda X: np.zeros((len(X), len(targets))), held_out, pool, targets)
@@ -116,6 +117,7 @@ class _Pass:
         self.study, self.pool, self.rng, self.everything = study, pool, rng, np.arange(len(pool))
         self.targets, self.shuffled = study.tolerance(pool), rng.permutation(len(pool))
         self.history: list[Round] = []
+        self.absolute = study.goal.error_limit(pool) is not None
         strategy = self._strategy()
         self.estimated = isinstance(strategy, Estimating)
         if isinstance(strategy, Estimating):
@@ -127,15 +129,15 @@ class _Pass:
         """The whole pool is bounded first: no part of it does better."""
         pool = self.pool
         self.strategy = whole
-        self.standing = whole.assess(pool)
-        if self.standing.met:
+        self.standing = self._assess(whole, self.everything)
+        if self.standing.met or self.standing.broken:
             strategy, grid = self._strategy(), self._grid_design()
             rows = coarsest_grid(pool, grid, self._meets) if grid else None
             if rows is None:
                 rows, standing = self._follow(strategy)
             else:
-                standing = strategy.assess(pool.take(rows))
-            if standing.met:
+                standing = self._assess(strategy, rows)
+            if standing.met == self.standing.met and standing.broken == self.standing.broken:
                 self.used, self.strategy, self.standing = rows, strategy, standing
         if self.strategy is whole:
             self.used, self.history = self.everything, []
@@ -189,10 +191,24 @@ class _Pass:
         return strategy_for(replace(self.study, coverage=0.0), self.rng)
 
     def _meets(self, rows: Index) -> bool:
-        return self._strategy().assess(self.pool.take(rows)).met
+        """Whether some rows settle the goal, as a yes or as a no."""
+        standing = self._assess(self._strategy(), rows)
+        return standing.met or standing.broken
+
+    def _assess(self, strategy: Strategy, rows: Index) -> Standing:
+        samples = self.pool.take(rows)
+        return self.study.goal.judged(strategy.assess(samples), samples)
+
+    def enough(self, rows: Index) -> bool:
+        """Whether these rows would have done, with the model that was chosen."""
+        if self.absolute:
+            return bool((self.bounds(rows, decide=True) <= self.targets).all())
+        return self._meets(rows)
 
     def _grid_design(self) -> Design | None:
         """The design that the assumptions ask for, if it is a tensor grid."""
+        if not self.absolute:
+            return None
         need = Requirement(self.targets - self.pool.noise, guarded=True)
         design = design_for(self.study.corridor(self.pool.take(slice(0))), need)
         return design if design and design.ordered else None
@@ -235,18 +251,13 @@ class Replay(Result):
 
     def __init__(self, run: _Pass, left_out: dict[str, int]) -> None:
         used, certificate = run.pool.take(run.used), run.certificate
-        met = run.study.goal.answer(
-            Evidence(certificate, lambda: run.study.corridor(used), lambda: run.model)
-        ).settled
-        short = "The pool falls short. Run the points in next_points, add them, and replay again."
-        trouble = None if met else run.standing.trouble
         earlier = [past for past in run.history if past.calls < len(used)]
         super().__init__(
             run.study,
             used.X,
             used.outputs,
-            stop=Stop.TARGET if met else Stop.SURROGATE if trouble else Stop.BUDGET,
-            remedy="" if met else trouble or short,
+            stop=Stop.BUDGET,
+            remedy=_SHORT,
             calls=len(used),
             failures=(),
             history=[*earlier, Round(len(used), certificate.bound)],
@@ -259,11 +270,19 @@ class Replay(Result):
             left_out,
             run,
         )
+        if run.standing.broken:
+            self.stop, self.remedy = Stop.VIOLATED, ""
+        elif self.answer.passed:
+            self.stop, self.remedy = Stop.TARGET, ""
+        elif run.standing.trouble:
+            self.stop, self.remedy = Stop.SURROGATE, run.standing.trouble
+        elif run.standing.met and not run.absolute:
+            self.stop, self.remedy = Stop.UNDECIDED, TOO_CLOSE
 
     @cached_property
     def needed(self) -> dict[str, int | None]:
         """The rows that reach the target in each order, to within 2%; None if no number does."""
-        if self.stop is not Stop.TARGET:
+        if self.stop not in (Stop.TARGET, Stop.VIOLATED):
             return dict.fromkeys(self._orders)
         others = {name: self._fewest(order) for name, order in list(self._orders.items())[1:]}
         return {"chosen": self.calls, **others}
@@ -271,6 +290,8 @@ class Replay(Result):
     @cached_property
     def curves(self) -> dict[str, tuple[Round, ...]]:
         """The bound against the rows used, in the "chosen", "stored" and a "random" order."""
+        if not self._run.absolute:  # under other goals the bound on the error is not followed
+            return dict.fromkeys(self._orders, ()) | {"chosen": self.history[-1:]}
         curves = {}
         for name, order in self._orders.items():
             last = self.needed[name] or len(order)
@@ -294,8 +315,7 @@ class Replay(Result):
 
     def _fewest(self, order: Index) -> int | None:
         def meets(n: int) -> bool:
-            bounds = self._run.bounds(order[:n], decide=True)
-            return bool((bounds <= self._run.targets).all())
+            return self._run.enough(order[:n])
 
         few, enough = 0, self.calls
         while not meets(enough):

@@ -3,16 +3,17 @@
 import os
 import warnings
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from .arrays import Array, Seed, generator, printable
+from .arrays import Array, Plain, Seed, generator, printable
 from .assumptions.base import Corridor
 from .assumptions.combined import corridor_of
 from .assumptions.half_width import HalfWidth
 from .campaign.runs import Failure, Withdrawn
+from .campaign.store import intact
 from .certificates.audit import CONFIDENCE, COVERAGE, Audit, runs_needed, share
 from .certificates.certificate import Cells, Certificate, rounded_up
 from .certification import certify, certify_samples
@@ -20,7 +21,8 @@ from .errors import AssumptionError, InputError, check_options
 from .estimation.held_out import audit_rows, fresh_runs
 from .estimation.learnt import Learnt
 from .goals.absolute import Absolute, read_goal
-from .goals.base import Answer, Evidence
+from .goals.answer import Answer
+from .goals.evidence import Evidence
 from .samples import Samples
 from .search.refinement import modest_cells
 from .stopping import Stop
@@ -67,13 +69,14 @@ class Result:
         model: Callable[[], Model | None],
         certificate: Callable[[], Certificate],
         withdrawn: Sequence[Withdrawn] = (),
+        answer: Plain | None = None,
     ) -> None:
         self.study, self.domain, goal = study, study.domain, study.goal
         self.target = goal.limit[()] if isinstance(goal, Absolute) else goal
         self.X, self.y, self.calls = np.array(X), np.array(y), calls
         self.stop, self.remedy = stop, remedy
         self.failures, self.history = tuple(failures), tuple(history)
-        self.withdrawn = tuple(withdrawn)
+        self.withdrawn, self._answer = tuple(withdrawn), answer
         self._runs, self._model, self._certificate = (X, y), model, certificate
 
     @cached_property
@@ -97,7 +100,15 @@ class Result:
     @cached_property
     def answer(self) -> Answer:
         """What the runs say to the study's goal."""
-        return self.query(self.study.goal)
+        if self._answer is None:
+            return self.query(self.study.goal)
+        with intact():
+            return Answer.restore(self._answer, self.study.goal, self.evidence)
+
+    @cached_property
+    def evidence(self) -> Evidence:
+        corridor, cells = partial(getattr, self, "corridor"), self.study.method.max_cells
+        return Evidence(self.certificate, corridor, self.fitted, max_cells=cells)
 
     @property
     def met(self) -> bool:
@@ -105,7 +116,7 @@ class Result:
         if self.stop is Stop.TARGET:
             return True
         checked = self.certificate.kind == "certified" and not self.certificate.checks_left
-        return checked and self.answer.settled
+        return checked and self.answer.passed
 
     @property
     def outside(self) -> int:
@@ -147,7 +158,7 @@ class Result:
         """Answer any goal from the runs in hand, with no call."""
         goal = read_goal(goal)
         goal.check(self.samples)
-        return goal.answer(Evidence(self.certificate, lambda: self.corridor, self.fitted))
+        return goal.answer(self.evidence)
 
     def predict(self, X: Any, *, extrapolate: bool = False) -> Array:
         """The surrogate at points (n, D); shape (n,) + the output's shape."""
@@ -292,6 +303,7 @@ class Result:
             f"Stopped at {self.stop.value!r} after {self.calls:,} calls"
             + (f" ({', '.join(aside)})" if aside else "")
             + f"; the target is {self.study.goal}",
+            *[repr(self.answer)] * (not isinstance(self.study.goal, Absolute)),
             repr(certificate),
         ]
         try:

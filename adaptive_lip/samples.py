@@ -23,6 +23,7 @@ class Samples:
         shape: of one output as the user sees it.
         noise: shape (m,); a hard limit on |y − f|.
         rows: shape (n,); where each stands among the runs given, outside ones included.
+        names: of the outputs, if the simulator gave any.
     """
 
     domain: Domain
@@ -32,6 +33,7 @@ class Samples:
     shape: Shape
     noise: Array
     rows: Index
+    names: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, X: Any, y: Any, domain: Domain, noise: Any = 0.0) -> Self:

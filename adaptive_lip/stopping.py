@@ -5,11 +5,15 @@ from enum import StrEnum
 
 from .campaign.ledger import Ledger
 
+TOO_CLOSE = "It is too close to call. A smaller `within` decides more, at the cost of more runs."
+
 
 class Stop(StrEnum):
     """Why a loop stopped. Only `TARGET` is success."""
 
     TARGET = "target"
+    VIOLATED = "violated"
+    UNDECIDED = "undecided"
     BUDGET = "budget"
     SURROGATE = "surrogate"
     FAILURES = "failures"
@@ -23,6 +27,7 @@ class Standing:
     Attributes:
         bound: on the error, the largest over the outputs. It may be loose until the goal is met.
         met: whether the goal is settled everywhere.
+        broken: whether a run answers it with a no.
         trouble: if more runs cannot help, why not and what can.
         failing: whether that trouble is a part of the domain where runs only fail.
         remaining: if little is left to do, what it is and how many runs it takes, as a sentence.
@@ -33,6 +38,12 @@ class Standing:
     trouble: str | None = None
     failing: bool = False
     remaining: str | None = None
+    broken: bool = False
+
+    @property
+    def is_open(self) -> bool:
+        """Whether more runs are needed, and could help."""
+        return not (self.met or self.trouble or self.broken)
 
 
 def reason(
@@ -45,8 +56,8 @@ def reason(
         spent: whether `max_calls` is used up.
         stuck: whether the last round found no point to run.
     """
-    if standing.met:
-        return Stop.TARGET
+    if standing.broken or standing.met:
+        return Stop.VIOLATED if standing.broken else Stop.TARGET
     if halted or standing.trouble:
         return halted or (Stop.FAILURES if standing.failing else Stop.SURROGATE)
     if ledger.failures and not ledger.queued and not ledger.domain.contains(ledger.X).any():
@@ -71,6 +82,8 @@ def remedy(stop: Stop, standing: Standing, ledger: Ledger) -> str:
         return (
             f"{standing.remaining or 'The target is not reached yet.'} Run or ask again to go on."
         )
+    if stop is Stop.UNDECIDED:
+        return TOO_CLOSE
     if stop is Stop.SURROGATE:
         return standing.trouble or (
             "More runs no longer lower the bound. State a stronger assumption, or a looser target."

@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import torch
 from torch import Tensor
 
 from .arrays import Array, Plain, printable, same
+from .assumptions.base import Corridor
 from .assumptions.combined import corridor_of, store_assumptions
 from .assumptions.half_width import CorridorObjective
 from .band import Boxes
@@ -19,14 +21,17 @@ from .compute import host
 from .errors import AssumptionError, InputError
 from .estimation.estimate import METHOD as ESTIMATE
 from .estimation.learnt import Learnt
+from .goals.answer import Answer
+from .goals.evidence import Evidence
 from .persistence import saved_model
 from .published.bounds import published_bound
 from .samples import Samples
-from .search.refinement import Refinement
+from .search.refinement import RTOL, Refinement
 from .study import Study
-from .surrogates.model import ModelError
+from .surrogates.model import Model, ModelError
 from .surrogates.wrapped import OWN
 
+_FINER = (RTOL, RTOL / 100)  # another machine may end its search at a slightly higher bound
 _DIGITS = 1e-9  # another machine's rounding may move a bound by this share
 _SURVEYED = 1.1  # an estimate's peaks were found by search, which other points may beat a little
 _PROBES = 1024  # points, besides the runs, at which an estimate is looked at again
@@ -41,6 +46,7 @@ class Verification:
         bound, kind: as stored. An estimate that is `verified` is intact, and still not proven.
         problem: why the bound is not confirmed, or None.
         stale: whether the store has changed since its result was written.
+        answer: the stored answer in words, under any goal but a limit on the absolute error.
     """
 
     bound: float
@@ -49,6 +55,7 @@ class Verification:
     problem: str | None
     stale: bool
     notes: tuple[str, ...]
+    answer: str = ""
 
     @property
     def verified(self) -> bool:
@@ -68,6 +75,7 @@ class Verification:
             head = f"Verified: {claim}"
         else:
             head = f"Consistent with the store, but an estimate and not a proof: {claim}"
+        head += f"\n  answer    {self.answer}" * bool(self.answer)
         notes = [f"  note      {note}" for note in self.notes]
         return "\n".join([head, f"  assuming  {self.premise or 'nothing'}", *notes])
 
@@ -107,8 +115,10 @@ def verify(
         problem = None
     except (_Unconfirmed, AssumptionError) as error:
         problem = str(error)
+    absolute = not isinstance(saved["study"]["target"], dict)
+    answer = "" if absolute else saved["answer"]["facts"]["sentence"]
     facts = certificate.bound, certificate.kind, certificate.premise
-    return Verification(*facts, problem, stale, tuple(notes))
+    return Verification(*facts, problem, stale, tuple(notes), answer)
 
 
 def _check(ledger: Ledger, saved: Plain, certificate: Certificate, own: Any, device: Any) -> None:
@@ -122,6 +132,8 @@ def _check(ledger: Ledger, saved: Plain, certificate: Certificate, own: Any, dev
     if len(samples):
         corridor.check()
     claim = np.minimum(certificate.bounds.ravel(), certificate.bound)
+    if study.goal.error_limit(samples) is None and len(samples):
+        _check_answer(saved, study, certificate, corridor, own)
     if (claim == np.inf).all():
         return
     if own is None and _is_own(saved["model"]):
@@ -141,6 +153,31 @@ def _check(ledger: Ledger, saved: Plain, certificate: Certificate, own: Any, dev
         _survey(error, claim)
     else:
         _prove(error, claim, study, len(certificate.cells))
+
+
+def _check_answer(
+    saved: Plain, study: Study, certificate: Certificate, corridor: Corridor, own: Any
+) -> None:
+    """Answer the goal again, more finely if need be, and see that the stored answer follows."""
+    samples = corridor.samples
+
+    @cache
+    def model() -> Model:
+        found = saved_model(saved, samples, own)
+        if found is None or (
+            found.guarded and not found.own_finding(samples, certificate.assumptions)
+        ):
+            raise _Unconfirmed("Its model is missing, or is guarded by other runs than these.")
+        return found
+
+    for rtol in _FINER:
+        evidence = Evidence(certificate, lambda: corridor, model, rtol, study.method.max_cells)
+        claim = Answer.restore(saved["answer"], study.goal, evidence)
+        if claim.kind != certificate.kind or (saved["stop"] == "target" and not claim.passed):
+            raise _Unconfirmed("Its answer does not agree with its certificate or its stop.")
+        if (answer := study.goal.answer(evidence)).implies(claim):
+            return
+    raise _Unconfirmed(f"The stored answer does not follow from the runs. They give: {answer}")
 
 
 def _check_terms(study: Study, saved: Plain, certificate: Certificate, every: Samples) -> None:

@@ -148,6 +148,65 @@ def circuit(x):
     )
 
 
+def bowl(x):
+    """Spans a factor of 21, so a relative target is far cheaper than an absolute one."""
+    return 0.1 + x[0] ** 2 + x[1] ** 2
+
+
+def stack(x):
+    """`sine` of two inputs, plus ten that each push one way. Its maximum is 1 + tanh(1) / 2."""
+    return sine(x) + np.tanh(x[2:]) @ np.resize([0.1, -0.1], 10)
+
+
+def superheated(X):
+    """Which rows of (p in Pa, T in K) are R134a vapour, at least 0.01 K above saturation."""
+    from CoolProp.CoolProp import PropsSI
+
+    return X[:, 1] >= PropsSI("T", "P", np.ascontiguousarray(X[:, 0]), "Q", 1, "R134a") + 0.01
+
+
+def vapour(x):
+    """(p, T) -> density, enthalpy and viscosity of R134a, which is liquid outside `superheated`."""
+    import CoolProp
+
+    state = _fluid("R134a")
+    state.update(CoolProp.PT_INPUTS, x[0], x[1])
+    return np.array([state.rhomass(), state.hmass(), state.viscosity()])
+
+
+def lowpass(x):
+    """(R1, R2, C1, C2, Rg, Rf, op-amp bandwidth) -> a Sallen-Key filter's dB at 61 frequencies.
+
+    The op-amp has a gain of 1e5, one pole, and 50 Ohm at its output.
+    """
+    r1, r2, c1, c2, rg, rf, bandwidth = x
+    s = 2j * np.pi * np.logspace(2, 5, 61)
+    drive, share = 1 / (1e-5 + s / (2 * np.pi * bandwidth)) / 50, rg / (rg + rf)
+    nodes = np.zeros((61, 3, 3), complex)  # between the resistors, the + input, the output
+    nodes[:, 0] = np.c_[1 / r1 + 1 / r2 + s * c1, np.full(61, -1 / r2), -s * c1]
+    nodes[:, 1] = np.c_[np.full(61, -1 / r2), 1 / r2 + s * c2, np.zeros(61)]
+    nodes[:, 2] = np.c_[-s * c1, -drive, s * c1 + 1 / (rg + rf) + 1 / 50 + drive * share]
+    return 20 * np.log10(abs(np.linalg.solve(nodes, [1 / r1, 0, 0])[:, 2]))
+
+
+def plume(x, p=38):
+    """(source x and y, wind angle, diffusivity, source width) in [0, 1] -> a p x p field."""
+    h = 1 / (p + 1)
+    t, same = h * np.arange(1, p + 1), sparse.identity(p)
+    spread = -0.02 * 3 ** x[3] * sparse.diags([1.0, -2.0, 1.0], [-1, 0, 1], (p, p)) / h**2
+    drift, angle = sparse.diags([-1.0, 1.0], [-1, 1], (p, p)) / (2 * h), x[2] - 0.5
+    along, across = spread + np.cos(angle) * drift, spread + np.sin(angle) * drift
+    apart = (t[:, None] - 0.2 - 0.3 * x[0]) ** 2 + (t - 0.3 - 0.4 * x[1]) ** 2
+    source = np.exp(-apart / (0.01 + 0.01 * x[4])).ravel()
+    matrix = (sparse.kron(along, same) + sparse.kron(same, across)).tocsc()
+    return splu(matrix).solve(source / source.sum() / h**2).reshape(p, p)
+
+
+def sparse20(x):
+    """Twenty inputs in [0, 1]: 3, 8 and 14 matter much, 0 and 17 a little, and the rest not."""
+    return np.sin(4 * x[3]) * x[8] + 2 * (x[14] - 0.4) ** 2 + 0.1 * x[0] - 0.1 * x[17]
+
+
 PROBLEMS = {
     "sine": Problem(sine, ((-np.pi, np.pi),) * 2, 2.0, True, lipschitz=1.0, curvature=1.0),
     "holder": Problem(holder, ((-10.0, 10.0),) * 2, 19.21, True, lipschitz=34.9),
@@ -170,4 +229,22 @@ PROBLEMS = {
     "circuit": Problem(
         circuit, ((50.0, 150.0), (25.0, 70.0), (0.5, 3.0), (1.2, 2.5), (0.25, 1.2)), 6.99
     ),
+    "bowl": Problem(bowl, ((0.0, 1.0),) * 2, 2.0, True, lipschitz=8**0.5),
+    "stack": Problem(
+        stack,
+        ((-np.pi, np.pi),) * 2 + ((0.0, 1.0),) * 10,
+        2.76,
+        True,
+        slopes=((-1.0, 1.0),) * 2 + ((0.0, np.inf), (-np.inf, 0.0)) * 5,
+    ),
+    "vapour": Problem(vapour, ((1e5, 3e6), (245.0, 420.0)), np.nan),  # p is best a Log axis
+    "lowpass": Problem(
+        lowpass,
+        ((9.9e3, 10.1e3),) * 2
+        + ((1.52e-9, 1.68e-9),) * 2
+        + ((9.9e3, 10.1e3), (11.88e3, 12.12e3), (3e5, 3e6)),
+        49.2,
+    ),
+    "plume": Problem(plume, ((0.0, 1.0),) * 5, 3.85),
+    "sparse20": Problem(sparse20, ((0.0, 1.0),) * 20, 2.68),
 }

@@ -75,5 +75,8 @@ class Waves:
         dual = {1: np.inf, 2: 2, np.inf: 1}[norm]
         return np.linalg.norm(self.gradients, dual, axis=1).max()
 
+    def curvature(self):
+        return self.amplitude @ (self.frequency**2).sum(1)
+
     def slopes(self):
         return [(-limit, limit) for limit in np.abs(self.gradients).max(0)]

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ..arrays import Array
+from ..region import Region
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,6 +18,10 @@ class Requirement:
         guarded: whether (U − L)/2 must be under it, or both U − f and f − L.
         forecast: the expected f, unit (b, d) to (b, m); None before there are values to go by.
         failed: unit (k, d); where the simulator failed, for a design that can go round it.
+        room: if the tolerance varies with the value: from f (b, m) to how far U may be over it and
+            L under it, side by side (b, 2m). `tolerance` is then the least of that.
+        merit: from f (b, m) to how much a run there would help by its value alone, or to None.
+        region: the only part of the domain that needs runs, if not all of it does.
     """
 
     tolerance: Array
@@ -24,6 +29,9 @@ class Requirement:
     forecast: Callable[[Array], Array] | None = None
     rng: np.random.Generator = field(default_factory=lambda: np.random.default_rng(0))
     failed: Array | None = None
+    room: Callable[[Array], Array] | None = None
+    merit: Callable[[Array], Array | None] | None = None
+    region: Region | None = None
 
 
 @dataclass(frozen=True, eq=False)

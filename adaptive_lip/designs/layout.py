@@ -21,6 +21,7 @@ _AIM, _LIMIT = (
     0.975,
     0.99,
 )  # samples move to bring errors to the first; over the second, one is added
+_NUDGE = 1e-3  # of the shortest reach of a cone: the step of a finite difference
 _SWEEPS = 10
 _KEPT = 0.65  # of the probes, from one round to the next
 
@@ -33,6 +34,7 @@ class Terrain:
         values: the forecast, from points (b, d) of the box to (b, m).
         table: a factor on the cones' slope, over the unit cube.
         guarded: whether the error is (U − L)/2, or max(U − f, f − L).
+        rooms: if the tolerance varies, how far U may be over f and L under it, (b, d) to (b, 2m).
     """
 
     sides: Array
@@ -40,6 +42,7 @@ class Terrain:
     table: Table
     values: Callable[[Array], Array]
     guarded: bool
+    rooms: Callable[[Array], Array] = None  # type: ignore[assignment]
 
     def steepness(self, first: Array, second: Array) -> Array:
         """The cones' slope between points (..., d)."""
@@ -70,10 +73,12 @@ def cover(terrain: Terrain, fixed: Array, rng: np.random.Generator, most: float)
         layout.sweep(aim=np.inf, soft=0.25, sweeps=4)
         if layout.add(_ROUGH, spacing=1) <= len(layout.points) / 50:
             break
-    for step in range(2 * _ROUNDS):
+    # An uneven layout has to even out over more scales, and gains from slower steps.
+    rounds = _ROUNDS * (1 if terrain.rooms is None else 2)
+    for step in range(rounds + _ROUNDS):
         if len(layout.points) > most:
             return None
-        left = max(1 - step / _ROUNDS, 0)
+        left = max(1 - step / rounds, 0)
         slack = (_ROUGH - 0.1 - _LIMIT) * left**2
         layout.sweep(_AIM + max(slack - 0.2, 0), soft=0.06 * 4**left, sweeps=_SWEEPS)
         if layout.add(_LIMIT + slack, spacing=2) <= len(layout.points) / 1000 and not left:
@@ -126,14 +131,46 @@ class _Layout:
         near = np.ascontiguousarray(near)
         steep = terrain.steepness(probes[:, None, None], self.points[near])
         shares, plane = np.full((len(rows), 2), 0.5), np.zeros((len(rows), d + 1))
-        if not terrain.guarded:  # each probe watches one side, from the forecast's tangent
+        gain = np.ones(len(rows))
+        if terrain.rooms is not None:
+            shares = shares if terrain.guarded else np.eye(2)[side]
+            gain, plane = self._local_limits(probes, column)
+        elif not terrain.guarded:  # each probe watches one side, from the forecast's tangent
             shares, sign = np.eye(2)[side], (2 * side - 1)[:, None]
             slope = self.gradient[near[:, 0, : d + 1], output[:, None]].mean(1)
             value = terrain.values(probes)[rows, output] - (slope * probes).sum(1)
             plane = sign * np.column_stack([slope, value])
         samples = self.points, level, self.gradient, self.fixed, terrain.sides, terrain.norm
-        errors = relax(*samples, probes, output, shares, plane, near, steep, aim, soft, sweeps)
+        errors = relax(
+            *samples,
+            probes,
+            output,
+            gain,
+            shares,
+            plane,
+            near,
+            steep * gain[:, None, None],
+            aim,
+            soft,
+            sweeps,
+        )
         return errors, near
+
+    def _local_limits(self, probes: Array, column: Index) -> tuple[Array, Array]:
+        """1/room at each probe, and the plane that makes its error 1 where the room is used up."""
+        terrain, d = self.terrain, self.d
+        points = (probes[:, None] + np.vstack([np.zeros(d), _NUDGE * np.eye(d)])).reshape(-1, d)
+        rows, columns = np.arange(len(points)), column.repeat(d + 1)
+        limit = room = terrain.rooms(points)[rows, columns]
+        if not terrain.guarded:
+            values = terrain.values(points)
+            limit = room + np.hstack([values, -values])[rows, columns]
+        limit, gain = limit.reshape(-1, d + 1), 1 / room[:: d + 1]
+        steep = terrain.steepness(probes, probes)[:, None]  # where the room jumps, it is no guide
+        slope = ((limit[:, 1:] - limit[:, :1]) / _NUDGE).clip(-steep, steep)
+        plane = np.column_stack([-slope, (slope * probes).sum(1) - limit[:, 0]]) * gain[:, None]
+        plane[:, -1] += 1
+        return gain, plane
 
     def _spawn(self, gradient: Array, count: int) -> None:
         """Keep the best probe of each gap, and start new ones where the samples' reach ends."""
@@ -153,9 +190,22 @@ class _Layout:
         steep = terrain.steepness(self.points, self.points)[source]
         lean = (gradient[source, column % m] * way).sum(1) * (1 - 2 * (column // m))
         reach = 1 / np.maximum(steep - lean, 0.15 * steep + 1 / terrain.sides.sum())
+        if terrain.rooms is not None:
+            rooms = terrain.rooms(self.points)[source]
+            column = _tightest(rooms, rng)
+            reach = rooms[np.arange(count), column] * (
+                reach if terrain.guarded else 1 / (steep + 1e-9)
+            )
         probes = np.clip(self.points[source] + way * reach[:, None], 0, terrain.sides)
         probes[::8] = rng.random(probes[::8].shape) * terrain.sides
+        if terrain.rooms is not None:
+            column = _tightest(terrain.rooms(probes), rng)
         self.probes, self.column = (
             np.vstack([self.probes, probes]),
             np.concatenate([self.column, column]),
         )
+
+
+def _tightest(rooms: Array, rng: np.random.Generator) -> Index:
+    """For each row, at random, one of the columns whose room is within a few times the least."""
+    return (rooms * rng.uniform(1, 3, rooms.shape)).argmin(1)

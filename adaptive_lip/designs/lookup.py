@@ -7,12 +7,14 @@ from ..assumptions.combined import Intersection
 from ..assumptions.first_order.cones import Cones
 from ..assumptions.second_order.axis_curvature import AxisCorridor
 from ..assumptions.second_order.corridor import CurvatureCorridor
-from . import curvature, slope, tensor_grid
+from . import curvature, slope, tensor_grid, uneven
 from .base import Design, Requirement
 
 
 def design_for(corridor: Corridor, need: Requirement) -> Design | None:
     """A layout that meets the requirement. Without one, the worst places are sampled first."""
+    if need.room is not None:
+        return uneven.lay_out(corridor, need)
     return lay_out(corridor, need) if corridor.closes else None
 
 

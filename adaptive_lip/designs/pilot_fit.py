@@ -28,8 +28,14 @@ class PilotFit(NamedTuple):
     samples: int
 
 
-def fit_pilot(corridor: Corridor, tolerance: Array) -> PilotFit:
-    """A Gaussian process or local quadratics, whichever better predicts some held-out samples."""
+def fit_pilot(
+    corridor: Corridor, tolerance: Array, room: Callable[[Array], Array] | None = None
+) -> PilotFit:
+    """A Gaussian process or local quadratics, whichever better predicts some held-out samples.
+
+    Args:
+        room: as in a `Requirement`. Errors then count in proportion to how little of it there is.
+    """
     samples, compute = corridor.samples.take(slice(-_MOST, None)), corridor.compute
     # Rounded, so that a change of units, which moves only the last bits, gives the same plan.
     tolerance = steady(tolerance)
@@ -39,7 +45,8 @@ def fit_pilot(corridor: Corridor, tolerance: Array) -> PilotFit:
     seen, unseen = samples.take(~held_out), samples.take(held_out)
 
     def miss(values: Callable[[Array], Array]) -> float:
-        errors = (np.abs(values(unseen.u) - unseen.y) - samples.noise) / tolerance
+        errors = np.abs(values(unseen.u) - unseen.y) - samples.noise
+        errors = errors / tolerance if room is None else np.tile(errors, 2) / room(unseen.y)
         return float(np.quantile(errors.max(1), 0.9))
 
     def local(given: Samples) -> Shepard:

@@ -21,16 +21,18 @@ _LEASH, _DOUBT = 0.5, 0.6
 @kernel(fastmath=True, error_model="numpy")
 def relax(
     points: Array, level: Array, gradient: Array, fixed: int, sides: Array, norm: float,
-    probes: Array, output: Index, shares: Array, plane: Array, near: Index, steep: Array,
-    aim: float, soft: float, sweeps: int,
+    probes: Array, output: Index, gain: Array, shares: Array, plane: Array, near: Index,
+    steep: Array, aim: float, soft: float, sweeps: int,
 ) -> Array:  # fmt: skip
     """Move probes uphill and samples so as to bring them down to `aim`; return the probes' errors.
 
     Args:
         points, level, gradient: the samples (n, d), with the forecast's values (n, m) and slopes
             (n, m, d) there. The first `fixed` do not move.
-        output, shares, plane: each probe's error is shares·(U, −L) + plane·(x, 1), of one output.
-        near, steep: shape (q, 2, k); the samples that may set U and L at each probe, and their K.
+        output, gain, shares, plane: each probe's error is gain·shares·(U, −L) + plane·(x, 1), of
+            one output.
+        near, steep: shape (q, 2, k); the samples that may set U and L at each probe, and their K
+            times its gain.
         soft: cones within this of the lowest count as touching it.
     """
     (count, d), k = probes.shape, near.shape[2]
@@ -41,7 +43,7 @@ def relax(
     for sweep in range(sweeps + 1):
         for q in range(count):
             o, error, energy = output[q], plane[q, d], 1e-9
-            scale = 1 / max(steep[q, 0, 0], steep[q, 1, 0], 1e-3)
+            scale = 1 / max(steep[q, 0, 0], steep[q, 1, 0], 1e-3 * gain[q])
             for j in range(d):
                 error += plane[q, j] * probes[q, j]
                 uphill[j] = plane[q, j]
@@ -62,7 +64,9 @@ def relax(
                             else max(r, step)
                         )
                     reach[side, a] = np.sqrt(r) if norm == 2 else r
-                    cost[side, a] = sign * level[i, o] + steep[q, side, a] * reach[side, a]
+                    cost[side, a] = (
+                        sign * gain[q] * level[i, o] + steep[q, side, a] * reach[side, a]
+                    )
                     lowest = min(lowest, cost[side, a])
                 for a in range(k):
                     weight[side, a] = max(0.0, 1 - (cost[side, a] - lowest) / soft) ** 2
@@ -78,7 +82,7 @@ def relax(
                         )
                         uphill[j] += share * steep[q, side, a] * away
                         pull[side, a, j] = share * (
-                            steep[q, side, a] * away - sign * gradient[i, o, j]
+                            steep[q, side, a] * away - sign * gain[q] * gradient[i, o, j]
                         )
                         energy += pull[side, a, j] ** 2
             errors[q] = error

@@ -7,11 +7,14 @@ from torch import Tensor
 from ..arrays import Array, brief, non_negative, per_output
 from ..assumptions.half_width import CorridorObjective
 from ..certificates.certificate import rounded_up
+from ..region import Region
 from ..registry import registered
 from ..samples import Samples
 from ..search.leaves import Leaves
 from ..search.refinement import Refinement
-from .base import Answer, Evidence, Goal, Known
+from .answer import Answer
+from .base import Goal
+from .evidence import Evidence, Known
 
 
 class Absolute(Goal):
@@ -28,11 +31,18 @@ class Absolute(Goal):
     def error_limit(self, samples: Samples) -> Array:
         return self.tolerance(samples)
 
+    def error_share(self, samples: Samples) -> None:
+        return None
+
     def excess(self, f: Known, samples: Samples) -> Tensor:
         return f.error - f.error.new_tensor(self.tolerance(samples))
 
     def search(
-        self, error: CorridorObjective, leaves: Leaves | None = None, max_cells: int | None = None
+        self,
+        error: CorridorObjective,
+        region: Region,
+        leaves: Leaves | None = None,
+        max_cells: int | None = None,
     ) -> Refinement:
         """Of the error itself, so that the same boxes go on to give the certificate."""
         return Refinement(error, self.tolerance(error.corridor.samples), leaves, max_cells)

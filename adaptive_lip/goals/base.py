@@ -1,9 +1,6 @@
 """What a goal must supply: an excess that is at most 0 wherever the goal is settled."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
@@ -12,83 +9,17 @@ from torch import Tensor
 
 from ..arrays import Array, Plain, brief
 from ..assumptions.base import Corridor
-from ..assumptions.half_width import CorridorObjective, HalfWidth
-from ..band import Boxes
-from ..certificates.certificate import Certificate
+from ..assumptions.half_width import CorridorObjective
 from ..errors import InputError
+from ..region import Region
 from ..samples import Samples
 from ..search.leaves import Leaves
 from ..search.refinement import Refinement
-from ..surrogates.model import Model
+from ..stopping import Standing
+from .answer import Answer
+from .evidence import Evidence, Known, Share
 
-
-@dataclass(frozen=True, repr=False)
-class Answer:
-    """What the runs say to a goal. It is valid whatever the stop.
-
-    Attributes:
-        kind: "certified", or "estimated" if anything was inferred from samples.
-        settled: whether the goal's question is answered as closely as it asks.
-        sentence: the answer in words.
-    """
-
-    kind: str
-    settled: bool
-    sentence: str
-
-    def __repr__(self) -> str:
-        return f"{self.kind.capitalize()}: {self.sentence}"
-
-
-class Known:
-    """What is known on some boxes, or at some points. Each member has shape (b, m).
-
-    Attributes:
-        low, high: f is between them.
-        error: at least the surrogate's error.
-    """
-
-    def __init__(self, error: CorridorObjective, where: Boxes | Tensor) -> None:
-        self._error, self._where = error, where
-
-    @cached_property
-    def _ends(self) -> tuple[Tensor, Tensor]:
-        corridor, where = self._error.corridor, self._where
-        if isinstance(where, Tensor):
-            return corridor.ends(where)
-        flat = where.low.new_zeros(len(where), self._error.columns, where.low.shape[1])
-        band = corridor.band(where, flat)
-        return band.low, band.high
-
-    @property
-    def low(self) -> Tensor:
-        return self._ends[0]
-
-    @property
-    def high(self) -> Tensor:
-        return self._ends[1]
-
-    @cached_property
-    def error(self) -> Tensor:
-        where = self._where
-        return self._error.at(where) if isinstance(where, Tensor) else self._error.over(where)[0]
-
-
-class Evidence:
-    """What an answer rests on. The corridor and the model are built only if it needs them."""
-
-    def __init__(
-        self, certificate: Certificate, corridor: Callable[[], Corridor], model: Callable[[], Model]
-    ) -> None:
-        self.certificate, self._corridor, self._model = certificate, corridor, model
-
-    @cached_property
-    def corridor(self) -> Corridor:
-        return self._corridor()
-
-    def error(self, goal: "Goal") -> CorridorObjective:
-        """The surrogate's error, or if the goal is not about that, the cheaper half-width."""
-        return self._model().error(self.corridor) if goal.about_model else HalfWidth(self.corridor)
+Room = tuple[Array, Array]  # how far U may be over f, and L under it; each (b, m), perhaps infinite
 
 
 class Goal(ABC):
@@ -106,7 +37,7 @@ class Goal(ABC):
 
     @abstractmethod
     def tolerance(self, samples: Samples) -> Array:
-        """Shape (m,): how closely each output must be known where the goal is hardest."""
+        """Shape (m,): the half-width that the corridor needs where the goal is hardest."""
 
     @abstractmethod
     def excess(self, f: Known, samples: Samples) -> Tensor:
@@ -117,28 +48,92 @@ class Goal(ABC):
 
     def answer(self, evidence: Evidence) -> Answer:
         """By default, only whether the goal is settled everywhere."""
-        settled = not len(self.search(evidence.error(self)).find_holes()[0])
+        settled = bool((self.largest_share(evidence, decide=True) <= 1).all())
         sentence = f"{self} is {'settled' if settled else 'not settled'}."
-        return Answer(evidence.certificate.kind, settled, sentence)
+        return Answer(evidence.kind, settled, sentence)
 
-    def search(
-        self, error: CorridorObjective, leaves: Leaves | None = None, max_cells: int | None = None
-    ) -> Refinement:
-        """The search for places where the goal is open: those with a score over 1."""
-        return Refinement(Share(self, error), np.ones(error.columns), leaves, max_cells)
+    # What the runs can show with no bound.
+
+    def check(self, samples: Samples) -> None:
+        """Refuse a goal that no number of runs can settle. It is first called with no samples."""
+        if ((tolerance := self.tolerance(samples)) <= samples.noise).any():
+            raise InputError(
+                f"The target, {self}, needs f to within {brief(tolerance.squeeze())}, which must "
+                f"be above the noise ({brief(samples.noise.squeeze())}): no number of runs pins f "
+                "down more closely than that."
+            )
+
+    def obstacle(self, samples: Samples) -> str | None:
+        """If these runs show that it cannot be settled, why not and what to do."""
+        return None
+
+    def broken(self, samples: Samples) -> bool:
+        """Whether one of these runs answers it with a no."""
+        return False
+
+    # Hints that save runs. No answer rests on them, but for `parts`.
+
+    def parts(self, corridor: Corridor) -> list[tuple["Goal", Region]]:
+        """Goals that together settle this one, each with the only region where it can be open."""
+        return [(self, corridor.samples.region)]
+
+    def room(self, values: Array, samples: Samples) -> Room | None:
+        """Given a forecast of f, how wide the corridor may be. With None, no design is planned."""
+        return None
+
+    def merit(self, values: Array, samples: Samples) -> Array | None:
+        """Shape (b,), in tolerances: by how much a run with these values would beat all so far."""
+        return None
+
+    # What loops and answers call.
+
+    def judged(self, standing: Standing, samples: Samples) -> Standing:
+        """A strategy's standing, unless the runs themselves say otherwise."""
+        if self.broken(samples):
+            return Standing(standing.bound, broken=True)
+        obstacle = self.obstacle(samples)
+        return Standing(standing.bound, trouble=obstacle) if obstacle else standing
+
+    @property
+    def adapts(self) -> bool:
+        """Whether its tolerance follows from the runs, and is not a number that the user gave."""
+        return False
 
     def error_limit(self, samples: Samples) -> Array | None:
         """Shape (m,): the absolute error that it allows the surrogate, if it is such a limit."""
         return None
 
-    def check(self, samples: Samples) -> None:
-        """Refuse a goal that no number of runs can settle."""
-        if ((tolerance := self.tolerance(samples)) <= samples.noise).any():
-            raise InputError(
-                f"target ({brief(tolerance.squeeze())}) must be above the noise "
-                f"({brief(samples.noise.squeeze())}): no number of runs pins f down more closely "
-                "than that."
-            )
+    def error_share(self, samples: Samples) -> Array | None:
+        """Shape (2, m): rtol and floor, if a guard must keep g within max(rtol·|f|, floor)."""
+        return np.zeros((2, samples.y.shape[1])) if self.about_model else None
+
+    def share(self, f: Known, samples: Samples) -> Tensor:
+        """Shape (b, m): 1 + excess/tolerance, so that outputs in any units can be compared."""
+        excess = self.excess(f, samples).nan_to_num(np.inf, np.inf, -np.inf)
+        share = 1 + excess / excess.new_tensor(self.tolerance(samples))
+        # Adding 1 must not round away an excess that is just over 0.
+        return torch.where(excess > 0, share.clamp(min=1 + 2.0**-50), share).clamp(min=-1e100)
+
+    def search(
+        self,
+        error: CorridorObjective,
+        region: Region,
+        leaves: Leaves | None = None,
+        max_cells: int | None = None,
+    ) -> Refinement:
+        """The search for places where the goal is open: those with a score over 1."""
+        tolerance = self.tolerance(error.corridor.samples)
+        share = Share(self.share, error, region, tolerance)
+        return Refinement(share, np.ones(error.columns), leaves, max_cells)
+
+    def largest_share(self, evidence: Evidence, *, decide: bool = False) -> Array:
+        """Shape (m,): at least the largest `share`; to `decide`, only as tight as that needs."""
+        samples, found = evidence.samples, []
+        error = evidence.error(self.error_share(samples))
+        for goal, region in self.parts(evidence.corridor):
+            share = Share(goal.share, error, region, goal.tolerance(samples))
+            found.append(evidence.largest(share, decide=decide))
+        return np.max(found, axis=0)
 
     def state(self) -> Any:
         """As plain data, which `read_goal` takes."""
@@ -148,30 +143,11 @@ class Goal(ABC):
         return dict(vars(self))
 
     def __repr__(self) -> str:
-        given = ", ".join(f"{name}={value!r}" for name, value in self.arguments().items())
-        return f"{type(self).__name__}({given})"
-
-
-class Share(CorridorObjective):
-    """1 + a goal's excess over its tolerance: the share of what is allowed that may be used."""
-
-    def __init__(self, goal: Goal, error: CorridorObjective) -> None:
-        super().__init__(error.corridor)
-        self.goal, self.error = goal, error
-        self.footprint, self.effort = error.footprint, error.effort
-        tolerance = goal.tolerance(self.corridor.samples)
-        self.rounding, self.allowance = self.rounding / tolerance, self.allowance / tolerance
-        self._tolerance = self.compute.tensor(tolerance)
-
-    def at(self, u: Tensor) -> Tensor:
-        return self._share(u)
-
-    def over(self, boxes: Boxes) -> tuple[Tensor, Tensor]:
-        shares = self._share(boxes)
-        return shares, torch.zeros_like(shares)
-
-    def _share(self, where: Boxes | Tensor) -> Tensor:
-        excess = self.goal.excess(Known(self.error, where), self.corridor.samples)
-        excess = excess.nan_to_num(np.inf, np.inf) / self._tolerance
-        # Adding 1 must not round away an excess that is just over 0.
-        return torch.where(excess > 0, (1 + excess).clamp(min=1 + 2.0**-50), 1 + excess)
+        """The call that builds it, without the arguments that are None or infinite."""
+        shown = []
+        for name, value in self.arguments().items():
+            if isinstance(value, np.ndarray):
+                shown += [f"{name}={brief(value)}"] * bool(np.isfinite(value).any())
+            elif value is not None:
+                shown.append(f"{name}={value!r}")
+        return f"{type(self).__name__}({', '.join(shown)})"

@@ -169,7 +169,7 @@ class Refinement:
         waiting, levels = fresh[:0], count()
         while len(fresh):
             # Holes are looked for once each time that all the sides have been halved.
-            parts, thorough = [waiting], rtol is None and next(levels) % fresh.low.shape[1] == 0
+            parts, thorough = [waiting], rtol is None and next(levels) % self.region.width == 0
             for part in self.compute.chunks(len(fresh), self.objective.footprint):
                 leaves, settled, worst = self._assess(fresh[part], rtol, thorough)
                 done.append(leaves[settled])
@@ -216,7 +216,7 @@ class Refinement:
                 self._probe(self._probes(boxes[chosen], score[chosen])) / self.unit
             ).amax(1)
         threshold = self._threshold(rtol)
-        settled = (bounds <= threshold).all(1) | _slivers(boxes) & self._is_tiny(boxes)
+        settled = (bounds <= threshold).all(1) | self._is_sliver(boxes) & self._is_tiny(boxes)
         if rtol is None:
             settled |= self._is_hole(boxes, score, seen)
         evenly = (2 * own > torch.maximum(bounds - threshold, RTOL * threshold.abs())).any(1)
@@ -235,16 +235,22 @@ class Refinement:
         self._deepest = max(self._deepest, float(seen.where(~excused, 0).max()))
         shallow = min(1 + _SHALLOW * (self._deepest - 1), 1e300)
         waits = (score <= shallow) & (seen <= 1) | excused & (score <= 1 + _SHALLOW)
-        waits |= _slivers(boxes) & (self._deepest > 1)
+        waits |= self._is_sliver(boxes) & (self._deepest > 1)
         # A bound on a box allows more for rounding than one at a point, however small the box.
         rounding = ALLOWANCES * self.compute.tensor(self.objective.allowance) / self.unit
         close = _TOO_CLOSE + rounding.max()
         tied = (seen > 1 - close) & (score <= 1 + close) & self._is_tiny(boxes)
         return waits | tied | (seen > 1) & (score <= _HOLE * seen)
 
+    def _is_sliver(self, boxes: Boxes) -> Tensor:
+        """Too thin to have a point inside, so that no probe tells what a jump does there."""
+        return ((boxes.half <= SMALLEST) & (self._hull.half > 0)).any(1) | (
+            boxes.half <= SMALLEST
+        ).all(1)
+
     def _is_tiny(self, boxes: Boxes) -> Tensor:
         """Beside the spacing of the samples."""
-        n, d = self.objective.samples, self.region.d
+        n, d = self.objective.samples, self.region.width
         return boxes.half.amax(1) < 0.01 / max(n, 1) ** (1 / d)
 
     def _probes(self, boxes: Boxes, score: Tensor) -> Tensor:
@@ -270,8 +276,3 @@ class Refinement:
         children = Leaves.join([replace(parents, low=half.low, high=half.high) for half in halves])
         outside = self.region.excludes(children.boxes)
         return children[~outside] if outside.any() else children
-
-
-def _slivers(boxes: Boxes) -> Tensor:
-    """Boxes too thin to have a point inside, so that no probe tells what a jump does there."""
-    return boxes.half.amin(1) <= SMALLEST

@@ -1,7 +1,9 @@
 """The strategy under stated assumptions: run a design, bound by search, and fill the holes left."""
 
+from collections import defaultdict
 from copy import copy
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -11,6 +13,9 @@ from ..assumptions.half_width import CorridorObjective, HalfWidth
 from ..certificates.certificate import Certificate
 from ..designs.base import Requirement
 from ..designs.forecast import Forecast, forecast_design
+from ..designs.grid_refinement import grid_of, refined_grid
+from ..goals.base import Goal
+from ..region import Region
 from ..samples import Samples
 from ..search.leaves import Leaves
 from ..search.refinement import Excuse, Refinement, modest_cells
@@ -22,6 +27,7 @@ from .base import Request, Strategy
 from .holes import HoleFiller
 from .planner import Planner
 from .resolution import check_inputs_resolve, resolving_corridor
+from .staged import StagedPlanner
 from .trainer import AIM, HOPELESS, Trainer
 
 _PROBES = 256  # points that tell how much of the domain is over the target
@@ -42,7 +48,9 @@ class Certified(Strategy):
         self.model_counts = study.goal.about_model and not self.surrogate.guarded
         self.trainer = Trainer(study, rng, self.surrogate.bare())
         self.planner, self.filler = Planner(study, rng), HoleFiller(study, rng)
+        self.stages: dict[int, StagedPlanner] = defaultdict(lambda: StagedPlanner(study, rng))
         self.leaves: Leaves | None = None  # boxes whose bounds still hold, from the last round
+        self.part = 0  # the first part of the goal that is still open
         self.spent = False  # whether the last search for holes ran out of work
         self._trouble: str | None = None
         self._holes: tuple[Array, Array] | None = None
@@ -55,41 +63,58 @@ class Certified(Strategy):
         )  # or an interruption would leave them to a new model
         if self.model_counts:
             self._trouble = self.trainer.fit(self.corridor)
-        # A guard must find again the boxes that certified it, unless more runs only narrow it.
-        rebuilt = (
-            self.study.goal.about_model and self.surrogate.guarded and not self.corridor.nested
-        )
-        if self.trainer.model is before and not rebuilt:
+        # A guard or an answer must find the boxes again, unless more runs only narrow the corridor.
+        bare = self.model_counts and self.study.goal.error_limit(samples) is not None
+        if self.trainer.model is before and (self.corridor.nested or bare):
             self.leaves = leaves
 
     def bound(self, samples: Samples) -> Standing:
         error, cells = self._error(self.corridor), self.study.method.max_cells
-        if not cells and self.study.domain.d > _PROVABLE:
+        parts, earlier = self.parts(self.corridor), self.part
+        if not cells and parts[0][1].width > _PROVABLE:
             cells = modest_cells(error)
             if self.spent:  # the old boxes have used the whole budget
                 self.leaves = None
-        self.search, self._holes = self.study.goal.search(error, self.leaves, cells), None
-        # If the goal is plainly open, a design may follow, and that needs no holes.
-        met = not self.search.missed and not len(self.holes()[0])
-        reuse = self.search.objective is error and self._holes is not None
-        self.last_bound = float(self.search.leaves.top.max()) if reuse else _quick_bound(error)
+        for self.part, (goal, region) in enumerate(parts):
+            leaves = self.leaves if len(parts) == 1 or self.part == earlier == 0 else None
+            self.search, self._holes = goal.search(error, region, leaves, cells), None
+            # If the goal is plainly open, a design may follow, and that needs no holes.
+            if not (met := not self.search.missed and not len(self.holes()[0])):
+                break
+        self.last_bound = np.inf  # under other goals, the error is bounded only at the end
+        if self.search.objective is error:
+            searched = self._holes is not None
+            self.last_bound = (
+                float(self.search.leaves.top.max()) if searched else _quick_bound(error)
+            )
         return Standing(self.last_bound, met, None if met else self._trouble)
+
+    def parts(self, corridor: Corridor) -> list[tuple[Goal, Region]]:
+        return self.study.goal.parts(corridor)
 
     def query(self, samples: Samples, request: Request) -> Array:
         study = self.study
         if self.trainer.on_trial:
             return self.trainer.trial_points(samples, len(request.pending))
         corridor = self.corridor if len(samples) else resolving_corridor(study, samples)
+        region, absolute = self.parts(corridor)[self.part][1], study.goal.error_limit(samples)
         if not len(samples):
             check_inputs_resolve(study.inputs, self.forecast(samples))
-        elif corridor.jumps and np.isinf(corridor.lipschitz(corridor.lengths)).any():
+        elif (
+            absolute is not None
+            and corridor.jumps
+            and np.isinf(corridor.lipschitz(corridor.lengths)).any()
+        ):
             # With no finite slope bound f itself may jump, and then no design ever ends.
             share = self.last_bound / study.tolerance(samples).max()
             if not len(request.failed) and self.filler.stalled(share, len(samples)):
                 return samples.u[:0]
         if not request.worst_first and (points := self.lay_out(corridor, request)) is not None:
             return points
-        if not (self.spent and study.inputs.d > _PROVABLE):
+        if absolute is None and (grid := grid_of(corridor)) and not study.mesh:
+            holes = self.holes() if len(samples) else None
+            return refined_grid(grid, holes, np.vstack([request.pending, request.failed]))
+        if not (self.spent and region.width > _PROVABLE):
             return self.filler.points(samples, request, self.holes, corridor.aspect)
         # The search saw only a part of the domain, and each one is dear. So a round doubles the
         # runs, and those that it found no hole for are spread evenly.
@@ -115,41 +140,62 @@ class Certified(Strategy):
             error, probes = search.objective, samples.region.probes(_PROBES)
             if (study.compute.map(error.at, probes, error.footprint) > limit).any(1).mean() < 0.5:
                 epsilon = np.minimum(epsilon, limit)
-        model = self.surrogate.finished(trained, study.assumptions, self.corridor, epsilon, found)
+        model = self.surrogate.finished(
+            trained,
+            study.assumptions,
+            self.corridor,
+            epsilon,
+            found,
+            study.goal.error_share(samples),
+        )
         found = model.own_finding(samples, study.assumptions) or found
         return model, Certificate.of(found, study.method.name, samples, study.assumptions)
 
     def forecast(self, samples: Samples) -> Forecast:
-        if self.study.goal.error_limit(samples) is None:
-            return Forecast(None)
-        requirement = self.requirement(samples)
         corridor, planner = (
             self.study.corridor(samples),
             copy(self.planner),
         )  # asking changes nothing
-        return forecast_design(corridor, planner.informed(corridor, requirement))
+        if (need := self.requirement(corridor)) is None:
+            return Forecast(None)
+        if need.room is not None:
+            return copy(self.stages[self.part]).forecast(corridor, need)
+        return forecast_design(corridor, planner.informed(corridor, need))
 
     def review(self, samples: Samples) -> float | None:
         corridor = resolving_corridor(self.study, samples)
         ready = len(samples) >= _FEWEST and (self.surrogate.guarded or self.trainer.trained)
-        return _quick_bound(self._error(corridor)) if ready else None
+        wanted = self.study.goal.error_limit(samples) is not None
+        return _quick_bound(self._error(corridor)) if ready and wanted else None
 
     def resume(self, model: Model) -> None:
         self.trainer.resume(model)
 
-    def requirement(self, samples: Samples) -> Requirement:
-        """What a design must achieve."""
-        margin = self.study.margin(samples)
-        if not self.model_counts:
-            return Requirement(margin, guarded=True)
-        misfit = np.clip(np.ceil(100 * self.trainer.misfit / margin) / 100, AIM, HOPELESS)
-        return Requirement(margin * (1 - misfit), guarded=False)
+    def requirement(self, corridor: Corridor) -> Requirement | None:
+        """What a design must achieve; None for a goal whose holes are only filled worst first."""
+        samples, (goal, region) = corridor.samples, self.parts(corridor)[self.part]
+        margin, left = goal.tolerance(samples) - samples.noise, np.ones(1)
+        if self.model_counts:
+            left = 1 - np.clip(np.ceil(100 * self.trainer.misfit / margin) / 100, AIM, HOPELESS)
+        need = Requirement(margin * left, guarded=goal.about_model and not self.model_counts)
+        if goal.error_limit(samples) is not None:
+            return need
+        if goal.room(samples.y[:0], samples) is None:
+            return None
+
+        def room(values: Array) -> Array:
+            sides = np.array(goal.room(values, samples))
+            return np.hstack(np.maximum((sides - samples.noise) * left, need.tolerance))
+
+        return replace(need, room=room, merit=partial(goal.merit, samples=samples), region=region)
 
     def lay_out(self, corridor: Corridor, request: Request) -> Array | None:
         """The next part of a design, or None if it is time to fill holes."""
-        if self.study.goal.error_limit(corridor.samples) is None:
+        if (need := self.requirement(corridor)) is None:
             return None
-        return self.planner.lay_out(corridor, self.requirement(corridor.samples), request)
+        if need.room is None:
+            return self.planner.lay_out(corridor, need, request)
+        return self.stages[self.part].next_points(corridor, need, request)
 
     def holes(self, excused: Excuse | None = None) -> tuple[Array, Array]:
         """Points (k, d) where the goal may be open, each with the share of its tolerance used."""

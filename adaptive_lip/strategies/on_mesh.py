@@ -8,9 +8,12 @@ from scipy.spatial import KDTree
 
 from ..arrays import Array
 from ..assumptions.base import Corridor
+from ..compute import host
 from ..designs.forecast import Forecast
 from ..designs.lookup import design_for
 from ..geometry.picking import untried
+from ..goals.base import Goal
+from ..region import Region
 from ..samples import Samples
 from ..search.refinement import Excuse
 from ..stopping import Standing
@@ -33,6 +36,9 @@ class OnMesh(Certified):
             return standing
         return replace(standing, trouble=self._too_coarse(samples))
 
+    def parts(self, corridor: Corridor) -> list[tuple[Goal, Region]]:
+        return [(self.study.goal, corridor.samples.region)]
+
     def review(self, samples: Samples) -> float | None:
         resolving_corridor(self.study, samples)
         return None
@@ -51,7 +57,9 @@ class OnMesh(Certified):
 
     def lay_out(self, corridor: Corridor, request: Request) -> Array | None:
         """Only an assumption that needs a tensor grid has a design that runs can follow."""
-        need, d = self.requirement(corridor.samples), self.study.inputs.d
+        need, d = self.requirement(corridor), self.study.inputs.d
+        if need is None or need.room:
+            return None
         tried = np.vstack([self.study.runs(corridor.samples), request.pending, request.failed])
         for share in _TIGHTER:
             design = design_for(corridor, replace(need, tolerance=share * need.tolerance))
@@ -65,10 +73,8 @@ class OnMesh(Certified):
 
     def forecast(self, samples: Samples) -> Forecast:
         """Rough: the runs of a design that could choose the nodes too."""
-        inputs, design = (
-            self.study.inputs,
-            design_for(self.study.corridor(samples), self.requirement(samples)),
-        )
+        inputs, need = self.study.inputs, self.requirement(corridor := self.study.corridor(samples))
+        design = design_for(corridor, need) if need and not need.room else None
         if design is None or not np.isfinite(design.calls):
             return Forecast(None)
         along = design.per_axis[: inputs.d]
@@ -84,7 +90,7 @@ class OnMesh(Certified):
         apart, nearest = KDTree(runs * aspect[:d]).query(holes[:, :d] * aspect[:d])
         places = np.c_[runs[nearest], holes[:, d:]]
         errors = study.compute.map(error.at, places, error.footprint)
-        excess = (errors / study.tolerance(samples)).max(1)
+        excess = (errors / host(self.search.unit)).max(1)
         dense = apart < _DENSE * np.linalg.norm(study.gaps * aspect[d:])
         # With few runs a model may be poor between the nodes, and a corridor open.
         lost = np.isfinite(excess) & ((excess > _FAR_OVER) | dense & (excess > 1))
@@ -94,6 +100,6 @@ class OnMesh(Certified):
         where = study.domain.describe(study.domain.from_unit(places[[worst]])[0])
         return (
             f"The mesh is too coarse for the target: at {where}, between the nodes of a run that "
-            f"was made, the error may be {errors[worst].max():.4g}. Use a finer mesh, a looser "
-            "target, or a stronger assumption."
+            f"was made, the bound is {excess[worst]:.3g} times what is allowed. Use a finer mesh, "
+            "a looser target, or a stronger assumption."
         )

@@ -18,7 +18,7 @@ def resolving_corridor(study: Study, samples: Samples) -> Corridor:
     if len(samples):
         corridor.check()
     least = corridor.samples.noise + ALLOWANCES * corridor.allowance
-    if (target <= least).any():
+    if (target <= least).any() and not study.goal.adapts:
         worst = (least / target).argmax()
         raise InputError(
             f"The target ({brief(target[worst])}) is under the rounding: with values and constants "

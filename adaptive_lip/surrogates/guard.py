@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..arrays import Array, Plain, same
+from ..arrays import ROUNDING, Array, Plain, same
 from ..assumptions.base import Assumption, Corridor
 from ..assumptions.combined import (
     corridor_of,
@@ -23,7 +23,6 @@ from ..compute import Compute, host
 from ..domain import Domain
 from ..errors import InputError
 from ..program.base import Program
-from ..region import SMALLEST
 from ..samples import Samples
 from ..search.finding import Finding
 from ..search.refinement import Refinement
@@ -45,17 +44,31 @@ def guarded(value: Tensor | None, low: Tensor, high: Tensor, epsilon: Tensor) ->
     return torch.where(value.isfinite() & (high - low <= 2 * epsilon), held, centre)
 
 
+def allowed_error(low: Tensor, high: Tensor, relative: Tensor) -> Tensor:
+    """max(rtol·|f|, floor) at its least, for f between two ends. `relative` has both terms."""
+    least = torch.maximum(low, -high).clamp(min=0)
+    return torch.maximum(relative[0] * least * (1 - ROUNDING), relative[1])
+
+
 class Guard(Frozen):
     """clip(g, U − ε, L + ε) wherever U − L ≤ 2ε, and the corridor's centre elsewhere or with no g.
 
     Its error at a point is at most max(ε, (U − L)/2). Unless the corridor is exact, it is slow
-    where (U − L)/2 is over ε (m,), which should be a bound that a refinement of it proved.
+    where (U − L)/2 is over ε (m,), which should be a bound that a refinement of it proved. With
+    `relative`, shape (2, m), ε is lowered at each point to max(rtol·|f|, floor).
     """
 
     epsilon: Tensor
+    relative: Tensor
 
-    def __init__(self, corridor: Corridor, inner: Frozen | None, epsilon: Array) -> None:
-        super().__init__(epsilon=epsilon)
+    def __init__(
+        self,
+        corridor: Corridor,
+        inner: Frozen | None,
+        epsilon: Array,
+        relative: Array | None = None,
+    ) -> None:
+        super().__init__(epsilon=epsilon, relative=[] if relative is None else relative)
         self.corridor, self.inner = corridor, inner
         self.footprint = corridor.footprint + (inner.footprint if inner else 0)
         self.forward_footprint = corridor.footprint + (inner.forward_footprint if inner else 0)
@@ -63,33 +76,26 @@ class Guard(Frozen):
 
     def forward(self, u: Tensor) -> Tensor:
         low, high = self.interval(u)
-        return guarded(self.inner(u) if self.inner else None, low, high, self.epsilon)
+        return guarded(self.inner(u) if self.inner else None, low, high, self.allowed(low, high))
+
+    def allowed(self, low: Tensor, high: Tensor) -> Tensor:
+        """ε where f is between `low` and `high`."""
+        if not len(self.relative):
+            return self.epsilon
+        return torch.minimum(self.epsilon, allowed_error(low, high, self.relative))
 
     def interval(self, u: Tensor) -> tuple[Tensor, Tensor]:
-        """L and U, at most 2ε apart wherever a refinement can prove that they are.
+        """L and U, at most 2ε apart wherever a refinement can prove that they are."""
 
-        A corridor that is not exact may be wider at a point than on the box that certified it.
-        That box is found again by splitting the domain as the refinement did.
-        """
-        low, high = self.corridor.at(u)
-        if self.corridor.exact:
-            return low, high
-        low, high = low.clone(), high.clone()
-        rows = ((u >= 0) & (u <= 1)).all(1).nonzero()[:, 0]
-        boxes = Boxes(torch.zeros_like(u[rows]), torch.ones_like(u[rows]))
-        while True:
-            wide = (high[rows] - low[rows] > 2 * self.epsilon).any(1)
-            rows, boxes = rows[wide], boxes[wide]
-            if not len(rows):
-                return low, high
-            band = self.corridor.band(boxes)
-            plane = (band.slope * (u[rows] - boxes.centre)[:, None]).sum(-1)
-            low[rows] = torch.fmax(low[rows], band.low + plane)
-            high[rows] = torch.fmin(high[rows], band.high + plane)
-            divisible = boxes.half.amax(1) > SMALLEST
-            rows, (lower, upper) = rows[divisible], HalfWidth(self.corridor).split(boxes[divisible])
-            above = (u[rows] > lower.high).any(1, keepdim=True)
-            boxes = Boxes(upper.low.where(above, lower.low), upper.high.where(above, lower.high))
+        def too_wide(low: Tensor, high: Tensor) -> Tensor:
+            return (high - low > 2 * self.allowed(low, high)).any(1)
+
+        return HalfWidth(self.corridor).narrowed(u, too_wide, flat=len(self.relative) > 0)
+
+    @property
+    def terms(self) -> tuple[Array, Array | None]:
+        """`epsilon` and `relative`, as the constructor takes them."""
+        return host(self.epsilon), host(self.relative) if len(self.relative) else None
 
     def finding(self, found: Finding) -> Finding:
         """What a refinement of the half-width proves of this function, on each cell too."""
@@ -147,7 +153,8 @@ class GuardedSurrogate(Surrogate):
             return None
 
         def held(u: Tensor, x: Tensor) -> Tensor:
-            y = guarded(guard.inner(u) if guard.inner else None, *formula.ends(u, x), guard.epsilon)
+            ends = formula.ends(u, x)
+            y = guarded(guard.inner(u) if guard.inner else None, *ends, guard.allowed(*ends))
             return y if self.limits_ is None else y.clamp(*torch.tensor(self.limits_))
 
         return trace_on(guard.corridor.samples.domain, held)
@@ -167,6 +174,23 @@ class GuardedSurrogate(Surrogate):
             return HalfWidth(corridor)
         return ModelError(corridor, function) if guard.corridor.exact else None
 
+    def error_beyond(self, corridor: Corridor, relative: Array) -> HalfWidth:
+        guard = self.function_
+        if self._keeps(relative) or (guard.inner is None and corridor.exact):
+            return HalfWidth(corridor)
+        return HalfWidth(corridor, guard.epsilon.to(corridor.compute.device))
+
+    def share_used(self, relative: Array) -> Array | float:
+        guard = self.function_
+        if not self._keeps(relative) or (guard.inner is None and guard.corridor.exact):
+            return 0.0
+        return (host(guard.relative) / np.maximum(relative, 1e-300)).max(0)
+
+    def _keeps(self, relative: Array) -> bool:
+        """Whether its ε is everywhere within these relative terms."""
+        own = self.function_.terms[1]
+        return own is not None and bool((own <= relative).all())
+
     def finished(
         self,
         bare: Model | None,
@@ -174,8 +198,9 @@ class GuardedSurrogate(Surrogate):
         corridor: Corridor,
         epsilon: Array,
         finding: Finding | None = None,
+        relative: Array | None = None,
     ) -> Self:
-        return copy(self).hold(bare, assumptions, corridor, epsilon, finding)
+        return copy(self).hold(bare, assumptions, corridor, epsilon, finding, relative)
 
     def fit(
         self,
@@ -208,9 +233,10 @@ class GuardedSurrogate(Surrogate):
         corridor: Corridor,
         epsilon: Array,
         finding: Finding | None = None,
+        relative: Array | None = None,
     ) -> Self:
         """Become the guard around a fitted model, given ε and perhaps a refinement of (U − L)/2."""
-        samples, guard = corridor.samples, _guard(corridor, bare, epsilon)
+        samples, guard = corridor.samples, _guard(corridor, bare, epsilon, relative)
         self.surrogate_, self.assumptions_ = bare, assumptions
         self.limits_, self._compute = stated_range(assumptions, samples), corridor.compute
         self.finding_ = finding and guard.finding(finding)
@@ -220,7 +246,7 @@ class GuardedSurrogate(Surrogate):
         if (guard := self.function_).device == compute.device:
             return guard
         corridor = corridor_of(self.assumptions_, guard.corridor.samples, compute)
-        return _guard(corridor, self.surrogate_, host(guard.epsilon))
+        return _guard(corridor, self.surrogate_, *guard.terms)
 
     def rests_on(self, samples: Samples, assumptions: tuple[Assumption, ...]) -> bool:
         """Whether these are the samples and assumptions that it was fitted with."""
@@ -249,6 +275,7 @@ class GuardedSurrogate(Surrogate):
             "bare": None if self.surrogate_ is None else self.surrogate_.state(),
             "assumptions": store_assumptions(self.assumptions_),
             "epsilon": host(self.function_.epsilon),
+            "relative": self.function_.terms[1],
             "domain": samples.domain.state(),
             "X": samples.X,
             "y": samples.outputs,
@@ -267,7 +294,9 @@ class GuardedSurrogate(Surrogate):
         assumptions = restore_assumptions(state["assumptions"])
         corridor = corridor_of(assumptions, samples, Compute())
         held = cls(bare) if bare else cls()
-        return held.hold(bare, assumptions, corridor, state["epsilon"])._recall(state)
+        return held.hold(
+            bare, assumptions, corridor, state["epsilon"], None, state.get("relative")
+        )._recall(state)
 
 
 class Guarded(GuardedSurrogate):
@@ -292,9 +321,9 @@ class Interpolant(GuardedSurrogate):
         return None
 
 
-def _guard(corridor: Corridor, bare: Model | None, epsilon: Array) -> Guard:
+def _guard(corridor: Corridor, bare: Model | None, epsilon: Array, relative: Array | None) -> Guard:
     inner = None if bare is None else bare.on(corridor.samples.domain, corridor.compute)
-    return Guard(corridor, inner, epsilon)
+    return Guard(corridor, inner, epsilon, relative)
 
 
 def unguarded(model: Any) -> Any:

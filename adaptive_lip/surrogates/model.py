@@ -82,6 +82,7 @@ class Model(ABC):
         corridor: Corridor,
         epsilon: Array,
         finding: Finding | None = None,
+        relative: Array | None = None,
     ) -> "Model":
         """The model for the user, given the trained one. A guard holds it within ε of f."""
         assert bare is not None
@@ -96,6 +97,14 @@ class Model(ABC):
     ) -> CorridorObjective | None:
         """What to bound, to check a `claim` (m,) on its error as it stands. None if nothing can."""
         return self.error(corridor)
+
+    def error_beyond(self, corridor: Corridor, relative: Array) -> CorridorObjective:
+        """Its error, but for the part that `share_used` covers. `relative` is (rtol, floor)."""
+        return self.error(corridor)
+
+    def share_used(self, relative: Array) -> Array | float:
+        """Shape (m,): how far a guard lets it stray, as a share of max(rtol·|f|, floor)."""
+        return 0.0
 
     def own_finding(self, samples: Samples, assumptions: tuple[Assumption, ...]) -> Finding | None:
         """A bound that it carries with it, if that rests on these samples and assumptions."""

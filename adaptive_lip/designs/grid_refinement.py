@@ -1,0 +1,51 @@
+"""Filling holes under `AxisCurvature`, which learns only from whole planes of a tensor grid."""
+
+from itertools import product
+
+import numpy as np
+
+from ..arrays import Array
+from ..assumptions.base import Corridor
+from ..assumptions.second_order.axis_curvature import AxisCorridor
+from ..geometry.picking import untried
+
+_WORST = 0.3  # a round cuts the cells of holes that are at least this share as deep as the deepest
+_FINEST = 1e-9  # a cell's side that is not cut again
+
+
+def grid_of(corridor: Corridor) -> AxisCorridor | None:
+    """The corridor's tensor grid, if nothing else in it narrows with more runs."""
+    closing = [part for part in getattr(corridor, "parts", [corridor]) if part.closes]
+    return closing[0] if all(isinstance(part, AxisCorridor) for part in closing) else None
+
+
+def refined_grid(grid: AxisCorridor, holes: tuple[Array, Array] | None, tried: Array) -> Array:
+    """The points that complete the grid in hand or, if none is missing, halve its worst cells.
+
+    Args:
+        holes: points (k, d), and the share of its tolerance that each uses.
+        tried: points that are pending or have failed.
+    """
+    u, d = grid.samples.u, grid.samples.domain.d
+    full = [
+        axis.places[axis.count >= max(2 ** (d - 1), axis.count.max(initial=0) / 2)]
+        for axis in grid.planes
+    ]
+    nodes = [np.union1d(places, [0.0, 1.0]) for places in full]
+    tried = np.vstack([u, tried])
+    if len(missing := _missing(nodes, tried, grid)) or holes is None or not len(holes[0]):
+        return missing
+    points, shares = holes
+    points = points[shares >= _WORST * min(shares.max(), 1e300)]
+    cells = [x.searchsorted(at).clip(1, len(x) - 1) for x, at in zip(nodes, points.T, strict=True)]
+    gaps = np.array([x[cell] - x[cell - 1] for x, cell in zip(nodes, cells, strict=True)]).T
+    costs = gaps * grid.lengths * (gaps > _FINEST)
+    for j, (x, cell) in enumerate(zip(nodes, cells, strict=True)):
+        cut = cell[(costs.argmax(1) == j) & (costs[:, j] > 0)]
+        nodes[j] = np.union1d(x, (x[cut] + x[cut - 1]) / 2)
+    return _missing(nodes, tried, grid)
+
+
+def _missing(nodes: list[Array], tried: Array, grid: AxisCorridor) -> Array:
+    points, domain = np.array(list(product(*nodes))), grid.samples.domain
+    return points[untried(domain.to_unit(domain.from_unit(points)), tried)]

@@ -1,0 +1,107 @@
+"""Designs under a slope bound, for a goal whose tolerance depends on the value of f."""
+
+import numpy as np
+
+from ..arrays import Array
+from ..assumptions.base import Corridor
+from ..assumptions.first_order.cones import Cones
+from ..geometry.table import Table
+from ..region import Box
+from .base import Design, Requirement
+from .lattice import covering_lattice
+from .layout import Terrain, cover, probes_for
+
+_OUTPUTS = 8  # beyond so many, a layout is too slow to optimise
+_INPUTS = 6  # and beyond so many that vary
+_PROBES = 2e6  # the most that a layout may use
+_POINTS = 8192  # at which the density of runs is summed
+_TRUST = (
+    0.98  # a guarded design's forecast is flattened by this factor, which errs on the safe side
+)
+_MOST = 4  # times the expected calls: a layout that grows past this is given up
+
+
+def lay_out(corridor: Corridor, need: Requirement) -> Design | None:
+    """The cheapest layout that any slope bound allows. With no forecast yet, its calls are NaN."""
+    region = need.region or corridor.samples.region
+    free = region.low < region.high
+    designs = [
+        _Layout(part, need, Box(region.low, region.high)).design()
+        for part in getattr(corridor, "parts", [corridor])
+        if isinstance(part, Cones)
+        and np.isfinite((part.up + part.down)[:, free]).all()
+        and (free.all() or not part.raster)
+    ]
+    suits = len(need.tolerance) <= _OUTPUTS and 0 < free.sum() <= _INPUTS
+    return min(designs, key=lambda design: design.calls) if designs and suits else None
+
+
+class _Layout:
+    """Works on the axes that vary, where a cone rises by the least room over a unit step."""
+
+    def __init__(self, cones: Cones, need: Requirement, box: Box) -> None:
+        self.cones, self.need, self.box = cones, need, box
+        self.free = free = box.low < box.high
+        self.d, self.regional = int(free.sum()), cones.raster is not None
+        low, high = cones.low[:, free], cones.high[:, free]
+        self.trend, self.rates = (low + high) / 2, (high - low) / 2 * cones.factor[:, None]
+
+    def design(self) -> Design:
+        if self.need.forecast is None:
+            return Design(np.nan, np.zeros(self.box.d), lambda: np.empty((0, self.box.d)))
+        terrain = self._terrain()
+        points = self.box.probes(_POINTS)[:, self.free] * terrain.sides
+        steep, room = terrain.steepness(points, points), terrain.rooms(points).min(1)
+        density = (steep / room) ** self.d
+        if self.need.guarded:  # cones lie close along a function that is nearly as steep as they
+            slopes = terrain.slopes(points)[1] / np.maximum(steep, 1e-12)[:, None, None]
+            used = np.linalg.norm(slopes, {1: np.inf, 2: 2, np.inf: 1}[terrain.norm], axis=-1)
+            density *= np.clip(1 - used.min(1) ** 2, 0.05, 1) ** ((self.d + 1) / 2)
+        sides = terrain.sides * np.clip(density.mean(), 1e-300, 1e100) ** (1 / self.d)
+        lattice = covering_lattice(tuple(sides.clip(1e-6, 1e12)), terrain.norm)
+        per_axis = np.ones(self.box.d)
+        per_axis[self.free] = lattice.per_axis
+
+        def points_to_run() -> Array:
+            u = self.cones.samples.u
+            fixed = u[(u == self.box.low)[:, ~self.free].all(1)][:, self.free] * terrain.sides
+            quick = probes_for(lattice.size, self.d, len(self.rates)) <= _PROBES
+            most = len(fixed) + _MOST * lattice.size + 50
+            found = cover(terrain, fixed, self.need.rng, most) if quick and len(fixed) else None
+            return self._lifted(np.empty((0, self.d)) if found is None else found / terrain.sides)
+
+        return Design(lattice.size, per_axis, points_to_run)
+
+    def _terrain(self) -> Terrain:
+        need, forecast, room = self.need, self.need.forecast, self.need.room
+        assert forecast is not None and room is not None
+        table, typical = Table.constant(self.d), 1.0
+        if self.regional:
+            probes = self.box.probes(512)
+            typical = max(float(np.median(self.cones.table.over(probes, probes))), 1e-300)
+            table = self.cones.table._replace(windows=self.cones.table.windows / typical)
+        # Outputs share one shape of cone: in each one's unit, the steepest of theirs. An output
+        # with no limit anywhere takes a unit so large that it plays no part.
+        asked = np.isfinite(room(self.cones.samples.y)).reshape(-1, len(self.rates)).any(0)
+        sides = (self.rates / need.tolerance[:, None])[asked].max(0) * typical
+        sides, unit = sides.clip(1e-6, 1e12), need.tolerance
+        scale = asked * (_TRUST if need.guarded else 1) / unit
+
+        def values(points: Array) -> Array:
+            u = points / sides
+            return (forecast(self._lifted(u)) - u @ self.trend.T) * scale
+
+        def rooms(points: Array) -> Array:
+            # No cone needs more room than it can rise across the whole box.
+            widest = 2 * sides.sum() * min(table.windows.max(), 1e6) + 1
+            return np.minimum(
+                room(forecast(self._lifted(points / sides))) / np.tile(unit, 2), widest
+            )
+
+        return Terrain(sides, self.cones.norm, table, values, need.guarded, rooms)
+
+    def _lifted(self, u: Array) -> Array:
+        """Points on the axes that vary, as points of the domain."""
+        points = np.tile(self.box.low, (len(u), 1))
+        points[:, self.free] = u
+        return points
