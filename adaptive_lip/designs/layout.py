@@ -22,12 +22,12 @@ _AIM, _LIMIT = (
     0.99,
 )  # samples move to bring errors to the first; over the second, one is added
 _NUDGE = 1e-3  # of the shortest reach of a cone: the step of a finite difference
-_SWEEPS = 10
+_SWEEPS = 10  # of moves, in each round
 _KEPT = 0.65  # of the probes, from one round to the next
 
 
 @dataclass(frozen=True, eq=False)
-class Terrain:
+class CoverProblem:
     """What is to be covered: a box, in units where the tolerance and the cones' slope are 1.
 
     Attributes:
@@ -66,15 +66,17 @@ def probes_for(samples: float, d: int, outputs: int) -> float:
     return max(2**d, 4) * samples * outputs
 
 
-def cover(terrain: Terrain, fixed: Array, rng: np.random.Generator, most: float) -> Array | None:
+def cover(
+    problem: CoverProblem, fixed: Array, rng: np.random.Generator, most: float
+) -> Array | None:
     """The points to add to `fixed` (at least one), or None if that takes over `most` in all."""
-    layout = _Layout(terrain, fixed, rng)
+    layout = _Layout(problem, fixed, rng)
     while len(layout.points) <= most:
         layout.sweep(aim=np.inf, soft=0.25, sweeps=4)
         if layout.add(_ROUGH, spacing=1) <= len(layout.points) / 50:
             break
     # An uneven layout has to even out over more scales, and gains from slower steps.
-    rounds = _ROUNDS * (1 if terrain.rooms is None else 2)
+    rounds = _ROUNDS * (1 if problem.rooms is None else 2)
     for step in range(rounds + _ROUNDS):
         if len(layout.points) > most:
             return None
@@ -89,13 +91,13 @@ def cover(terrain: Terrain, fixed: Array, rng: np.random.Generator, most: float)
 class _Layout:
     """Samples, and the probes that watch the gaps between them."""
 
-    def __init__(self, terrain: Terrain, fixed: Array, rng: np.random.Generator) -> None:
-        self.terrain, self.rng, self.fixed, self.points = terrain, rng, len(fixed), fixed.copy()
-        self.d = len(terrain.sides)
+    def __init__(self, problem: CoverProblem, fixed: Array, rng: np.random.Generator) -> None:
+        self.problem, self.rng, self.fixed, self.points = problem, rng, len(fixed), fixed.copy()
+        self.d = len(problem.sides)
         self.probes, self.column = np.empty((0, self.d)), np.empty(0, np.intp)
 
     def sweep(self, aim: float, soft: float, sweeps: int) -> None:
-        self.level, self.gradient = self.terrain.slopes(self.points)
+        self.level, self.gradient = self.problem.slopes(self.points)
         m = self.level.shape[1]
         self._spawn(self.gradient, int(probes_for(len(self.points) + 32, self.d, m)))
         self.errors, self.near = self._relax(self.probes, self.column, aim, soft, sweeps)
@@ -118,29 +120,29 @@ class _Layout:
     def _relax(
         self, probes: Array, column: Index, aim: float, soft: float, sweeps: int
     ) -> tuple[Array, Index]:
-        terrain, d, level, m = self.terrain, self.d, self.level, self.level.shape[1]
-        unit, sides = probes / terrain.sides, terrain.sides[None]
-        gauge = Gauge(sides, sides, np.ones(2 * m), terrain.norm, terrain.table)
-        tree = ConeTree(self.points / sides, np.hstack([level, -level]), gauge, terrain.sides)
+        problem, d, level, m = self.problem, self.d, self.level, self.level.shape[1]
+        unit, sides = probes / problem.sides, problem.sides[None]
+        gauge = Gauge(sides, sides, np.ones(2 * m), problem.norm, problem.table)
+        tree = ConeTree(self.points / sides, np.hstack([level, -level]), gauge, problem.sides)
         lowest = tree.lowest(unit, unit, min(d + 4, len(self.points)))
         rows, output, side = np.arange(len(unit)), column % m, column // m
-        columns = [output, output + m] if terrain.guarded else [column, column]
+        columns = [output, output + m] if problem.guarded else [column, column]
         near = (
-            lowest[rows[:, None], np.transpose(columns)] if m > 1 or not terrain.guarded else lowest
+            lowest[rows[:, None], np.transpose(columns)] if m > 1 or not problem.guarded else lowest
         )
         near = np.ascontiguousarray(near)
-        steep = terrain.steepness(probes[:, None, None], self.points[near])
+        steep = problem.steepness(probes[:, None, None], self.points[near])
         shares, plane = np.full((len(rows), 2), 0.5), np.zeros((len(rows), d + 1))
         gain = np.ones(len(rows))
-        if terrain.rooms is not None:
-            shares = shares if terrain.guarded else np.eye(2)[side]
+        if problem.rooms is not None:
+            shares = shares if problem.guarded else np.eye(2)[side]
             gain, plane = self._local_limits(probes, column)
-        elif not terrain.guarded:  # each probe watches one side, from the forecast's tangent
+        elif not problem.guarded:  # each probe watches one side, from the forecast's tangent
             shares, sign = np.eye(2)[side], (2 * side - 1)[:, None]
             slope = self.gradient[near[:, 0, : d + 1], output[:, None]].mean(1)
-            value = terrain.values(probes)[rows, output] - (slope * probes).sum(1)
+            value = problem.values(probes)[rows, output] - (slope * probes).sum(1)
             plane = sign * np.column_stack([slope, value])
-        samples = self.points, level, self.gradient, self.fixed, terrain.sides, terrain.norm
+        samples = self.points, level, self.gradient, self.fixed, problem.sides, problem.norm
         errors = relax(
             *samples,
             probes,
@@ -158,15 +160,15 @@ class _Layout:
 
     def _local_limits(self, probes: Array, column: Index) -> tuple[Array, Array]:
         """1/room at each probe, and the plane that makes its error 1 where the room is used up."""
-        terrain, d = self.terrain, self.d
+        problem, d = self.problem, self.d
         points = (probes[:, None] + np.vstack([np.zeros(d), _NUDGE * np.eye(d)])).reshape(-1, d)
         rows, columns = np.arange(len(points)), column.repeat(d + 1)
-        limit = room = terrain.rooms(points)[rows, columns]
-        if not terrain.guarded:
-            values = terrain.values(points)
+        limit = room = problem.rooms(points)[rows, columns]
+        if not problem.guarded:
+            values = problem.values(points)
             limit = room + np.hstack([values, -values])[rows, columns]
         limit, gain = limit.reshape(-1, d + 1), 1 / room[:: d + 1]
-        steep = terrain.steepness(probes, probes)[:, None]  # where the room jumps, it is no guide
+        steep = problem.steepness(probes, probes)[:, None]  # where the room jumps, it is no guide
         slope = ((limit[:, 1:] - limit[:, :1]) / _NUDGE).clip(-steep, steep)
         plane = np.column_stack([-slope, (slope * probes).sum(1) - limit[:, 0]]) * gain[:, None]
         plane[:, -1] += 1
@@ -174,32 +176,32 @@ class _Layout:
 
     def _spawn(self, gradient: Array, count: int) -> None:
         """Keep the best probe of each gap, and start new ones where the samples' reach ends."""
-        terrain, rng, (n, m, d) = self.terrain, self.rng, gradient.shape
+        problem, rng, (n, m, d) = self.problem, self.rng, gradient.shape
         if len(self.probes):
             order = np.argsort(-self.errors)
             # A hash of the cones that meet at a probe names its gap.
             hashes = (self.near[order, :, : d + 1] ** 2 % 1_000_003).sum(2)
-            gap = hashes @ [1, 1 << 24] + self.column[order] * (not terrain.guarded)
+            gap = hashes @ [1, 1 << 24] + self.column[order] * (not problem.guarded)
             best = order[np.sort(np.unique(gap, return_index=True)[1])]
             kept = np.sort(best[: int(_KEPT * count)])
             self.probes, self.column = self.probes[kept], self.column[kept]
         count -= len(self.probes)
         source, column = np.arange(count) * n // count, rng.integers(2 * m, size=count)
         way = rng.normal(size=(count, d))
-        way /= np.linalg.norm(way, terrain.norm, axis=1, keepdims=True)
-        steep = terrain.steepness(self.points, self.points)[source]
+        way /= np.linalg.norm(way, problem.norm, axis=1, keepdims=True)
+        steep = problem.steepness(self.points, self.points)[source]
         lean = (gradient[source, column % m] * way).sum(1) * (1 - 2 * (column // m))
-        reach = 1 / np.maximum(steep - lean, 0.15 * steep + 1 / terrain.sides.sum())
-        if terrain.rooms is not None:
-            rooms = terrain.rooms(self.points)[source]
+        reach = 1 / np.maximum(steep - lean, 0.15 * steep + 1 / problem.sides.sum())
+        if problem.rooms is not None:
+            rooms = problem.rooms(self.points)[source]
             column = _tightest(rooms, rng)
             reach = rooms[np.arange(count), column] * (
-                reach if terrain.guarded else 1 / (steep + 1e-9)
+                reach if problem.guarded else 1 / (steep + 1e-9)
             )
-        probes = np.clip(self.points[source] + way * reach[:, None], 0, terrain.sides)
-        probes[::8] = rng.random(probes[::8].shape) * terrain.sides
-        if terrain.rooms is not None:
-            column = _tightest(terrain.rooms(probes), rng)
+        probes = np.clip(self.points[source] + way * reach[:, None], 0, problem.sides)
+        probes[::8] = rng.random(probes[::8].shape) * problem.sides
+        if problem.rooms is not None:
+            column = _tightest(problem.rooms(probes), rng)
         self.probes, self.column = (
             np.vstack([self.probes, probes]),
             np.concatenate([self.column, column]),

@@ -11,17 +11,17 @@ from ..assumptions.first_order.cones import Cones
 from ..geometry.picking import untried
 from .base import Design, Requirement
 from .lattice import Lattice, covering_lattice
-from .layout import Terrain, cover, probes_for
+from .layout import CoverProblem, cover, probes_for
 from .monotone import monotone_design
 
 _MARGIN = 1.002  # a lattice is this much finer than it must be, so that its bound is quick to prove
-_TIE = 1e-7
+_TIE = 1e-7  # of a step: how far a lattice that just barely fails is stretched
 _FEW = 24  # calls under which no layout gains on a lattice
 _OUTPUTS = 4  # beyond so many, some output is flat nearly everywhere and the values do not help
 _GAINS = {1: 3, 2: 6, np.inf: 2}  # by norm, the inputs up to which a layout tends to beat a lattice
 _PROBES = 2e6  # the most that a layout may use
 _TRUST = 0.98  # the forecast is flattened by this factor, which errs on the safe side
-_WORTH = 0.95  # of a lattice's calls: a layout needs some mending, so it must save this much
+_WORTH = 0.95  # of a lattice's calls: a layout leaves some holes, so it must save this much
 _UNGUARDED = 1.3  # times as many samples hold each side of the corridor as hold its half-width
 
 
@@ -39,8 +39,8 @@ class _Designer:
         self.samples, self.need, self.cones, domain = samples, need, cones, samples.domain
         self.d, self.regional = domain.d, cones.table.windows.size > 1
         self.tolerance = np.maximum(need.tolerance - 4 * cones.allowance, need.tolerance / 4)
-        self.scouts = qmc.Sobol(self.d, rng=0).random(512)
-        constants = cones.table.over(self.scouts, self.scouts)
+        self.probes = samples.region.probes(512)
+        constants = cones.table.over(self.probes, self.probes)
         self.typical = float(np.mean(constants**self.d)) ** (1 / self.d)
         sides = (cones.up * cones.factor[:, None] / self.tolerance[:, None]).max(0) * max(
             self.typical, 1e-300
@@ -81,8 +81,8 @@ class _Designer:
     def tied(self) -> Lattice | None:
         """In the max norm, the grid that round numbers often make just barely too coarse.
 
-        Its ends can be moved out by a hair. The hair that this opens between its cells is closed
-        by any difference between neighbours' values, so it serves where f is strictly monotone.
+        Its ends can be moved out very slightly. The tiny gaps that this opens between its cells are
+        closed by any difference between neighbours' values, so it serves a strictly monotone f.
         """
         if self.cones.norm != np.inf or self.regional or not self.need.guarded:
             return None
@@ -95,7 +95,7 @@ class _Designer:
     def monotone(self) -> bool:
         if self.need.forecast is None:
             return True  # for the pilot
-        slopes = self.terrain.slopes(self.scouts[:64] * self.sides)[1]
+        slopes = self.problem.slopes(self.probes[:64] * self.sides)[1]
         return bool(((slopes > 100 * _TIE).all(0) | (slopes < -100 * _TIE).all(0)).all())
 
     @cached_property
@@ -103,9 +103,9 @@ class _Designer:
         """The calls of a layout over those of a lattice, from the volume that one sample covers."""
         if self.need.forecast is None or not self.informative:
             return 1.0
-        points = self.scouts * self.sides
-        steep = self.terrain.steepness(points, points)
-        slopes = self.terrain.slopes(points)[1] / np.maximum(steep, 1e-12)[:, None, None]
+        points = self.probes * self.sides
+        steep = self.problem.steepness(points, points)
+        slopes = self.problem.slopes(points)[1] / np.maximum(steep, 1e-12)[:, None, None]
         if self.cones.norm == 1:
             density = np.clip(1 - slopes**2, 0.05, 1).prod(-1) * 1.35 ** (self.d - 1)
         else:
@@ -114,7 +114,7 @@ class _Designer:
         return min(float(np.average(density.max(1), weights=steep**self.d + 1e-300)), 1.0)
 
     @cached_property
-    def terrain(self) -> Terrain:
+    def problem(self) -> CoverProblem:
         cones, forecast, guarded = self.cones, self.need.forecast, self.need.guarded
 
         trend, scale = steady(cones.trend.T), steady((_TRUST if guarded else 1) / self.tolerance)
@@ -125,7 +125,7 @@ class _Designer:
             return (forecast(u) - u @ trend) * scale
 
         table = cones.table._replace(windows=cones.table.windows / max(self.typical, 1e-300))
-        return Terrain(self.sides, cones.norm, table, values, guarded)
+        return CoverProblem(self.sides, cones.norm, table, values, guarded)
 
     def spread(self) -> Array:
         """Points for a pilot: the lattice's own, or else as dense as the regional constant asks."""
@@ -140,14 +140,16 @@ class _Designer:
         return u[points[:, 0] < density * count / len(u)]
 
     def laid_out(self) -> Array:
-        terrain, fixed = self.terrain, steady(self.samples.u)
+        problem, fixed = self.problem, steady(self.samples.u)
         if not self.informative:
-            terrain = Terrain(self.sides, terrain.norm, terrain.table, lambda z: 0 * z[:, :1], True)
+            problem = CoverProblem(
+                self.sides, problem.norm, problem.table, lambda z: 0 * z[:, :1], True
+            )
         if self.regional:
             most, otherwise = 4 * self.lattice.size + len(fixed), np.empty((0, self.d))
         else:
             otherwise = self.plain()[1]()
             to_run = untried(otherwise, self.samples.u).sum()
-            most = len(fixed) + to_run * (_WORTH if terrain.guarded else 4)
-        points = cover(terrain, fixed * self.sides, self.need.rng, most)
+            most = len(fixed) + to_run * (_WORTH if problem.guarded else 4)
+        points = cover(problem, fixed * self.sides, self.need.rng, most)
         return otherwise if points is None else points / self.sides

@@ -9,7 +9,7 @@ from ..geometry.table import Table
 from ..region import Box
 from .base import Design, Requirement
 from .lattice import covering_lattice
-from .layout import Terrain, cover, probes_for
+from .layout import CoverProblem, cover, probes_for
 
 _OUTPUTS = 8  # beyond so many, a layout is too slow to optimise
 _INPUTS = 6  # and beyond so many that vary
@@ -49,30 +49,30 @@ class _Layout:
     def design(self) -> Design:
         if self.need.forecast is None:
             return Design(np.nan, np.zeros(self.box.d), lambda: np.empty((0, self.box.d)))
-        terrain = self._terrain()
-        points = self.box.probes(_POINTS)[:, self.free] * terrain.sides
-        steep, room = terrain.steepness(points, points), terrain.rooms(points).min(1)
+        problem = self._problem()
+        points = self.box.probes(_POINTS)[:, self.free] * problem.sides
+        steep, room = problem.steepness(points, points), problem.rooms(points).min(1)
         density = (steep / room) ** self.d
         if self.need.guarded:  # cones lie close along a function that is nearly as steep as they
-            slopes = terrain.slopes(points)[1] / np.maximum(steep, 1e-12)[:, None, None]
-            used = np.linalg.norm(slopes, {1: np.inf, 2: 2, np.inf: 1}[terrain.norm], axis=-1)
+            slopes = problem.slopes(points)[1] / np.maximum(steep, 1e-12)[:, None, None]
+            used = np.linalg.norm(slopes, {1: np.inf, 2: 2, np.inf: 1}[problem.norm], axis=-1)
             density *= np.clip(1 - used.min(1) ** 2, 0.05, 1) ** ((self.d + 1) / 2)
-        sides = terrain.sides * np.clip(density.mean(), 1e-300, 1e100) ** (1 / self.d)
-        lattice = covering_lattice(tuple(sides.clip(1e-6, 1e12)), terrain.norm)
+        sides = problem.sides * np.clip(density.mean(), 1e-300, 1e100) ** (1 / self.d)
+        lattice = covering_lattice(tuple(sides.clip(1e-6, 1e12)), problem.norm)
         per_axis = np.ones(self.box.d)
         per_axis[self.free] = lattice.per_axis
 
         def points_to_run() -> Array:
             u = self.cones.samples.u
-            fixed = u[(u == self.box.low)[:, ~self.free].all(1)][:, self.free] * terrain.sides
+            fixed = u[(u == self.box.low)[:, ~self.free].all(1)][:, self.free] * problem.sides
             quick = probes_for(lattice.size, self.d, len(self.rates)) <= _PROBES
             most = len(fixed) + _MOST * lattice.size + 50
-            found = cover(terrain, fixed, self.need.rng, most) if quick and len(fixed) else None
-            return self._lifted(np.empty((0, self.d)) if found is None else found / terrain.sides)
+            found = cover(problem, fixed, self.need.rng, most) if quick and len(fixed) else None
+            return self._lifted(np.empty((0, self.d)) if found is None else found / problem.sides)
 
         return Design(lattice.size, per_axis, points_to_run)
 
-    def _terrain(self) -> Terrain:
+    def _problem(self) -> CoverProblem:
         need, forecast, room = self.need, self.need.forecast, self.need.room
         assert forecast is not None and room is not None
         table, typical = Table.constant(self.d), 1.0
@@ -98,7 +98,7 @@ class _Layout:
                 room(forecast(self._lifted(points / sides))) / np.tile(unit, 2), widest
             )
 
-        return Terrain(sides, self.cones.norm, table, values, need.guarded, rooms)
+        return CoverProblem(sides, self.cones.norm, table, values, need.guarded, rooms)
 
     def _lifted(self, u: Array) -> Array:
         """Points on the axes that vary, as points of the domain."""
