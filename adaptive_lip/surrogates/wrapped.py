@@ -15,6 +15,7 @@ from ..compute import Compute, host
 from ..domain import Domain, as_rows
 from ..errors import AssumptionError, InputError
 from ..names import Names, column_names
+from ..region import region_of
 from .base import physical_lengths
 from .columns import by_name, check_order, input_names
 from .frozen import Frozen, cone_band
@@ -125,7 +126,7 @@ class _Foreign(Frozen):
     def constants(self) -> Array:
         """The stated constants, tested on short chords when a bound first needs them."""
         stated = np.broadcast_to(np.ravel(self.wrapped.lipschitz_), self.outputs).copy()
-        points, steps = np.random.default_rng(0).random((2, _SCREENED, self.domain.d))
+        points, steps = np.split(region_of(self.domain).probes(2 * _SCREENED), 2)
         u = np.stack([points, points + _STEP * (2 * steps - 1)], 1).reshape(-1, self.domain.d)
         X = self.domain.from_unit(u)
         values = self.wrapped.predict(X).reshape(len(X), -1)
