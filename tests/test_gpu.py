@@ -146,8 +146,7 @@ def test_a_surrogate_is_the_same_on_either_device(name, work):
     ids=lambda options: "-".join(map(str, options.values())),
 )
 @pytest.mark.parametrize("model", [al.Polynomial(degree=3), al.Wrapped(skewed, 2.6)], ids=repr)
-def test_a_method_gives_the_bound_of_the_cpu(model, options, work, monkeypatch):
-    monkeypatch.setattr("adaptive_lip.estimation.distance._WORK", 1e7)  # the stand-in is slow
+def test_a_method_gives_the_bound_of_the_cpu(model, options, work):
     model.fit(GRID, f(GRID), domain=BOX)
     cpu, gpu = (
         al.certify(model, GRID, f(GRID), BOX, K, device=device, **options).bound
