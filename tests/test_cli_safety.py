@@ -38,7 +38,8 @@ def refused(line, path):
         ",a,b,height\n17,0.5,0.5,0.25\n",
         "p,q\n1,2\n",
         "a,b,height\n0.5,0.5,0.25,7\n",
-        RUNS.encode("utf-16"),
+        (RUNS + "0.25,0.5,0.125\n").encode("utf-16"),
+        RUNS.encode("utf-16-le"),
     ],
 )
 def test_ask_overwrites_only_what_the_store_has(text):

@@ -8,6 +8,7 @@ import os
 import re
 import shlex
 import shutil
+import stat
 import subprocess
 import time
 from collections.abc import Callable, Iterable, Sequence
@@ -19,12 +20,13 @@ import numpy as np
 
 from ..arrays import Array
 from ..domain import Domain
-from ..errors import AdaptiveLipError, InputError, nearest_name
+from ..errors import AdaptiveLipError, InputError
+from .readout import Readout
+from .rounding import Rounding, written
+from .templates import PLACEHOLDER, fill, gather, placeholders
 from .worker import kill_descendants
 
 Location = str | os.PathLike[str]
-PLACEHOLDER = re.compile(r"\{\{([^{}]+)\}\}|(?<!\$)\{([^{}]+)\}")
-NUMBER_FORMAT = re.compile(r"(.+):[-+ #\d.]*[defgDEFG]")
 ERROR_LINES = 10  # of a failed program's standard error, quoted in the failure
 
 
@@ -34,14 +36,20 @@ class Command:
     Args:
         args: the program and its arguments, as a list or as one string that is split at spaces
             outside quotes. No shell is involved, and a backslash is kept.
-            `{T}` stands for the input T, `{folder}` for the
-            run's folder, and `{{T}}` for the text "{T}". An argument that names a file in `base`
-            is passed as its full path.
+            `{T}` stands for the input T, `{T:8.2e}` for T in that format, `{folder}` for the run's
+            folder, and `{{T}}` for the text "{T}". An argument that names a file in `base` is
+            passed as its full path.
         output: the file that the program writes in its folder: text, or .npy. By default the
             output is the last line that it prints.
         pattern: a regular expression whose groups, at its last match, are the output.
-        read: in place of both, a function from the run's folder to the output.
-        templates: text files copied into each run's folder, with their placeholders filled in.
+        column: in place of `pattern`, the column that is the output, if the program writes a table:
+            its name, or its number counted from 1.
+        axis: another column, such as the frequency, which must be the same in every run.
+        columns: the names of all the table's columns, if it has no header.
+        decimal: "." or ",", if a comma in the output could be either a mark or a separator.
+        read: in place of all those, a function from the run's folder to the output.
+        templates: files and folders that are copied into each run's folder, under the same
+            relative paths, with their placeholders filled in.
         folder: where the runs' folders go.
         base: what relative paths start from; by default the working directory.
         inputs: the inputs' names in order, for use outside a `Loop`, which supplies its own.
@@ -53,6 +61,10 @@ class Command:
         *,
         output: Location | None = None,
         pattern: str | None = None,
+        column: str | int | None = None,
+        axis: str | int | None = None,
+        columns: Sequence[str] | None = None,
+        decimal: str | None = None,
         read: Callable[[Path], Any] | None = None,
         templates: Iterable[Location] = (),
         folder: Location = "runs",
@@ -60,38 +72,46 @@ class Command:
         inputs: Iterable[str] | None = None,
     ) -> None:
         base = Path(base).resolve()
-        if read is not None and not (callable(read) and output is None and pattern is None):
-            raise InputError("read must be a function, and is given without output and pattern.")
+        if read is not None and not (callable(read) and output is pattern is column is None):
+            raise InputError("read must be a function, given without output, pattern and column.")
         if output is not None and Path(output).is_absolute():
             raise InputError(f"output must be relative to each run's own folder; got {output}.")
         try:
             words = _split(args) if isinstance(args, str) else list(map(str, args))
-            self.pattern = None if pattern is None else re.compile(pattern, re.MULTILINE)
+            compiled = None if pattern is None else re.compile(pattern, re.MULTILINE)
             paths = [templates] if isinstance(templates, str | os.PathLike) else templates
-            self.templates = {
-                Path(path).name: (base / path).read_bytes().decode() for path in paths
-            }
+            self.templates = gather(map(str, paths), base, words, base / folder)
         except (OSError, TypeError, ValueError, re.error) as error:
             raise InputError(
                 f"The command's args, pattern or templates are wrong: {error}"
             ) from None
-        if self.pattern is not None and not self.pattern.groups:
-            raise InputError(rf"pattern needs a group, as in 'drag = (\S+)'; got {pattern!r}.")
+        self._readout = Readout(compiled, column, axis, columns and tuple(columns), decimal)
+        # An old result in a case folder must not pass for that of a run which wrote none.
+        stale = Path(output or "").as_posix()
+        if (old := self.templates.get(stale)) and not (
+            old.strict or PLACEHOLDER.search(old.text or "")
+        ):
+            del self.templates[stale]
         if not words:
             raise InputError("args must start with the program to run; got nothing.")
-        program = shutil.which(base / words[0]) or shutil.which(words[0])
+        # A script among the templates runs as its filled-in copy.
+        copied = self.templates.get(Path(words[0]).as_posix())
+        program = shutil.which(copied.source if copied else base / words[0])
+        in_run = copied is not None and program is not None
+        program = program or shutil.which(words[0])
         if program is None:
             raise InputError(
                 f"The program {words[0]!r} is not an executable file in {base} or on the PATH."
             )
         own = {Path(name) for name in (*self.templates, output or ".")}
-        self.args = [os.path.abspath(program)] + [
+        self.args = ["{folder}/" + words[0] if in_run else os.path.abspath(program)] + [
             str(base / word) if Path(word) not in own and os.path.isfile(base / word) else word
             for word in words[1:]
         ]
         self.output, self.read, self.folder = output, read, base / folder
         self.inputs = None if inputs is None else tuple(inputs)
         self._fixed: set[str] = set()
+        self.input_rounding: Rounding | None = None  # what a loop's points must go through
         if self.inputs is not None:
             self._check(self.inputs)
 
@@ -106,6 +126,8 @@ class Command:
             name for name, free in zip(bound.inputs, domain.free, strict=True) if not free
         }
         bound._check(bound.inputs)
+        forms = bound._formats(bound.inputs)
+        bound.input_rounding = Rounding(domain, forms) if forms else None
         return bound
 
     def __call__(self, x: Any) -> Any:
@@ -115,12 +137,20 @@ class Command:
             raise InputError(f"A Command takes one value for each of {names}; got {x!r:.80}.")
         folder = self.folder / f"{time.strftime('%Y%m%d-%H%M%S')}-{uuid4().hex[:8]}"
         inputs = dict(zip(names, point.tolist(), strict=True))
-        values = {"folder": str(folder)}
-        values |= {name: _spelt(value, name in self._fixed) for name, value in inputs.items()}
-        args = [_filled(word, values) for word in self.args]
+        for j, forms in self._formats(names).items():
+            if any(written(point[j], [form]) != point[j] for form in forms):
+                raise InputError(
+                    f"{names[j]} = {point[j]} would be rounded by its formats, {forms}, so the run "
+                    "would not be at this point. Pass `rounded(x)`, or give `Loop` the Command "
+                    "itself, and it chooses points that can be written."
+                )
+        # A fixed whole number, such as a mesh size, is written without a decimal point.
+        whole = {name: int(inputs[name]) for name in self._fixed if inputs[name].is_integer()}
+        values: dict[str, Any] = {"folder": str(folder), **inputs, **whole}
+        args = [fill(word, values) for word in self.args]
         folder.mkdir(parents=True)
-        for name, text in self.templates.items():
-            (folder / name).write_bytes(_filled(text, values).encode())
+        for name, template in self.templates.items():
+            template.write(folder / name, values)
         (folder / "run.json").write_text(json.dumps({"inputs": inputs, "args": args}, indent=1))
         if status := _run(args, folder):
             last = (folder / "stderr.log").read_text("utf-8", "replace").splitlines()[-ERROR_LINES:]
@@ -130,9 +160,17 @@ class Command:
             return self.read(folder)
         path = folder / (self.output or "stdout.log")
         try:
-            return self._parse(path)
+            return self._readout(path, last_line=self.output is None)
         except (OSError, ValueError) as error:
             raise AdaptiveLipError(f"No output could be read from {path}: {error}") from None
+
+    def rounded(self, x: Any) -> Array:
+        """A point as the formats write it."""
+        point = np.array(x, dtype=np.float64)
+        names = self.inputs or tuple(f"x{j}" for j in range(point.size))
+        for j, forms in self._formats(names).items():
+            point[j] = written(point[j], forms)
+        return point
 
     def fingerprint(self) -> str:
         """A hash of what decides the output. A file counts by its contents, wherever it lies."""
@@ -141,43 +179,50 @@ class Command:
             reader = self.read and inspect.getsource(self.read)
         except (OSError, TypeError):  # typed at a prompt, or not a plain function
             reader = getattr(self.read, "__qualname__", type(self.read).__qualname__)
-        pattern, output = self.pattern and self.pattern.pattern, str(self.output)
-        facts = [words, self.templates, output, pattern, reader, self.inputs]
+        files = {
+            name: [file.text or _contents(str(file.source)), file.mode & stat.S_IXUSR]
+            for name, file in self.templates.items()
+            if stat.S_ISREG(file.mode)
+        }
+        readout = vars(self._readout) | {"pattern": getattr(self._readout.pattern, "pattern", None)}
+        facts = [
+            words,
+            sorted(self.templates),
+            files,
+            str(self.output),
+            readout,
+            reader,
+            self.inputs,
+        ]
         return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()
 
     def __repr__(self) -> str:
         return f"Command({shlex.join(self.args)!r})"
 
     def _check(self, inputs: tuple[str, ...]) -> None:
-        texts = [*self.args, *self.templates.values()]
         values = dict.fromkeys(("folder", *inputs), "")
-        used = set()
-        for text in texts:
-            _filled(text, values)
-            used |= {name for _, name in PLACEHOLDER.findall(text)}
+        for text, strict in self._texts():
+            fill(text, values, strict)
+        used = {name for text, _ in self._texts() for name, _ in placeholders(text, inputs)}
         if unused := [name for name in inputs if name not in used | self._fixed]:
             raise InputError(
                 f"The command never uses the input {unused[0]!r}. Write {{{unused[0]}}} in its "
                 "arguments or in a template."
             )
 
-    def _parse(self, path: Path) -> float | Array:
-        if path.suffix == ".npy":
-            return np.load(path, allow_pickle=False)
-        text = path.read_text("utf-8-sig", "replace")
-        if self.pattern is not None:
-            found = list(self.pattern.finditer(text))
-            if not found:
-                raise ValueError(f"nothing matches {self.pattern.pattern!r}.")
-            lines = [" ".join(found[-1].groups(""))]
-        else:
-            lines = [line for line in text.splitlines() if line.strip()]
-            lines = lines[-1:] if self.output is None else lines
-        rows = [[_number(word) for word in re.findall(r"[^\s,;\[\]]+", line)] for line in lines]
-        y = np.array(rows).squeeze()
-        if not y.size:
-            raise ValueError("it holds no numbers.")
-        return y if y.ndim else float(y)
+    def _texts(self) -> list[tuple[str, bool]]:
+        """All that may hold placeholders, and whether each word in braces there must be one."""
+        files = [(file.text, file.strict) for file in self.templates.values() if file.text]
+        return [(word, True) for word in self.args] + files
+
+    def _formats(self, inputs: tuple[str, ...]) -> dict[int, list[str]]:
+        """The formats of the inputs that have any, by position."""
+        forms: dict[int, list[str]] = {}
+        found = {pair for text, _ in self._texts() for pair in placeholders(text, inputs)}
+        for name, form in sorted(found):
+            if form:
+                forms.setdefault(inputs.index(name), []).append(form)
+        return forms
 
 
 def _split(line: str) -> list[str]:
@@ -207,44 +252,3 @@ def _run(args: list[str], folder: Path) -> int:
             program.kill()
             program.wait()
             raise
-
-
-def _filled(text: str, values: dict[str, str]) -> str:
-    """Replaces placeholders. Braces around anything that is not a name are the program's own."""
-
-    def fill(match: re.Match[str]) -> str:
-        escaped, name = match.groups()
-        if escaped is not None:
-            return f"{{{escaped}}}" if escaped in values or escaped.isidentifier() else match[0]
-        if name in values:
-            return values[name]
-        if (formatted := NUMBER_FORMAT.fullmatch(name)) and formatted[1] in values:
-            raise InputError(
-                f"Write {{{formatted[1]}}} for {match[0]}: a rounded input is not the point that "
-                "the bound rests on."
-            )
-        if name.isidentifier():
-            raise InputError(
-                f"The command has {match[0]}, which is not an input. {nearest_name(name, values)} "
-                f"For the braces themselves write {{{match[0]}}}."
-            )
-        return match[0]
-
-    return PLACEHOLDER.sub(fill, text)
-
-
-def _spelt(value: float, fixed: bool) -> str:
-    """A value in digits that read back exactly."""
-    if fixed and value.is_integer():  # such as a mesh size
-        return str(int(value))
-    # Option parsers take -1e-05 for a flag, and -0.00001 for a number.
-    return np.format_float_positional(value, trim="0") if value < 0 else repr(value)
-
-
-def _number(word: str) -> float:
-    try:
-        return float(word.lower().replace("d", "e"))  # Fortran prints 1.5D+03
-    except ValueError:
-        raise ValueError(
-            f"{word!r:.60} is not a number. `pattern` picks one out of text."
-        ) from None

@@ -14,6 +14,7 @@ import psutil
 
 from ..arrays import Array
 from ..errors import InputError, StoreError
+from .command import Command
 from .evaluation import Evaluator
 from .ledger import Ledger
 from .runs import Withdrawn
@@ -49,9 +50,10 @@ def drive(
             try:
                 with evaluator:
                     try:
+                        _round_plans(ledger, evaluator.simulator)
                         (crew.alone if evaluator.serial else crew.together)(ask, told)
                     finally:
-                        crew.leaving = True
+                        crew.leaving, ledger.rounding = True, None
             except KeyboardInterrupt:
                 crew.interrupted = True
             finally:
@@ -62,6 +64,13 @@ def drive(
         error.X, error.y = ledger.X, ledger.y
         raise
     return "interrupted" if crew.interrupted else "failures" if crew.hopeless else None
+
+
+def _round_plans(ledger: Ledger, simulator: Any) -> None:
+    """For a program with formats, has every planned point moved to one that they can write."""
+    if isinstance(simulator, Command) and simulator.input_rounding is not None:
+        ledger.rounding = simulator.input_rounding
+        ledger.plan(ledger.planned)
 
 
 class _Crew:

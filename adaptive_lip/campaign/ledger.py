@@ -15,14 +15,17 @@ from ..domain import Domain
 from ..errors import InputError, StoreError
 from ..names import Outputs
 from .queue import Queue
+from .rounding import Rounding
 from .runs import Failure, Runs, Withdrawn
 from .store import PART, Store, encode, format_of
 from .waiting import keys_of, rows_of
+from .worker import OnAxis
 
 # Outputs of another shape than the runs' that one campaign may meet, as from a solver that broke
 # off, before it is stopped.
 _ODD_SHAPES = 3
 _ERROR_TAIL = 200  # letters of a batch's error that are stored with each of its points
+_SAME_AXIS = 1e-9  # the relative difference up to which two runs' axes are the same
 
 
 class Ledger:
@@ -37,6 +40,7 @@ class Ledger:
         failures: in order, without those that `retry` put back.
         edition: rises whenever runs are withdrawn or reinstated, which voids all that was worked
             out from them.
+        rounding: while a program with formats is being run, what each plan is rounded by.
     """
 
     def __init__(self, domain: Domain | None, path: Any = None) -> None:
@@ -44,6 +48,7 @@ class Ledger:
         self.domain = domain or self.store.domain  # type: ignore[union-attr]
         self._writable = domain is not None
         self.failures: list[Failure] = []
+        self.rounding: Rounding | None = None
         self._width = len(self.domain.names)
         self._runs, self._queue = Runs(self._width), Queue(self.domain, self._write)
         self._withdrawn: list[Withdrawn | None] = []  # by id, from 1; None once reinstated
@@ -106,6 +111,8 @@ class Ledger:
 
     def plan(self, X: Array) -> None:
         """Replaces the queue. A point that is pending, or is listed twice, is left out."""
+        if self.rounding is not None:
+            X = self.rounding.plan(X, {*keys_of(self.X), *self._failed}, idle=not self.outstanding)
         with self._change():
             self._queue.drop_plan()
             self._queue.extend(keys_of(X))
@@ -214,6 +221,8 @@ class Ledger:
 
     def in_order(self, outputs: Outputs) -> Array:
         """The values, with named outputs in the order in which the first run named them."""
+        if isinstance(outputs, OnAxis):
+            self._keep_axis(outputs.axis)
         if not outputs.names:
             return outputs.values
         if self.shape is not None and (known := self.get("labels")):
@@ -413,6 +422,20 @@ class Ledger:
                 "are the ones at fault, `forget` them; for a run that fails, return NaN."
             )
         return None
+
+    def _keep_axis(self, axis: Plain) -> None:
+        """Stores the first run's axis. Outputs along another are not the same quantities."""
+        document = self.get("outputs") or {}
+        if self.shape is None or "axis" not in document:
+            with suppress(StoreError):  # the commit of the runs themselves reports it
+                self.put("outputs", document | {"axis": axis})
+            return
+        known, values = document["axis"]["values"], axis["values"]
+        if len(known) == len(values) and (moved := ~np.isclose(values, known, _SAME_AXIS, 0)).any():
+            raise InputError(
+                f"This run has {axis['name']} = {values[moved][0]:.9g} where earlier runs have "
+                f"{known[moved][0]:.9g}. Make the program write every run at the same values."
+            )
 
     def _keep(self, entries: list[Withdrawn]) -> None:
         rows = [(i, *entry.row()) for i, entry in enumerate(entries, len(self._withdrawn) + 1)]

@@ -12,9 +12,10 @@ from contextlib import closing, suppress
 from typing import Any
 
 import cloudpickle
+import numpy as np
 import psutil
 
-from ..arrays import Array
+from ..arrays import Array, Plain
 from ..errors import InputError
 from ..names import Outputs
 
@@ -29,6 +30,18 @@ _simulator: Simulator | InputError  # of this worker process, or why it has none
 _pools: dict[str, "Pool"] = {}  # of this Dask worker, one for each campaign
 
 
+class Curve(np.ndarray):
+    """A program's output with its `axis`: {"name": ..., "values": ...}, such as frequencies."""
+
+    axis: Plain
+
+
+class OnAxis(Outputs):
+    """The outputs of a `Curve`, which carry its axis from the worker to the ledger."""
+
+    axis: Plain
+
+
 def call(simulator: Simulator, X: Array, vectorized: bool) -> Outcome:
     """Runs the simulator on a copy of X, which has one row unless `vectorized`."""
     try:
@@ -40,6 +53,10 @@ def call(simulator: Simulator, X: Array, vectorized: bool) -> Outcome:
         y, names = Outputs.of(output, "The simulator's output", batch=vectorized)
     except InputError as error:
         return str(error)
+    if isinstance(output, Curve) and hasattr(output, "axis"):
+        outputs = OnAxis(y[None])
+        outputs.axis = output.axis
+        return outputs
     return Outputs(y if vectorized and (y.ndim or len(X) > 1) else y[None], names)
 
 

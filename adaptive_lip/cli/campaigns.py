@@ -2,6 +2,7 @@
 
 import logging
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -15,8 +16,10 @@ from ..campaign.ledger import Ledger
 from ..errors import InputError
 from .shell import (
     Campaign,
+    Columns,
     Decimal,
     Out,
+    OutputsFrom,
     Reply,
     Seed,
     Sheet,
@@ -30,6 +33,7 @@ from .stores import (
     check_simulator,
     is_study,
     names_fit,
+    output_axis,
     output_names,
     scratch_copy,
     store_of,
@@ -128,6 +132,11 @@ def tell(
     results: Annotated[list[Path], Argument(help="Tables with the inputs and the outputs.")],
     decimal: Decimal = None,
     sheet: Sheet = None,
+    columns: Columns = None,
+    outputs_from: OutputsFrom = None,
+    empty_failed: Annotated[
+        bool, Option("--empty-failed", help="Take a row with no output for a failed run.")
+    ] = False,
     store: StoreFile = None,
     seed: Seed = None,
 ) -> Reply:
@@ -138,8 +147,16 @@ def tell(
     """
     file = _read(study, store, seed=seed)
     inputs, outputs = list(file.domain), file.outputs
-    tables = [read_table(path, inputs + outputs, decimal=decimal, sheet=sheet) for path in results]
-    batches = [table.runs(inputs, outputs, unfinished=True) for table in tables]
+    if outputs_from is not None and len(results) > 1:
+        raise InputError(f"--outputs-from goes with one table of inputs; got {len(results)}.")
+    read = partial(read_table, decimal=decimal, sheet=sheet, columns=columns)
+    tables = [read(path, inputs + outputs, outputs_from=outputs_from) for path in results]
+    batches = [
+        table.pool(inputs, outputs)
+        if empty_failed
+        else table.runs(inputs, outputs, unfinished=True)
+        for table in tables
+    ]
     loop = stored_loop(file)
     before, refuted = Ledger.read(file.store_path).calls, None
     for X, y in batches:
@@ -157,7 +174,15 @@ def tell(
     counts = {"told": told, "repeated": max(finished - told, 0), "unfinished": rows - finished}
     text = "Told {told:,} new runs; {repeated:,} were known, and {unfinished:,} have no output."
     data = _counts(ledger)
-    return Reply(f"{text.format(**counts)}\n{_in_words(data)}", counts | data)
+    if counts["unfinished"]:
+        text += (
+            "\nThose count as not yet run. If they failed, write nan, or tell the file again with "
+            "--empty-failed."
+        )
+        if any(path.suffix.lower() == ".xlsx" for path in results):
+            text += " A formula has no value until a spreadsheet program has saved the workbook."
+    reply = Reply(f"{text.format(**counts)}\n{_in_words(data)}", counts | data)
+    return reply.noting(*(note for table in tables for note in table.notes))
 
 
 @command
@@ -244,13 +269,14 @@ def predict(
     ] = False,
     decimal: Decimal = None,
     sheet: Sheet = None,
+    columns: Columns = None,
 ) -> Reply:
     """Evaluate the surrogate, with an interval for the simulator."""
     destination = _destination(out, "predict", [points, campaign, store_of(campaign)])
     with as_it_stands(campaign) as (store, note):
-        result, names = al.load(store), output_names(store)
+        result, names, axis = al.load(store), output_names(store), output_axis(store)
     domain, certificate = result.domain, result.certificate
-    table = read_table(points, domain.names, decimal=decimal, sheet=sheet)
+    table = read_table(points, domain.names, decimal=decimal, sheet=sheet, columns=columns)
     X = table.points(domain.names)
     if (outside := ~domain.contains(X)).any() and not extrapolate:
         row = int(outside.argmax())
@@ -259,17 +285,20 @@ def predict(
             "where the bound does not hold. Pass --extrapolate to go on without one."
         )
     y, (low, high) = result.predict(X, extrapolate=True), result.interval(X, extrapolate=True)
-    columns = list(zip(domain.names, X.T, strict=True))
+    written = list(zip(domain.names, X.T, strict=True))
     for j, name in enumerate(names):
         for suffix, values in (("", y), ("_low", low), ("_high", high)):
-            columns.append((name + suffix, values if len(names) == 1 else values[:, j]))
-    check_names(columns)
+            written.append((name + suffix, values if len(names) == 1 else values[:, j]))
+    if axis and len(names) == 1:  # a row for each point and each value of the axis
+        written.insert(X.shape[1], (axis["name"], np.broadcast_to(axis["values"], y.shape)))
+        written = [(name, c.ravel() if c.ndim > 1 else c.repeat(y.shape[1])) for name, c in written]
+    check_names(written)
     data: Plain = {"inputs": domain.names, "outputs": names, "X": X, "y": y}
-    data |= {"low": low, "high": high}
+    data |= {"low": low, "high": high} | ({"axis": axis} if axis else {})
     data |= {"bound": certificate.bound, "kind": certificate.kind, "outside": outside.sum()}
     warning = f"\nNo bound holds at the {outside.sum():,} points outside." if outside.any() else ""
-    text = _deliver(dict(columns), destination)
-    return Reply(text, data, aside=f"{certificate}{warning}").noting(note)
+    text = _deliver(dict(written), destination)
+    return Reply(text, data, aside=f"{certificate}{warning}").noting(note, *table.notes)
 
 
 def _read(study: Path, store: Path | None, **changes: Any) -> StudyFile:

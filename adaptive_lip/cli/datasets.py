@@ -13,7 +13,18 @@ import adaptive_lip as al
 from ..arrays import Array, Plain, non_negative, per_output
 from ..domain import find_column
 from ..errors import InputError
-from .shell import Decimal, Out, Reply, Seed, Sheet, certificate_data, command, result_data
+from .shell import (
+    Columns,
+    Decimal,
+    Out,
+    OutputsFrom,
+    Reply,
+    Seed,
+    Sheet,
+    certificate_data,
+    command,
+    result_data,
+)
 from .study_file import BOUNDING, StudyFile
 from .tables import Table, check_format, read_table, write_table
 from .writing import Destination
@@ -51,6 +62,8 @@ def _shared_options(
     ] = None,
     decimal: Decimal = None,
     sheet: Sheet = None,
+    columns: Columns = None,
+    outputs_from: OutputsFrom = None,
     seed: Seed = None,
 ) -> None:
     """Its signature holds the options that `certify` and `replay` share."""
@@ -113,7 +126,9 @@ def replay(out: Out = None, **flags: Any) -> Reply:
     """
     if out is not None:
         check_format(out)
-        destination = Destination(out, "replay", [flags["runs"], flags["study"]])
+        destination = Destination(
+            out, "replay", [flags["runs"], flags["study"], flags["outputs_from"]]
+        )
     file, box, X, y, notes = _dataset(flags, Table.pool)
     if file.target is None:
         raise InputError("replay needs --target.")
@@ -159,16 +174,23 @@ def _dataset(
     for by_input in (assume.slopes, assume.axis_curvature, *scales):
         mentioned += list(by_input) if isinstance(by_input, dict) else []
     path = flags["runs"]
-    table = read_table(
-        path, mentioned + file.outputs, decimal=flags["decimal"], sheet=flags["sheet"]
-    )
+    options = {key: flags[key] for key in ("decimal", "sheet", "columns", "outputs_from")}
+    table = read_table(path, mentioned + file.outputs, **options)
     others = table.others(file.outputs)
     spelt = {find_column(name, filter(None, table.names), str(path)): name for name in mentioned}
-    inputs = list(file.domain) or named or [spelt.get(column, column) for column in others]
+    counters = [column for column in others if column not in spelt and table.is_counter(column)]
+    rest = [spelt.get(column, column) for column in others if column not in counters]
+    inputs = list(file.domain) or named or rest
     X, y = read(table, inputs, file.outputs)
     if not len(X) or not inputs:
         raise InputError(f"{path} has no runs: it needs rows of inputs and outputs.")
-    notes = []
+    notes = list(table.notes)
+    if not (file.domain or named):
+        if counters:
+            notes.append(f"{', '.join(counters)} only numbers the rows; --input overrides that.")
+        for name, values in zip(inputs, X.T, strict=True):
+            if len(inputs) > 1 and values[0] in (0, 1) and (np.diff(values) == 1).all():
+                notes.append(f"{name} may only number the rows. If so, leave it out with --input.")
     if file.domain:
         box = al.Domain(file.domain)
         if outside := int(np.sum(~box.contains(X))):

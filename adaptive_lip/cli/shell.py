@@ -41,6 +41,12 @@ Out = Annotated[
 ]
 Decimal = Annotated[str | None, typer.Option(help="The table's decimal mark, if it is ambiguous.")]
 Sheet = Annotated[str | None, typer.Option(help="The sheet of an .xlsx file.")]
+Columns = Annotated[
+    str | None, typer.Option(metavar="A,B,...", help="Names for all of the table's columns.")
+]
+OutputsFrom = Annotated[
+    Path | None, typer.Option(help="A second table, with the outputs in the same order of rows.")
+]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 
 
@@ -56,8 +62,9 @@ class Reply:
     met: bool = True
     aside: str = ""
 
-    def noting(self, note: str) -> "Reply":
-        """This reply with a note added, both to its JSON and to standard error."""
+    def noting(self, *notes: str) -> "Reply":
+        """This reply with notes added, both to its JSON and to standard error."""
+        note = " ".join(filter(None, notes))
         data = self.data | {"notes": [*self.data.get("notes", ()), note]}
         return replace(self, data=data, aside=f"{self.aside}\n{note}".strip()) if note else self
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import adaptive_lip as al
 
-from ..arrays import Shape, same
+from ..arrays import Plain, Shape, same
 from ..campaign.ledger import Ledger
 from ..campaign.provenance import fingerprint, fingerprints
 from ..campaign.store import Store
@@ -105,17 +105,24 @@ def output_names(store: Path) -> list[str]:
     return ["output"] if names[0] in ledger.domain.names else names
 
 
+def output_axis(store: Path) -> Plain | None:
+    """The "name" and the "values" of the axis along which a program wrote its output, if any."""
+    ledger = Ledger.read(store)
+    axis = (ledger.get("outputs") or {}).get("axis")
+    return axis if axis and ledger.shape == (len(axis["values"]),) else None
+
+
 def names_fit(names: list[str], shape: Shape | None) -> bool:
     return len(names) == 1 or shape == (len(names),)
 
 
 def _names(ledger: Ledger) -> list[str]:
-    return (ledger.get("outputs") or {"names": []})["names"]
+    return (ledger.get("outputs") or {}).get("names", [])
 
 
 def _name_outputs(file: StudyFile, store: Path, domain: "al.Domain") -> None:
     if _names(ledger := Ledger(domain, store)) != file.outputs:
-        ledger.put("outputs", {"names": file.outputs})
+        ledger.put("outputs", (ledger.get("outputs") or {}) | {"names": file.outputs})
 
 
 def _check_outputs(file: StudyFile, ledger: Ledger) -> None:

@@ -143,6 +143,10 @@ class CommandTable(Section):
     args: str | list[str]
     output: str | None = None
     pattern: str | None = None
+    column: str | int | None = None
+    axis: str | int | None = None
+    columns: Names | None = None
+    decimal: str | None = None
     templates: Names = []
     folder: str | None = None
 

@@ -4,25 +4,28 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from itertools import zip_longest
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
-from zipfile import BadZipFile
+from zipfile import BadZipFile, ZipFile
 
 import numpy as np
 
 from ..arrays import Array, Mask
+from ..campaign.headers import ELEMENT, FORMULA, PREAMBLE, clean, count_words, found, renamed
+from ..campaign.numerals import BadCell, read_numbers
+from ..campaign.text_tables import decode, read_text
 from ..domain import find_column, name_key
 from ..errors import InputError, nearest_name
-from .numerals import BadCell, read_numbers
 
 TEXT = {".csv": ",", ".tsv": "\t", ".txt": "\t"}
 FORMATS = (*TEXT, ".parquet", ".xlsx", ".npz")
-PREAMBLE = 200  # rows in which the header is looked for
-FORMULA = ("=", "+", "-", "@")  # what makes a spreadsheet run a cell
-ELEMENT = re.compile(r"(.+)\[(\d+(?:,\d+)*)\]")  # y[3,4], one value of an array output
 NUMERIC = r"\W*\d"  # how a cell starts if it is meant as a number
+# What tools and people call a column that only numbers the rows.
+COUNTER = re.compile(
+    r"index|idx|level_\d+|unnamed:\d+(\.\d+)?|(eval|run|case|sample|row|trial|design|dp|sim|job)?"
+    r"[-_]?(id|no\.?|nr\.?|num|number|#)?"
+)
 SHEET_ROWS, SHEET_COLUMNS = 2**20, 2**14  # Excel's limits
 
 
@@ -34,6 +37,7 @@ class Table:
         cells: a DataFrame with numbered columns, and "" for an empty cell. Its index is the number
             of each row, as an editor or a spreadsheet shows it.
         decimal: "." or "," if the user said which; `separator` is that of a text file.
+        notes: what the user should know of how the file was read.
     """
 
     path: Path
@@ -41,6 +45,7 @@ class Table:
     cells: Any
     decimal: str | None = None
     separator: str | None = None
+    notes: tuple[str, ...] = ()
 
     @property
     def lines(self) -> Sequence[int]:
@@ -49,8 +54,23 @@ class Table:
     def others(self, outputs: Sequence[str]) -> list[str]:
         """The columns that hold numbers, apart from `outputs`."""
         taken = {j for name in outputs for j in self._find(name).ravel()}
-        numeric = self.cells.astype(str).apply(lambda cells: cells.str.match(NUMERIC)).any()
-        return [name for j, name in enumerate(self.names) if j not in taken and name and numeric[j]]
+        return [
+            name
+            for j, name in enumerate(self.names)
+            if j not in taken
+            and name
+            and any(  # the first rows usually settle it
+                cells.astype(str).str.match(NUMERIC).any()
+                for cells in (self.cells[j].head(), self.cells[j])
+            )
+        ]
+
+    def is_counter(self, name: str) -> bool:
+        """Whether a column is named as row numbers are, and holds only whole numbers."""
+        if not COUNTER.fullmatch(name_key(name)):
+            return False
+        cells = self.cells[self.names.index(name)].astype(str)
+        return bool(cells.str.fullmatch(r"\s*(\d+([.,]0*)?)?\s*").all())
 
     def points(self, inputs: Sequence[str]) -> Array:
         """Shape (n, D)."""
@@ -70,7 +90,7 @@ class Table:
         fix = "Write nan for a run that failed." if unfinished else "Leave failed runs out."
         self._refuse(bad, used, fix)
         done = ~empty.all(axis=1)
-        return X[done], y[done]
+        return (X, y) if done.all() else (X[done], y[done])
 
     def _read(
         self, inputs: Sequence[str], outputs: Sequence[str]
@@ -90,7 +110,10 @@ class Table:
             raise self._error(bad.row, used[bad.column], str(bad)) from None
         X, y = values[:, : len(first)], values[:, len(first) :]
         self._refuse(~np.isfinite(X), first, "Every input needs a finite value.")
-        empty = (self.cells[second] == "").to_numpy(bool)
+        empty = np.isnan(y)
+        for j in np.flatnonzero(empty.any(axis=0)):
+            rows = np.flatnonzero(empty[:, j])
+            empty[rows, j] = [not str(cell).strip() for cell in self.cells[second[j]].iloc[rows]]
         return X, y.reshape(len(y), *blocks[0].shape) if len(blocks) == 1 else y, empty, second
 
     def _column(self, name: str) -> int:
@@ -118,8 +141,8 @@ class Table:
         if bad.any():
             row, column = np.argwhere(bad)[0]
             cell = self.cells.iat[row, columns[column]]
-            found = "the cell is empty" if cell == "" else f"the cell holds {cell}"
-            raise self._error(row, columns[column], f"{found}. {fix}")
+            state = "is empty" if cell == "" else f"holds {cell}"
+            raise self._error(row, columns[column], f"the cell {state}. {fix}")
 
     def _error(self, row: int, column: int, problem: str) -> InputError:
         where = f"row {self.lines[row]}, column {self.names[column]!r}"
@@ -127,9 +150,42 @@ class Table:
 
 
 def read_table(
-    path: Path, expected: Sequence[str], *, decimal: str | None = None, sheet: str | None = None
+    path: Path,
+    expected: Sequence[str],
+    *,
+    decimal: str | None = None,
+    sheet: str | None = None,
+    columns: str | None = None,
+    outputs_from: Path | None = None,
 ) -> Table:
-    """Reads a file. Its header is the row that has the most of the `expected` column names."""
+    """Reads a file. Its header is the row that has the most of the `expected` column names.
+
+    Args:
+        columns: names between commas for all the columns, in place of a header.
+        outputs_from: a second file, whose columns go to the right of the first's.
+    """
+    table = _read_file(path, expected, decimal, sheet, header=columns is None)
+    if outputs_from is not None:
+        more = _read_file(outputs_from, expected, decimal, sheet, header=columns is None)
+        if len(more.lines) != len(table.lines):
+            raise InputError(
+                f"{path} has {len(table.lines):,} rows, but {outputs_from} has "
+                f"{len(more.lines):,}. Write nan for a run that gave no output."
+            )
+        right = more.cells.set_axis(table.lines).rename(columns=lambda j: j + len(table.names))
+        table = replace(table, names=table.names + more.names, cells=table.cells.join(right))
+    names = table.names if columns is None else [name.strip() for name in columns.split(",")]
+    if len(names) != len(table.names):
+        raise InputError(f"--columns has {len(names)} names, for {len(table.names)} columns.")
+    changes = renamed(names, expected)
+    notes = [f"The column {names[j]!r} is taken as {name}." for j, name in changes.items()]
+    names = [changes.get(j, name) for j, name in enumerate(names)]
+    return replace(table, names=names, notes=(*table.notes, *notes))
+
+
+def _read_file(
+    path: Path, expected: Sequence[str], decimal: str | None, sheet: str | None, header: bool
+) -> Table:
     kind = path.suffix.lower()
     if decimal not in (None, ".", ","):
         raise InputError(f"--decimal must be . or , and not {decimal!r}.")
@@ -143,14 +199,14 @@ def read_table(
             cells = frame.set_axis(range(frame.shape[1]), axis=1).rename(lambda row: row + 1)
             return Table(path, list(frame), cells, decimal)
         if kind == ".xlsx":
-            return _below_header(path, _sheet(path, expected, sheet), expected, decimal, None)
-        splits = {mark: _split(path, mark) for mark in ";\t,"}
-        separator = max(splits, key=lambda mark: _header(splits[mark], expected)[0])
-        return _below_header(path, splits[separator], expected, decimal, separator)
+            return _below_header(path, _sheet(path, expected, sheet), expected, decimal, header)
+        names, cells, separator, skipped = read_text(path, expected, decimal, header=header)
+        if header and names is None:
+            raise _no_header(path, expected)
+        notes = (f"{skipped:,} lines among the rows of {path} are comments.",) * bool(skipped)
+        return Table(path, names or [""] * cells.shape[1], cells, decimal, separator, notes)
     except InputError:
         raise
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not UTF-8 text ({error}). Save it as CSV UTF-8.") from None
     except (OSError, ValueError, KeyError, EOFError, BadZipFile, csv.Error) as error:
         raise InputError(f"{path} cannot be read: {error}") from None
 
@@ -158,7 +214,9 @@ def read_table(
 def count_cells(table: Table) -> int:
     """How many cells and comments the table's file has, including those that reading skips."""
     if table.separator:
-        return int((_split(table.path, table.separator) != "").sum().sum())
+        lines = decode(table.path.read_bytes()).splitlines()
+        rows = csv.reader(lines, delimiter=table.separator, skipinitialspace=True)
+        return sum(bool(cell.strip()) for row in rows for cell in row)
     if table.path.suffix.lower() == ".xlsx":
         import openpyxl
 
@@ -177,8 +235,10 @@ def write_table(path: Path, columns: Mapping[str, Array]) -> None:
     column for each element, as y[0], y[1], except in an .npz file."""
     kind = check_format(path)
     if kind == ".npz":
-        with path.open("wb") as file:
-            np.savez(file, **dict[str, Any](columns))
+        with ZipFile(path, "w") as book:  # np.savez takes the name "file" for its own argument
+            for name, array in columns.items():
+                with book.open(f"{name}.npy", "w", force_zip64=True) as file:
+                    np.lib.format.write_array(file, array, allow_pickle=False)
     elif kind == ".parquet":
         _frame(dict(_flat(columns))).to_parquet(path, index=False)
     elif kind == ".xlsx":
@@ -223,47 +283,32 @@ def _flat(columns: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
             yield f"{name}[{','.join(map(str, index))}]" if index else name, array[:, *index]
 
 
-def _split(path: Path, separator: str) -> Any:
-    with path.open(encoding="utf-8-sig", newline="") as file:
-        rows = list(csv.reader(file, delimiter=separator, skipinitialspace=True))
-    return _frame(zip_longest(*rows, fillvalue=""), dtype=object).T
-
-
-def _name(cell: Any) -> str:
-    name = str(cell).strip()
-    return name[1:] if name.startswith("'") and name[1:].startswith(FORMULA) else name
-
-
 def _header(rows: Any, expected: Sequence[str]) -> tuple[tuple[int, int], int]:
-    """The likeliest header: its counts of expected names and of text cells, and its index."""
-    wanted, scores = set(map(name_key, expected)), []
-    for row in rows.head(PREAMBLE).to_numpy():
-        keys = [key for cell in row if (key := name_key(_name(cell)))]
-        found = {*keys, *(match[1] for key in keys if (match := ELEMENT.fullmatch(key)))}
-        scores.append((len(wanted & found), sum(not re.match(NUMERIC, key) for key in keys)))
-    best = max(scores, default=(0, 0))
-    return best, scores.index(best) if scores else 0
+    """A sheet's likeliest header: its counts of expected names and of words, and its index."""
+    lines = [list(map(clean, row)) for row in rows.head(PREAMBLE).to_numpy()]
+    scores = [(found(names, expected), count_words(names)) for names in lines] or [(0, 0)]
+    return max(scores), scores.index(max(scores))
 
 
 def _below_header(
-    path: Path, rows: Any, expected: Sequence[str], decimal: str | None, separator: str | None
+    path: Path, rows: Any, expected: Sequence[str], decimal: str | None, header: bool
 ) -> Table:
     score, top = _header(rows, expected)
-    if not any(score):
-        raise InputError(f"{path} has no row of column names; it needs {', '.join(expected)}.")
-    names = [_name(cell) for cell in rows.iloc[top]]
-    while not names[-1]:
+    if header and not any(score):
+        raise _no_header(path, expected)
+    names = list(map(clean, rows.iloc[top])) if any(score) else [""] * rows.shape[1]
+    while header and not names[-1]:
         names.pop()
-    width = len(names)
-    cells = rows.iloc[top + 1 :].rename(lambda row: row + 1).replace(r"^\s+$", "", regex=True)
-    filled = cells != ""
-    if separator and score[0] and (extra := filled.iloc[:, width:].any(axis=1)).any():
-        raise InputError(
-            f"{path}, row {extra.idxmax()}, column {width + 1}: there are more cells than the "
-            f"{width} names in row {top + 1}. A number with a comma in it needs quotes, or "
-            "semicolons between the columns."
-        )
-    return Table(path, names, cells.loc[filled.any(axis=1), : width - 1], decimal, separator)
+    cells = rows.iloc[top + any(score) :].rename(lambda row: row + 1)
+    cells = cells.map(lambda cell: cell.strip() if isinstance(cell, str) else cell).astype(object)
+    return Table(path, names, cells.loc[(cells != "").any(axis=1), : len(names) - 1], decimal)
+
+
+def _no_header(path: Path, expected: Sequence[str]) -> InputError:
+    return InputError(
+        f"{path} has no row of column names; it needs {', '.join(expected)}. Add one, or name "
+        "every column in order with --columns."
+    )
 
 
 def _sheet(path: Path, expected: Sequence[str], name: str | None) -> Any:
@@ -278,9 +323,9 @@ def _sheet(path: Path, expected: Sequence[str], name: str | None) -> Any:
         if name not in sheets:
             raise InputError(f"{path} has no sheet {name!r}. {nearest_name(name, sheets)}")
         return sheets[name]
-    found = {title: _header(rows, expected)[0][0] for title, rows in sheets.items()}
-    best = [title for title in found if found[title] == max(found.values())]
-    if len(best) > 1 and found[best[0]]:
+    known = {title: _header(rows, expected)[0][0] for title, rows in sheets.items()}
+    best = [title for title in known if known[title] == max(known.values())]
+    if len(best) > 1 and known[best[0]]:
         raise InputError(f"{path} has these columns on the sheets {best}. Choose with --sheet.")
     return sheets[best[0]]
 
