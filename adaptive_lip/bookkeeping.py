@@ -10,12 +10,14 @@ import numpy as np
 
 from . import persistence
 from .arrays import Array, count
+from .campaign.command import Command
 from .campaign.evaluation import Evaluator
 from .campaign.ledger import Ledger
 from .campaign.provenance import SAME_OUTPUT, confirm, vouch
 from .campaign.signals import catching_signals
 from .campaign.store import intact
 from .designs.forecast import Forecast
+from .domain import Domain
 from .errors import AssumptionError, InputError, StoreError
 from .geometry.picking import among_failures
 from .methods import strategy_for
@@ -28,6 +30,17 @@ from .study import Study
 
 _REVIEWS = 1.4  # the calls grow by this factor between tests of the assumptions
 _CULLS = 1.2  # and the failures by this, between looks for planned points among them
+
+
+def check_formats(command: Command, study: Study) -> None:
+    """Refuse, before any call, a format that has too few digits for the stated assumptions."""
+
+    def calls_on(line: Domain) -> int | None:
+        along = replace(study, domain=line)
+        return strategy_for(along, np.random.default_rng(0)).forecast(along.no_samples()).calls
+
+    if command.input_rounding and study.assumptions and not study.mesh:
+        command.input_rounding.check_resolution(calls_on)
 
 
 class Campaign(Source):
@@ -205,7 +218,7 @@ class Campaign(Source):
         """Where runs failed, in unit coordinates."""
         inputs = self.study.inputs
         X = np.reshape([failure.x for failure in self.ledger.failures], (-1, len(inputs.names)))
-        return inputs.to_unit(X[inputs.contains(X)])
+        return inputs.to_unit(X[inputs.admits(X)])
 
     @intact()
     def _start(self) -> None:

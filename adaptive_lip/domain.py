@@ -10,6 +10,11 @@ from .arrays import Array, Mask, Plain, numbers
 from .errors import InputError, nearest_name
 from .names import Entries, by_input, entries, has_named_rows
 
+# A value counts as a rounding of a face only if its last digit is at most this share of the axis.
+_COARSEST_DIGIT = 0.01
+HALF_DIGIT = 0.501  # the most that rounding moves a value, in last digits, with a little slack
+_FLOAT32, _ARITHMETIC = 2.0**-23, 1e-14  # errors of float32 in a value, and of float64 in an axis
+
 
 @dataclass(frozen=True)
 class Log:
@@ -138,17 +143,37 @@ class Domain:
     def contains(self, X: Array) -> Mask:
         return np.all((self.low <= X) & (self.high >= X), axis=-1)
 
+    def admits(self, X: Array) -> Mask:
+        """Which points are inside, or past a face only by rounding, as 6.28319 is on (0, 2π).
+
+        Such a point is used where it lies, so its unit coordinates are just outside [0, 1].
+        """
+        within = (self.low <= X) & (self.high >= X)
+        past = np.nonzero(~within)
+        x, j = X[past], past[-1]
+        face = x.clip(self.low[j], self.high[j])
+        lengths = abs(self.low)  # a fixed input has no other scale than its value
+        lengths[self.free] = self.span
+        length = lengths[j] * np.where((self.log & self.free)[j], face * np.log(10), 1)
+        with np.errstate(all="ignore"):
+            digit = 10 ** np.ceil(np.log10(abs(x - face) / HALF_DIGIT))  # the finest that fits
+            rest = np.minimum(abs(x - digit * np.round(x / digit)), abs(x - face))
+        rounded = rest <= _FLOAT32 * abs(x) + _ARITHMETIC * length
+        within[past] = rounded & (digit <= _COARSEST_DIGIT * length) & ((x > 0) | ~self.log[j])
+        return within.all(axis=-1)
+
     def to_unit(self, X: Array) -> Array:
         """Physical (n, D) to unit (n, d), to within a few units of rounding at any offset."""
         return self._from_low(X) / self.span
 
-    def from_unit(self, u: Array) -> Array:
-        """Unit (n, d) to physical (n, D), inside the box and exact on its faces."""
+    def from_unit(self, u: Array, *, clip: bool = True) -> Array:
+        """Unit (n, d) to physical (n, D), exact on the faces, and inside the box if `clip`."""
         low, high, log = self.low[self.free], self.high[self.free], self.log[self.free]
         step = u * self.span
         step[:, log] = low[log] * np.expm1(step[:, log] * np.log(10))
         X = np.tile(self.low, (len(u), 1))
-        X[:, self.free] = np.where(u >= 1, high, np.clip(low + step, low, high))
+        inside = np.where(u >= 1, high, np.clip(low + step, low, high))
+        X[:, self.free] = inside if clip else np.where((u < 0) | (u > 1), low + step, inside)
         return X
 
     def describe(self, x: Array) -> str:

@@ -10,7 +10,7 @@ import numpy as np
 
 from . import persistence
 from .arrays import Array, Seed, count, generator
-from .bookkeeping import Campaign
+from .bookkeeping import Campaign, check_formats
 from .campaign.command import Command
 from .campaign.driver import drive
 from .campaign.evaluation import Evaluator
@@ -118,6 +118,7 @@ class Loop:
         self._evaluator = None
         if isinstance(simulator, Command):
             simulator = simulator.over(self.study.inputs)
+            check_formats(simulator, self.study)
         if simulator is not None:
             self._evaluator = Evaluator(
                 simulator, workers=workers, timeout=timeout, retries=retries, vectorized=vectorized

@@ -61,7 +61,7 @@ class Product:
         def inside(columns: slice, values: Array) -> tuple[Index, Array]:
             points = np.tile(domain.low, (len(values), 1))
             points[:, columns] = values
-            kept = np.flatnonzero(domain.contains(points))
+            kept = np.flatnonzero(domain.admits(points))
             return kept, domain.to_unit(points[kept])
 
         meshed = (np.arange(len(domain.names)) >= lead)[domain.free]
@@ -136,7 +136,7 @@ class Product:
         """Some samples, listed."""
         u, at = self.points(index), np.divmod(index, self.y.shape[1])
         about = self.shape, self.noise, np.broadcast_to(self.rows, self.y.shape[:2])[at]
-        return Samples(self.domain, self.domain.from_unit(u), u, self.y[at], *about)
+        return Samples(self.domain, self.domain.from_unit(u, clip=False), u, self.y[at], *about)
 
     def over_nodes(self, terms: list[Array]) -> Array:
         """Shape (P,): the sum of one term for each mesh axis."""

@@ -168,7 +168,7 @@ class Result:
     def interval(self, X: Any, *, extrapolate: bool = False) -> tuple[Array, Array]:
         """(low, high), which hold f at each point. Outside the domain they are infinite."""
         X, corridor = self._inside(X, extrapolate), self.corridor
-        inside, u = self.domain.contains(X), self.domain.to_unit(X)
+        inside, u = self.domain.admits(X), self.domain.to_unit(X)
         both = np.full((2, len(X), self.samples.y.shape[1]), [[[-np.inf]], [[np.inf]]])
         both[:, inside] = corridor.interval(u[inside])
         low, high = both.reshape(2, len(X), *self.samples.shape)
@@ -325,7 +325,7 @@ class Result:
 
     def _inside(self, X: Any, extrapolate: bool) -> Array:
         X = self.domain.rows(X)
-        if not extrapolate and not (inside := self.domain.contains(X)).all():
+        if not extrapolate and not (inside := self.domain.admits(X)).all():
             row = int(inside.argmin())
             raise InputError(
                 f"Row {row} ({self.domain.describe(X[row])}) is outside {self.domain}, where the "

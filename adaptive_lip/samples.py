@@ -14,7 +14,7 @@ from .region import Region, region_of
 
 @dataclass(frozen=True, eq=False)
 class Samples:
-    """The runs that lie inside a domain.
+    """The runs that lie inside a domain, or past a face only by rounding.
 
     Attributes:
         X: shape (n, D), in physical units.
@@ -46,7 +46,7 @@ class Samples:
             row = np.argwhere(~np.isfinite(y))[0, 0]
             raise InputError(f"y must be finite; row {row} is not. Leave failed runs out.")
         noise = per_output(non_negative(noise, "noise"), shape, "noise")
-        rows = np.flatnonzero(domain.contains(X))
+        rows = np.flatnonzero(domain.admits(X))
         if len(rows) < len(X):
             X, y = X[rows], y[rows]
         return cls(domain, X, domain.to_unit(X), y, shape, noise, rows)
@@ -62,6 +62,22 @@ class Samples:
     def outputs(self) -> Array:
         """y as the user sees it."""
         return self.y.reshape(len(self), *self.shape)
+
+    @property
+    def rounding_notes(self) -> list[str]:
+        """What a certificate must say of runs that are in the domain only up to rounding."""
+        domain, notes = self.domain, []
+        past = np.maximum(domain.low - self.X, self.X - domain.high).max(0, initial=0)
+        for j in np.flatnonzero(past):
+            name = domain.names[j]
+            notes.append(
+                f"Some runs lie up to {past[j]:.2g} past the range of {name}, by rounding. They "
+                "are used where they lie, so the assumptions must reach that far."
+                if domain.free[j]
+                else f"Some runs have the fixed input {name} off by up to {past[j]:.2g}, by "
+                "rounding. They are taken as made at its value, so noise must cover any effect."
+            )
+        return notes
 
     def take(self, index: Any) -> Self:
         return replace(

@@ -60,7 +60,7 @@ def reason(
         return Stop.VIOLATED if standing.broken else Stop.TARGET
     if halted or standing.trouble:
         return halted or (Stop.FAILURES if standing.failing else Stop.SURROGATE)
-    if ledger.failures and not ledger.queued and not ledger.domain.contains(ledger.X).any():
+    if ledger.failures and not ledger.queued and not ledger.domain.admits(ledger.X).any():
         return Stop.FAILURES
     if spent:
         return Stop.BUDGET

@@ -171,3 +171,9 @@ def test_an_axis_that_moves_between_runs_stops_the_campaign():
     os.chmod("case/solve", 0o755)
     assert "where earlier runs have" in error("run study.toml")
     assert data("status study.toml --counts")["withdrawn"] == 1
+
+
+@pytest.mark.parametrize("assume", [al.Lipschitz(2), al.Curvature(9)])
+def test_a_format_known_to_be_too_coarse_is_refused_before_any_call(assume):
+    with pytest.raises(al.InputError, match="too coarse"):
+        al.Loop(al.Command("echo {t:.1f} {s}"), {"s": (0, 1), "t": (0, 1)}, assume, target=0.001)

@@ -129,6 +129,7 @@ def test_a_long_table_is_read_as_a_short_one(separator, late):
         ("# a b y\n1 2 3\n# b a y\n2 3 4\n", "", "second header"),
         ("a,y (K),y (C)\n1,2,3\n", "", "no column 'y'"),
         ("a,b,y\n#DIV/0!,2,3\n1,2,3\n", "", "'#DIV/0!' is not a number"),
+        ("id,a,y\nx,1,2\nz,2,3\nTotal,3,5\n", "", "row 4: 'Total' marks a summary"),
         ("a y\n1 (1.5)\n", "", "not a number"),
         ("a,y\n1,10-100\n", "", "not a number"),
         (SPACED, "", "--columns"),

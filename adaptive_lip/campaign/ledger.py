@@ -18,6 +18,7 @@ from .queue import Queue
 from .rounding import Rounding
 from .runs import Failure, Runs, Withdrawn
 from .store import PART, Store, encode, format_of
+from .told_rounding import ToldRounding
 from .waiting import keys_of, rows_of
 from .worker import OnAxis
 
@@ -112,10 +113,14 @@ class Ledger:
     def plan(self, X: Array) -> None:
         """Replaces the queue. A point that is pending, or is listed twice, is left out."""
         if self.rounding is not None:
-            X = self.rounding.plan(X, {*keys_of(self.X), *self._failed}, idle=not self.outstanding)
-        with self._change():
-            self._queue.drop_plan()
-            self._queue.extend(keys_of(X))
+            X = self.rounding.plan(X, self._tried, idle=not self.outstanding)
+        elif len(X) and (seen := ToldRounding(self.domain, self.get("rounding"))):
+            try:
+                X = seen.plan(X, self._tried, self.pending)
+            except InputError:
+                self.put("rounding", {})  # the user may go on with more digits
+                raise
+        self._replan(X)
 
     def take(self, n: int, held: bool = False) -> Array:
         """Moves up to n points from the queue to pending.
@@ -169,13 +174,23 @@ class Ledger:
                 else x not in self._failed
                 for x, out, ok in zip(xs, ys, good.tolist(), strict=True)
             ]
-            self._queue.clear(X, news)
+            asked = self._queue.clear(X, news)
             runs = {(xs[i], ys[i]): None for i in np.flatnonzero(good & news)}
             failed = {xs[i]: _not_finite(y[i]) for i in np.flatnonzero(~good & news)}
             self._note([x for x, _ in runs], [out for _, out in runs])
             for x, error in failed.items():
                 self._note([x], error)
             self.absorb()
+            seen = ToldRounding(self.domain, self.get("rounding"))
+            if seen and not all(news):  # a pending point may round to a run that is known
+                pending, tried = self.pending, self._tried
+                for key, rounded in zip(keys_of(pending), keys_of(seen(pending)), strict=True):
+                    if rounded in tried:
+                        self._queue.remove(key)
+        if seen.learn(asked[news], X[news]):
+            self.put("rounding", seen.state())
+            self._replan(seen.worthwhile(self.planned, self._tried, self.pending))
+        seen.check_fixed(asked, X)
 
     def fail(self, x: Any, error: str) -> None:
         """Adds a run, made elsewhere, that gave no output."""
@@ -330,6 +345,8 @@ class Ledger:
             if self.store is not None and not self.store.claimed:
                 stack.enter_context(self.store.claim())
                 self.refresh()
+            if self.get("rounding"):  # it was seen in told runs, and these are not told
+                self.put("rounding", {})
             try:
                 yield
             finally:
@@ -337,6 +354,17 @@ class Ledger:
                     self.absorb()
                     queue = self._queue
                     queue.put_back([key for key in queue.pending.ids if key in queue.held])
+
+    @property
+    def _tried(self) -> set[bytes]:
+        """The keys of the runs and the failures, with fixed inputs as they are asked for."""
+        X = np.vstack([self.X, rows_of(self._failed, self._width)])
+        return set(keys_of(np.where(self.domain.free, X, self.domain.low) + 0.0))
+
+    def _replan(self, X: Array) -> None:
+        with self._change():
+            self._queue.drop_plan()
+            self._queue.extend(keys_of(X))
 
     def _change(self) -> AbstractContextManager[Any]:
         return self._mutex if self.store is None else self._transaction(self.store)

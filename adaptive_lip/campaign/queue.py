@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
+import numpy as np
+
 from ..arrays import Array
 from ..domain import Domain
 from .waiting import Waiting, keys_of
@@ -64,19 +66,27 @@ class Queue:
                 moved.append((number,))
         return moved
 
-    def clear(self, X: Array, new: list[bool]) -> None:
-        """Removes the points that told rows stand for. A row that is not new must match exactly."""
-        left = []
+    def clear(self, X: Array, new: list[bool]) -> Array:
+        """Removes the points that told rows stand for. A row that is not new must match exactly.
+
+        Returns X, with each row that is a rounding of such a point replaced by that point.
+        """
+        asked, left = X.copy(), []
         for row, key in enumerate(keys_of(X)):
-            if number := self.pending.ids.pop(key, None) or self.planned.ids.pop(key, None):
-                self.delete([number])
-            elif new[row]:
+            if not self.remove(key) and new[row]:
                 left.append(row)
-        X = X[left]
+        rows = np.array(left, dtype=np.intp)
         for waiting in (self.pending, self.planned):
-            matched, removed = waiting.remove_rounded(X)
+            points, removed = waiting.remove_rounded(X[rows])
             self.delete(removed)
-            X = X[~matched]
+            found = ~np.isnan(points[:, 0])
+            asked[rows[found]], rows = points[found], rows[~found]
+        return asked
+
+    def remove(self, key: bytes) -> bool:
+        if number := self.pending.ids.pop(key, None) or self.planned.ids.pop(key, None):
+            self.delete([number])
+        return bool(number)
 
     def delete(self, ids: Iterable[int]) -> None:
         """Removes rows from the store alone."""

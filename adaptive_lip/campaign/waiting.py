@@ -7,13 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array, Mask
-from ..domain import Domain
+from ..arrays import Array
+from ..domain import HALF_DIGIT, Domain
 
 # A told value stands for an asked one if it is within CLOSE of it, or if it is a rounding of it
 # and within FARTHEST. Both are shares of the axis's length.
 CLOSE, FARTHEST = 0.01, 0.1
-HALF_DIGIT = 0.501  # the most that rounding moves a value, in last digits, with a little slack
 FLOAT = np.dtype("<f8")
 
 
@@ -45,9 +44,9 @@ class Waiting:
         self.ids.move_to_end(key, last=not first)
         self._search = None
 
-    def remove_rounded(self, X: Array) -> tuple[Mask, list[int]]:
-        """Removes the point that each row is a rounding of; gives the rows matched and the ids."""
-        matched, removed = np.zeros(len(X), bool), list[int]()
+    def remove_rounded(self, X: Array) -> tuple[Array, list[int]]:
+        """Removes the point that each row is a rounding of. Gives them, or NaN, and their ids."""
+        matched, removed = np.full_like(X, np.nan), list[int]()
         if not (self.ids and len(X)):
             return matched, removed
         if self._search is None:
@@ -60,16 +59,16 @@ class Waiting:
         for row in np.argsort(nearest, kind="stable")[: np.isfinite(nearest).sum()]:
             if not self.ids:
                 break
-            digit = np.array([_last_digit(value) for value in X[row].tolist()])
+            digit = np.array([last_digit(value) for value in X[row].tolist()])
             near = np.array(tree.query_ball_point(told[row], FARTHEST, p=np.inf), dtype=np.intp)
             gap = abs(tree.data[near] - told[row])
             rounded = abs(asked[near] - X[row]) <= HALF_DIGIT * digit
-            inside = self.domain.contains(X[row])  # else `told` was clipped, and `gap` is too small
+            inside = self.domain.admits(X[row])  # else `told` was clipped, and `gap` is too small
             fits = (rounded[:, self.domain.free] | (inside & (gap <= CLOSE))).all(axis=1)
             for i in near[fits][np.argsort(gap[fits].sum(axis=1))]:
                 if keys[i] in self.ids:
                     removed.append(self.ids.pop(keys[i]))
-                    matched[row] = True
+                    matched[row] = asked[i]
                     break
         return matched, removed
 
@@ -77,6 +76,6 @@ class Waiting:
         return self.domain.to_unit(np.clip(X, self.domain.low, self.domain.high))
 
 
-def _last_digit(value: float) -> float:
+def last_digit(value: float) -> float:
     """The place value of the last digit that is not 0: 0.01 for 0.42, and 10 for 290."""
     return 10.0 ** int(Decimal(repr(value)).normalize().as_tuple().exponent)

@@ -126,6 +126,7 @@ class Certificate:
         stated = [item for item in self.assumptions if not item.estimated]
         notes = [note for note in self.notes if note != TOO_FEW]
         notes += [TOO_FEW] * (bool(stated) and self.method != "estimate" and too_few(samples))
+        notes += [note for note in samples.rounding_notes if note not in notes]
         utilizations = tuple(utilization(item, samples) for item in self.assumptions)
         return replace(self, utilizations=utilizations, notes=tuple(notes))
 

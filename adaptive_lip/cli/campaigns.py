@@ -278,7 +278,7 @@ def predict(
     domain, certificate = result.domain, result.certificate
     table = read_table(points, domain.names, decimal=decimal, sheet=sheet, columns=columns)
     X = table.points(domain.names)
-    if (outside := ~domain.contains(X)).any() and not extrapolate:
+    if (outside := ~domain.admits(X)).any() and not extrapolate:
         row = int(outside.argmax())
         raise InputError(
             f"{points}, row {table.lines[row]}: {domain.describe(X[row])} is outside {domain}, "
@@ -326,7 +326,7 @@ def _counts(ledger: Ledger) -> Plain:
         "runs": len(ledger.X),
         "failures": len(ledger.failures),
         "withdrawn": len(ledger.withdrawn),
-        "outside": int(np.sum(~ledger.domain.contains(ledger.X))),
+        "outside": int(np.sum(~ledger.domain.admits(ledger.X))),
         "pending": ledger.outstanding,
         "planned": ledger.queued,
         "running": ledger.store is not None and ledger.store.busy,

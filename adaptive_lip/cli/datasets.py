@@ -13,6 +13,7 @@ import adaptive_lip as al
 from ..arrays import Array, Plain, non_negative, per_output
 from ..domain import find_column
 from ..errors import InputError
+from .columns import Table
 from .shell import (
     Columns,
     Decimal,
@@ -26,7 +27,7 @@ from .shell import (
     result_data,
 )
 from .study_file import BOUNDING, StudyFile
-from .tables import Table, check_format, read_table, write_table
+from .tables import check_format, read_table, write_table
 from .writing import Destination
 
 Texts = list[str] | None
@@ -98,7 +99,7 @@ def certify(
 
     flags |= {"surrogate": surrogate, "method": method, "cells": cells, "rtol": rtol}
     file, box, X, y, notes = _dataset(flags, Table.runs)
-    inside = box.contains(X)
+    inside = box.admits(X)
     assume = file.assume.build()
     bounded = file.assume.given().keys() - {"range"}
     usual = "interpolant" if bounded else "patchwork"
@@ -193,7 +194,7 @@ def _dataset(
                 notes.append(f"{name} may only number the rows. If so, leave it out with --input.")
     if file.domain:
         box = al.Domain(file.domain)
-        if outside := int(np.sum(~box.contains(X))):
+        if outside := int(np.sum(~box.admits(X))):
             if outside == len(X):
                 raise InputError(f"No run in {path} lies inside {box}.")
             notes.append(f"{outside:,} runs lie outside the domain, and are left out.")

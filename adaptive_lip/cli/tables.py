@@ -1,152 +1,24 @@
 """Tables of numbers in and out: CSV, TSV, Parquet, xlsx and npz, with columns matched by name."""
 
 import csv
-import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile, ZipFile
 
 import numpy as np
 
-from ..arrays import Array, Mask
-from ..campaign.headers import ELEMENT, FORMULA, PREAMBLE, clean, count_words, found, renamed
-from ..campaign.numerals import BadCell, read_numbers
+from ..arrays import Array
+from ..campaign.headers import FORMULA, PREAMBLE, clean, count_words, found, renamed
 from ..campaign.text_tables import decode, read_text
-from ..domain import find_column, name_key
 from ..errors import InputError, nearest_name
+from .columns import Table
 
 TEXT = {".csv": ",", ".tsv": "\t", ".txt": "\t"}
 FORMATS = (*TEXT, ".parquet", ".xlsx", ".npz")
-NUMERIC = r"\W*\d"  # how a cell starts if it is meant as a number
-# What tools and people call a column that only numbers the rows.
-COUNTER = re.compile(
-    r"index|idx|level_\d+|unnamed:\d+(\.\d+)?|(eval|run|case|sample|row|trial|design|dp|sim|job)?"
-    r"[-_]?(id|no\.?|nr\.?|num|number|#)?"
-)
 SHEET_ROWS, SHEET_COLUMNS = 2**20, 2**14  # Excel's limits
-
-
-@dataclass(frozen=True)
-class Table:
-    """A file's cells as they were written. Only the columns that are asked for must be numbers.
-
-    Attributes:
-        cells: a DataFrame with numbered columns, and "" for an empty cell. Its index is the number
-            of each row, as an editor or a spreadsheet shows it.
-        decimal: "." or "," if the user said which; `separator` is that of a text file.
-        notes: what the user should know of how the file was read.
-    """
-
-    path: Path
-    names: list[str]
-    cells: Any
-    decimal: str | None = None
-    separator: str | None = None
-    notes: tuple[str, ...] = ()
-
-    @property
-    def lines(self) -> Sequence[int]:
-        return self.cells.index
-
-    def others(self, outputs: Sequence[str]) -> list[str]:
-        """The columns that hold numbers, apart from `outputs`."""
-        taken = {j for name in outputs for j in self._find(name).ravel()}
-        return [
-            name
-            for j, name in enumerate(self.names)
-            if j not in taken
-            and name
-            and any(  # the first rows usually settle it
-                cells.astype(str).str.match(NUMERIC).any()
-                for cells in (self.cells[j].head(), self.cells[j])
-            )
-        ]
-
-    def is_counter(self, name: str) -> bool:
-        """Whether a column is named as row numbers are, and holds only whole numbers."""
-        if not COUNTER.fullmatch(name_key(name)):
-            return False
-        cells = self.cells[self.names.index(name)].astype(str)
-        return bool(cells.str.fullmatch(r"\s*(\d+([.,]0*)?)?\s*").all())
-
-    def points(self, inputs: Sequence[str]) -> Array:
-        """Shape (n, D)."""
-        return self._read(inputs, [])[0]
-
-    def pool(self, inputs: Sequence[str], outputs: Sequence[str]) -> tuple[Array, Array]:
-        """X and y of every row, with NaN where there is no output."""
-        return self._read(inputs, outputs)[:2]
-
-    def runs(
-        self, inputs: Sequence[str], outputs: Sequence[str], *, unfinished: bool = False
-    ) -> tuple[Array, Array]:
-        """X and y. If `unfinished`, y may be NaN, and rows with no output at all are left out."""
-        X, y, empty, used = self._read(inputs, outputs)
-        flat = y.reshape(empty.shape)
-        bad = empty & ~empty.all(axis=1, keepdims=True) if unfinished else ~np.isfinite(flat)
-        fix = "Write nan for a run that failed." if unfinished else "Leave failed runs out."
-        self._refuse(bad, used, fix)
-        done = ~empty.all(axis=1)
-        return (X, y) if done.all() else (X[done], y[done])
-
-    def _read(
-        self, inputs: Sequence[str], outputs: Sequence[str]
-    ) -> tuple[Array, Array, Mask, list[int]]:
-        first = [self._column(name) for name in inputs]
-        blocks = [self._find(name) for name in outputs]
-        second = [int(j) for block in blocks for j in block.ravel()]
-        used = first + second
-        if len(set(used)) < len(used):
-            twice = next(self.names[j] for j in used if used.count(j) > 1)
-            raise InputError(
-                f"{self.path}: column {twice!r} is asked for twice; each needs its own."
-            )
-        try:
-            values = read_numbers([self.cells[j] for j in used], self.decimal, self.separator)
-        except BadCell as bad:
-            raise self._error(bad.row, used[bad.column], str(bad)) from None
-        X, y = values[:, : len(first)], values[:, len(first) :]
-        self._refuse(~np.isfinite(X), first, "Every input needs a finite value.")
-        empty = np.isnan(y)
-        for j in np.flatnonzero(empty.any(axis=0)):
-            rows = np.flatnonzero(empty[:, j])
-            empty[rows, j] = [not str(cell).strip() for cell in self.cells[second[j]].iloc[rows]]
-        return X, y.reshape(len(y), *blocks[0].shape) if len(blocks) == 1 else y, empty, second
-
-    def _column(self, name: str) -> int:
-        named = [column for column in self.names if column]
-        return self.names.index(find_column(name, named, str(self.path)))
-
-    def _find(self, name: str) -> Any:
-        """The column of an output, or those of its elements, as an array of the output's shape."""
-        matches = [(ELEMENT.fullmatch(name_key(column)), j) for j, column in enumerate(self.names)]
-        parts = sorted(
-            (tuple(map(int, match[2].split(","))), j)
-            for match, j in matches
-            if match and match[1] == name_key(name)
-        )
-        if not parts or name in self.names:
-            return np.array(self._column(name))
-        shape = tuple(i + 1 for i in parts[-1][0])
-        if np.prod(shape, dtype=float) != len(parts) or list(np.ndindex(shape)) != [
-            index for index, _ in parts
-        ]:
-            raise InputError(f"{self.path} needs each element of {name!r} once, counted from 0.")
-        return np.reshape([j for _, j in parts], shape)
-
-    def _refuse(self, bad: Mask, columns: list[int], fix: str) -> None:
-        if bad.any():
-            row, column = np.argwhere(bad)[0]
-            cell = self.cells.iat[row, columns[column]]
-            state = "is empty" if cell == "" else f"holds {cell}"
-            raise self._error(row, columns[column], f"the cell {state}. {fix}")
-
-    def _error(self, row: int, column: int, problem: str) -> InputError:
-        where = f"row {self.lines[row]}, column {self.names[column]!r}"
-        return InputError(f"{self.path}, {where}: {problem}")
 
 
 def read_table(

@@ -13,7 +13,8 @@ from scipy.spatial import KDTree
 from ..campaign.ledger import Ledger
 from ..errors import InputError
 from ..files import replacing
-from .tables import Table, count_cells, read_table
+from .columns import Table
+from .tables import count_cells, read_table
 
 _ROUNDED = 0.01  # the share of an axis by which a point in a file may differ from the store's
 

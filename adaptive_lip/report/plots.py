@@ -63,7 +63,7 @@ class Plots:
         failed = np.tile(self.point, (len(result.failures), 1))  # a run has no place on a mesh
         width = len(result.study.inputs.names)
         failed[:, :width] = np.reshape([failure.x for failure in result.failures], (-1, width))
-        self.failed = failed[domain.contains(failed)]
+        self.failed = failed[domain.admits(failed)]
 
     def figure(self, *, maps: bool = True, convergence: bool = True) -> Picture:
         count = len(self.slices) * maps
@@ -217,7 +217,7 @@ def _point(through: Any, result: Result) -> Array:
     if through is None:
         return result.certificate.worst
     rows = domain.rows(through)
-    if len(rows) != 1 or not domain.contains(rows).all():
+    if len(rows) != 1 or not domain.admits(rows).all():
         raise InputError(f"through must be one point inside {domain}; got {through!r:.80}.")
     return rows[0]
 

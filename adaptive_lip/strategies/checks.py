@@ -62,7 +62,7 @@ class Checks:
         """The next ones to run, as unit points: about `wanted`, for so many can run at once."""
         ledger, domain, state, done = self.ledger, self.ledger.domain, self._state(), self.done
         begun = done + len(set(keys_of(ledger.pending)) & set(keys_of(state["points"])))
-        needed, inside = self._needed(done), domain.contains(ledger.X)
+        needed, inside = self._needed(done), domain.admits(ledger.X)
         if begun >= needed or self.hopeless:
             return np.empty((0, domain.d))
         # The stream follows from the campaign's state, so a new process never draws old points.
