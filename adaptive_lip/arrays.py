@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .errors import InputError, ShapeError
+from .errors import InputError
 
 Array = NDArray[np.float64]
 Index = NDArray[np.intp]
@@ -90,20 +90,6 @@ def generator(rng: Seed) -> np.random.Generator:
         ) from None
 
 
-def per_output(value: Any, shape: Shape, name: str) -> Array:
-    """One value, or one for each output, as shape (m,)."""
-    array = numbers(value, name)
-    if array.size == 1:
-        return np.full(int(np.prod(shape)), array.item())
-    if array.shape != shape:
-        raise ShapeError(
-            f"{name} has shape {array.shape}, but the output has shape {shape}. "
-            "Give one value, or one for each output.",
-            array.shape,
-        )
-    return array.ravel()
-
-
 def steady(value: Any) -> Array:
     """Rounded to 24 bits, for planning: a plan then comes out the same in any physical units."""
     fraction, exponent = np.frexp(value)
@@ -120,7 +106,9 @@ def same(first: Any, second: Any) -> bool:
 
 
 def brief(value: Any) -> str:
-    """A number or an array in a few characters, for a summary."""
+    """A number, an array or a dict of them in a few characters, for a summary."""
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{name!r}: {brief(item)}" for name, item in value.items()) + "}"
     array = np.asarray(value, dtype=np.float64)
     if array.size > 4:
         return f"{array.min():.4g} to {array.max():.4g}"

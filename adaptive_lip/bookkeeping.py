@@ -73,7 +73,7 @@ class Campaign(Source):
 
     @property
     def samples(self) -> Samples:
-        return self.study.samples(self.ledger.X, self.ledger.y)
+        return self.study.samples(self.ledger.X, self.ledger.outputs)
 
     @property
     def standing(self) -> Standing | None:
@@ -186,7 +186,7 @@ class Campaign(Source):
             yield
             return
         tolerance = self.study.tolerance(samples := self.samples).reshape(samples.shape)
-        allowed = 2 * self.study.noise + SAME_OUTPUT * tolerance
+        allowed = 2 * samples.noise.reshape(samples.shape) + SAME_OUTPUT * tolerance
         confirm(self.ledger, evaluator, allowed, max_calls - self.ledger.calls)
         try:
             yield

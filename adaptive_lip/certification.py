@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from .arrays import numbers
 from .assumptions.base import Assumption
 from .assumptions.combined import corridor_of, read_assumptions
 from .certificates.certificate import Certificate
@@ -15,6 +14,7 @@ from .errors import AssumptionError, InputError
 from .estimation.estimate import estimated_certificate, open_ended
 from .estimation.held_out import audited
 from .mesh import Product, listed
+from .outputs import Outputs
 from .published.bounds import published_bound
 from .published.screening import ALL_PAIRS
 from .samples import Samples
@@ -70,11 +70,13 @@ def certify(
     way, assumptions = Method(method, rtol, max_cells, cells), read_assumptions(assume, domain)
     flat = mesh is None
     samples = Samples.of(X, y, domain, noise) if flat else Product.of(X, y, mesh, domain, noise)
+    if isinstance(samples, Samples):
+        samples = samples.in_order(getattr(model, "output_names_", ()))
     try:
         certificate = certify_samples(model, samples, assumptions, way, compute)
     except AssumptionError as error:
         # Its rows count among all that were given, which the samples that it saw may not be.
-        error.X, error.y = domain.rows(X) if flat else X, numbers(y, "y")
+        error.X, error.y = domain.rows(X) if flat else X, Outputs.of(y, "y").values
         raise
     if isinstance(samples, Product):  # of which there may be millions
         some = np.random.default_rng(0).choice(len(samples), min(len(samples), ALL_PAIRS), False)

@@ -154,7 +154,8 @@ class Domain:
         face = x.clip(self.low[j], self.high[j])
         lengths = abs(self.low)  # a fixed input has no other scale than its value
         lengths[self.free] = self.span
-        length = lengths[j] * np.where((self.log & self.free)[j], face * np.log(10), 1)
+        on_log = face * np.minimum(lengths[j] * np.log(10), 10)  # so at least two digits are kept
+        length = np.where((self.log & self.free)[j], on_log, lengths[j])
         with np.errstate(all="ignore"):
             digit = 10 ** np.ceil(np.log10(abs(x - face) / HALF_DIGIT))  # the finest that fits
             rest = np.minimum(abs(x - digit * np.round(x / digit)), abs(x - face))

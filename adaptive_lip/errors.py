@@ -15,11 +15,13 @@ class InputError(AdaptiveLipError, ValueError):
 
 
 class ShapeError(InputError):
-    """Values for each output have a `shape` that is not the output's."""
+    """Values for each output have a `shape`, or `names`, that are not the output's."""
 
-    def __init__(self, message: str, shape: tuple[int, ...] = ()) -> None:
+    def __init__(
+        self, message: str, shape: tuple[int, ...] = (), names: tuple[str, ...] = ()
+    ) -> None:
         super().__init__(message)
-        self.shape = shape
+        self.shape, self.names = shape, names
 
 
 class AssumptionError(AdaptiveLipError):

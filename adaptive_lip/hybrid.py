@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from scipy.spatial import KDTree
 
-from .arrays import Array, Index, brief, non_negative, numbers, per_output
+from .arrays import Array, Index, brief, non_negative
 from .assumptions.base import Corridor
 from .assumptions.combined import corridor_of
 from .campaign.command import Command
@@ -22,6 +22,7 @@ from .campaign.runs import Failure
 from .errors import AssumptionError, InputError
 from .estimation.estimate import METHOD as ESTIMATE
 from .goals.absolute import Absolute
+from .outputs import Outputs, by_output, flat_names
 from .persistence import conclude
 from .result import Result
 from .samples import Samples
@@ -57,7 +58,8 @@ class Hybrid:
                 "mesh. Make the study with the field as its output, without mesh=."
             )
         self.domain, self.shape = result.domain, result.samples.shape
-        self.tolerance = per_output(non_negative(tolerance, "tolerance"), self.shape, "tolerance")
+        self.names, tolerance = result.names, by_output(tolerance, "tolerance", non_negative)
+        self.tolerance = result.samples.per_output(tolerance, "tolerance")
         if (self.tolerance < result.samples.noise).any():
             raise InputError(
                 f"tolerance ({brief(tolerance)}) must be at least the noise "
@@ -73,8 +75,8 @@ class Hybrid:
         self._knowledge = _Knowledge(result, self.tolerance)
         self._ledger = Ledger(self.domain, store)
         if store is not None:
-            allowed = 2 * result.study.noise + SAME_OUTPUT * self.tolerance.reshape(self.shape)
-            confirm(self._ledger, evaluator, allowed)
+            allowed = 2 * result.samples.noise + SAME_OUTPUT * self.tolerance
+            confirm(self._ledger, evaluator, allowed.reshape(self.shape))
         if len(self._ledger.X):
             self._take_up(self._ledger, result)
 
@@ -132,7 +134,9 @@ class Hybrid:
         self.calls += 1
         try:
             output = self.simulator(np.array([x] if self.vectorized else x))
-            y = numbers(output, "The simulator's output").ravel()
+            y, names, _ = Outputs.of(output, "The simulator's output", batch=self.vectorized)
+            names = flat_names(names, y.shape[self.vectorized :])
+            y = Outputs(y.ravel(), names).ordered(self.names)
             if len(y) != len(self.tolerance):
                 raise InputError(
                     f"The output has {len(y)} values; the runs' shape is {self.shape}."
@@ -203,7 +207,9 @@ class _Knowledge:
         return np.max([low for low, _ in ends], 0), np.min([high for _, high in ends], 0)
 
     def learn(self, X: Array, y: Array) -> None:
-        new = self.study.samples(X, y.reshape(len(y), *self.recent.shape))
+        new = self.study.samples(
+            X, Outputs(y.reshape(len(y), *self.recent.shape), self.recent.names)
+        )
         if not len(new):
             return
         self.recent, n = _joined(self.recent, new), len(self.whole.samples)

@@ -5,11 +5,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from .arrays import Array, Index, Shape, non_negative, numbers, per_output
+from .arrays import Array, Index, Shape, numbers
 from .domain import Domain
 from .errors import InputError
 from .names import by_input
-from .samples import Samples
+from .outputs import Outputs, flat_names
+from .samples import Samples, read_noise
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,12 +33,14 @@ class Product:
     shape: Shape
     noise: Array
     rows: Index
+    names: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, X: Any, y: Any, mesh: Any, domain: Domain, noise: Any = 0.0) -> Self:
         """From nodes for the domain's last axes, X for the others, and y of shape (n, p1, ...)."""
         axes = read_mesh(mesh, domain)
-        lead, sizes, y = len(domain.names) - len(axes), tuple(map(len, axes)), numbers(y, "y")
+        lead, sizes = len(domain.names) - len(axes), tuple(map(len, axes))
+        y, names, _ = Outputs.of(y, "y")
         if lead:
             X = Domain(dict.fromkeys(domain.names[:lead], (0, 1))).rows(X)
         elif X is None or not np.size(X):
@@ -56,7 +59,8 @@ class Product:
                 "table and use method='voronoi' or 'refine'."
             )
         shape = y.shape[len(sizes) + 1 :]
-        noise = per_output(non_negative(noise, "noise"), shape, "noise")
+        names = flat_names(names, shape)
+        noise = read_noise(noise, shape, names)
 
         def inside(columns: slice, values: Array) -> tuple[Index, Array]:
             points = np.tile(domain.low, (len(values), 1))
@@ -74,13 +78,13 @@ class Product:
             if domain.free[j]:
                 nodes.append(unit[:, domain.free[:j].sum()])
         y = y[np.ix_(*kept)].reshape(len(rows), int(np.prod([*map(len, kept[1:])])), len(noise))
-        return cls(domain, meshed, u[:, ~meshed], nodes, y, shape, noise, rows[:, None])
+        return cls(domain, meshed, u[:, ~meshed], nodes, y, shape, noise, rows[:, None], names)
 
     @classmethod
     def plain(cls, samples: Samples) -> Self:
         """Any samples, as a product with no mesh axis."""
         meshed, y, rows = np.zeros(samples.domain.d, bool), samples.y, samples.rows
-        about = samples.shape, samples.noise, rows[:, None]
+        about = samples.shape, samples.noise, rows[:, None], samples.names
         return cls(samples.domain, meshed, samples.u, [], y[:, None], *about)
 
     @classmethod
@@ -108,7 +112,7 @@ class Product:
         runs = u[table[:, 0]][:, ~meshed]
         if (table < 0).any() or (runs[run] != u[:, ~meshed]).any():
             return cls.plain(samples)
-        about = samples.shape, samples.noise, samples.rows[table]
+        about = samples.shape, samples.noise, samples.rows[table], samples.names
         return cls(samples.domain, meshed, runs, nodes, samples.y[table], *about)
 
     def __len__(self) -> int:
@@ -136,7 +140,9 @@ class Product:
         """Some samples, listed."""
         u, at = self.points(index), np.divmod(index, self.y.shape[1])
         about = self.shape, self.noise, np.broadcast_to(self.rows, self.y.shape[:2])[at]
-        return Samples(self.domain, self.domain.from_unit(u, clip=False), u, self.y[at], *about)
+        return Samples(
+            self.domain, self.domain.from_unit(u, clip=False), u, self.y[at], *about, self.names
+        )
 
     def over_nodes(self, terms: list[Array]) -> Array:
         """Shape (P,): the sum of one term for each mesh axis."""

@@ -1,11 +1,11 @@
 """Names that a user's data carries, so that nothing that has them is taken by position."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any
 
 import numpy as np
 
-from .arrays import Array, numbers
+from .arrays import numbers
 from .errors import InputError
 
 Entries = list[tuple[Any, Any]]
@@ -24,7 +24,7 @@ def entries(value: Any) -> Entries:
     if hasattr(value, "coords"):  # xarray's DataArray: its last dimension that has names
         for axis, dim in reversed(list(enumerate(value.dims))):
             labels = np.asarray(value.coords[dim]).tolist() if dim in value.coords else []
-            if _is_text(labels) and (len(value.dims) == 1 or tuple(labels) not in _ENDS):
+            if is_text(labels) and (len(value.dims) == 1 or tuple(labels) not in _ENDS):
                 return list(zip(labels, np.moveaxis(numbers(value, dim), axis, 0), strict=True))
     if hasattr(getattr(value, "dtype", None), "to_schema"):  # polars' Series of records
         value = value.struct.unnest()
@@ -46,7 +46,7 @@ def has_named_rows(value: Any) -> bool:
 def column_names(X: Any) -> Names:
     """The names that points carry, as a table, one of its rows or a dict; or none."""
     labels = tuple(label for label, _ in entries(X[0] if has_named_rows(X) else X))
-    return labels if _is_text(labels) else ()
+    return labels if is_text(labels) else ()
 
 
 def by_input(value: Any) -> Any:
@@ -63,12 +63,12 @@ def by_input(value: Any) -> Any:
         if isinstance(low, dict):
             return {name: (low[name], high[name]) for name in low}
         return list(zip(low, high, strict=True)) if np.ndim(low) else ends
-    if not _is_text([name for name, _ in found]):
+    if not is_text([name for name, _ in found]):
         if not (found and hasattr(value, "columns")):
             return value
-        return by_input(value.T) if _is_text(value.index) else numbers(value, "A table")
+        return by_input(value.T) if is_text(value.index) else numbers(value, "A table")
     for name, entry in found:
-        if _is_text([label for label, _ in entries(entry)]) and _low_first(entry) is entry:
+        if is_text([label for label, _ in entries(entry)]) and _low_first(entry) is entry:
             raise InputError(
                 f"In a table of intervals, call the two ends 'low' and 'high'; got {name!r} over "
                 f"{[label for label, _ in entries(entry)]}."
@@ -78,39 +78,11 @@ def by_input(value: Any) -> Any:
     return by_input(dict(found))
 
 
-class Outputs(NamedTuple):
-    """Outputs as numbers, and the names along their last axis if they came with any."""
-
-    values: Array
-    names: Names = ()
-
-    @classmethod
-    def of(cls, y: Any, what: str, *, batch: bool = True) -> Self:
-        """From one run's output, or from a `batch`, whose first axis is the runs."""
-        if batch and has_named_rows(y):
-            rows = [cls.of(row, what, batch=False) for row in y]
-            names = next((row.names for row in rows if row.names), ())
-            return cls(numbers([row.ordered(names) for row in rows], what), names)
-        values, names = numbers(y, what), tuple(name for name, _ in entries(y))
-        named = values.ndim > batch and values.shape[-1] == len(set(names)) and _is_text(names)
-        return cls(values, names if named else ())
-
-    def ordered(self, order: Sequence[str]) -> Array:
-        """The values, with named outputs put in the `order` of earlier runs'."""
-        if self.names and set(self.names) == set(order):
-            return self.values[..., [self.names.index(name) for name in order]]
-        if any(name in order and order.index(name) != j for j, name in enumerate(self.names)):
-            raise InputError(
-                f"The outputs are {list(self.names)}, but those of earlier runs are {list(order)}."
-            )
-        return self.values
-
-
 def _low_first(pair: Any) -> Any:
     """(low, high) if the pair names its two ends, or else the same object."""
     found = {str(label).casefold(): end for label, end in entries(pair)}
     return next(((found[a], found[b]) for a, b in _ENDS if found.keys() == {a, b}), pair)
 
 
-def _is_text(labels: Any) -> bool:
+def is_text(labels: Any) -> bool:
     return len(labels) > 0 and all(isinstance(label, str) for label in labels)

@@ -44,7 +44,7 @@ def load(path: str | os.PathLike[str], *, surrogate: Any = None, device: Any = "
         if not (saved and saved["calls"] == ledger.calls and same(saved["study"], state)):
             return unfinished(study, ledger)
         words = Stop(saved["stop"]), saved["remedy"], read_history(ledger)
-    samples = cache(lambda: study.samples(ledger.X, ledger.y))
+    samples = cache(lambda: study.samples(ledger.X, ledger.outputs))
 
     @intact()
     def certificate() -> Certificate:
@@ -57,7 +57,7 @@ def load(path: str | os.PathLike[str], *, surrogate: Any = None, device: Any = "
 
 def unfinished(study: Study, ledger: Ledger) -> Result:
     """The result of the runs so far, whose model and certificate are worked out on first use."""
-    X, y, memory, checks = ledger.X, ledger.y, ledger.get("memory"), Checks(ledger)
+    X, y, memory, checks = ledger.X, ledger.outputs, ledger.get("memory"), Checks(ledger)
     counts = checks.done, checks.left
     concluded = cache(lambda: conclude(study, study.samples(X, y), memory, counts))
     words = (
@@ -81,7 +81,7 @@ def result_of(
     return Result(
         study,
         ledger.X,
-        ledger.y,
+        ledger.outputs,
         stop=stop,
         remedy=remedy,
         calls=ledger.calls,
@@ -130,7 +130,7 @@ def adopt_study(ledger: Ledger, study: Study) -> None:
             "or, if the simulator was at fault, name a new store."
         )
     if ledger.shape is not None:
-        study.tolerance(study.samples(ledger.X[:1], ledger.y[:1]))
+        study.tolerance(study.samples(ledger.X[:1], ledger.outputs._replace(values=ledger.y[:1])))
     if not same(earlier, state):
         ledger.plan(ledger.planned[:0])
         ledger.put("study", state, history=history_state([]), memory={})
@@ -150,7 +150,8 @@ def saved_model(saved: Plain, samples: Samples, own: Any = None) -> Model | None
     """The stored surrogate, given the runs that it was concluded on and perhaps later ones."""
     if saved["model"] is None:
         return None
-    runs = {"X": samples.X[: saved["runs"]], "y": samples.outputs[: saved["runs"]]}
+    runs: Plain = {"X": samples.X[: saved["runs"]], "y": samples.outputs[: saved["runs"]]}
+    runs["names"] = samples.names
     model = restore_model(saved["model"] | runs, own)
     if isinstance(model, Wrapped):
         values, known = (

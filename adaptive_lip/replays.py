@@ -19,7 +19,7 @@ from .estimation.patchwork import Patchwork, chart
 from .estimation.support import Doubt, doubt_about
 from .loop import advance
 from .methods import strategy_for
-from .names import Outputs
+from .outputs import Outputs
 from .result import Result, Round
 from .samples import Samples
 from .search.refinement import RTOL, Refinement
@@ -68,8 +68,8 @@ def replay(
     check_options(unknown, replay)
     way, compute = Method("refine", rtol, max_cells), Compute.of(device, neighbors, memory)
     study = Study.of(domain, assume, target, noise, surrogate, way, compute)
-    X, y = numbers(study.domain.ordered(X), "X"), Outputs.of(y, "y").values
-    pool, left_out = _usable(X, y, study)
+    X, (y, names, _) = numbers(study.domain.ordered(X), "X"), Outputs.of(y, "y")
+    pool, left_out = _usable(X, y, names, study)
     study.goal.check(pool)
     targets, rng = study.tolerance(pool), generator(rng)
     if held_out is not None:  # bad rows are refused before the work
@@ -86,7 +86,9 @@ def replay(
     return Replay(run, left_out)
 
 
-def _usable(X: Array, y: Array, study: Study) -> tuple[Samples, dict[str, int]]:
+def _usable(
+    X: Array, y: Array, names: tuple[str, ...], study: Study
+) -> tuple[Samples, dict[str, int]]:
     """The rows that can be used, and how many cannot for each reason."""
     X = X[:, None] if X.ndim == 1 and len(study.domain.names) == 1 else X
     if X.ndim != 2 or y.shape[:1] != X.shape[:1] or not y.size:
@@ -95,7 +97,7 @@ def _usable(X: Array, y: Array, study: Study) -> tuple[Samples, dict[str, int]]:
             f"least one run; got shapes {X.shape} and {y.shape}."
         )
     finite = np.flatnonzero(np.isfinite(np.c_[X, y.reshape(len(y), -1)]).all(1))
-    inside = study.samples(X[finite], y[finite])
+    inside = study.samples(X[finite], Outputs(y[finite], names))
     if not len(inside):
         raise InputError(f"None of the {len(X):,} rows is a finite run inside {study.domain}.")
     first = np.sort(np.unique(np.c_[inside.X, inside.y], axis=0, return_index=True)[1])
@@ -255,7 +257,7 @@ class Replay(Result):
         super().__init__(
             run.study,
             used.X,
-            used.outputs,
+            used.named,
             stop=Stop.BUDGET,
             remedy=_SHORT,
             calls=len(used),

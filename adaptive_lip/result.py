@@ -3,6 +3,7 @@
 import os
 import warnings
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -23,6 +24,7 @@ from .estimation.learnt import Learnt
 from .goals.absolute import Absolute, read_goal
 from .goals.answer import Answer
 from .goals.evidence import Evidence
+from .outputs import Outputs
 from .samples import Samples
 from .search.refinement import modest_cells
 from .stopping import Stop
@@ -59,7 +61,7 @@ class Result:
         self,
         study: Study,
         X: Array,
-        y: Array,
+        y: Outputs,
         *,
         stop: Stop,
         remedy: str,
@@ -71,9 +73,8 @@ class Result:
         withdrawn: Sequence[Withdrawn] = (),
         answer: Plain | None = None,
     ) -> None:
-        self.study, self.domain, goal = study, study.domain, study.goal
-        self.target = goal.limit[()] if isinstance(goal, Absolute) else goal
-        self.X, self.y, self.calls = np.array(X), np.array(y), calls
+        self.study, self.domain = study, study.domain
+        self.X, self.y, self.calls = np.array(X), np.array(y.values), calls
         self.stop, self.remedy = stop, remedy
         self.failures, self.history = tuple(failures), tuple(history)
         self.withdrawn, self._answer = tuple(withdrawn), answer
@@ -87,7 +88,21 @@ class Result:
 
     @cached_property
     def certificate(self) -> Certificate:
-        return self._certificate()
+        return replace(self._certificate(), names=self.names)  # a study may have renamed them
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """One for each flat output, or none if the outputs have none."""
+        return self.samples.names
+
+    @property
+    def target(self) -> Any:
+        """The limit on the error, in the output's order, or else the goal."""
+        if not isinstance(goal := self.study.goal, Absolute):
+            return goal
+        if isinstance(goal.limit, dict):
+            return goal.tolerance(self.samples).reshape(self.samples.shape)
+        return goal.limit[()]
 
     @cached_property
     def samples(self) -> Samples:
@@ -219,7 +234,7 @@ class Result:
         if simulator is not None:
             count, rng = runs_needed(coverage, confidence), generator(rng)
             runs = fresh_runs(simulator, self.domain, count, rng, **running)
-            held_out, failures = (runs.X, runs.y), len(runs.failures)
+            held_out, failures = (runs.X, runs.outputs), len(runs.failures)
         return audit_rows(model.predict, held_out, self.samples, target, failures=failures, **terms)
 
     def plot(self, *, inputs: Any = None, through: Any = None, output: Any = None) -> "Figure":
@@ -229,7 +244,7 @@ class Result:
             inputs: the names to draw along: one gives a line, and more give a map for each pair.
                 By default, up to three that matter most.
             through: a point at which the other inputs are held; by default the worst.
-            output: the index of the output to draw; by default the one nearest to its target.
+            output: the name or index of the one to draw; by default that nearest to its target.
         """
         from .report.plots import Plots  # matplotlib is slow to import
 
@@ -240,9 +255,9 @@ class Result:
         path: str | os.PathLike[str],
         *,
         title: str = "Surrogate sign-off",
-        outputs: Sequence[str] = ("y",),
+        outputs: Sequence[str] = (),
     ) -> None:
-        """Write the sign-off page, one .html file. `outputs` names each output, or them all."""
+        """Write the sign-off page, one .html file. `outputs` renames each output, or them all."""
         from .report.page import write_page
 
         write_page(self, path, title, outputs)

@@ -5,10 +5,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from .arrays import Array, Index, Shape, non_negative, per_output
+from .arrays import Array, Index, Shape, non_negative
 from .domain import Domain
 from .errors import InputError
-from .names import Outputs
+from .outputs import UNNAMED, Outputs, by_output, flat_names, per_output
 from .region import Region, region_of
 
 
@@ -23,7 +23,7 @@ class Samples:
         shape: of one output as the user sees it.
         noise: shape (m,); a hard limit on |y − f|.
         rows: shape (n,); where each stands among the runs given, outside ones included.
-        names: of the outputs, if the simulator gave any.
+        names: one for each of the m outputs, or none if they are not known.
     """
 
     domain: Domain
@@ -37,7 +37,7 @@ class Samples:
 
     @classmethod
     def of(cls, X: Any, y: Any, domain: Domain, noise: Any = 0.0) -> Self:
-        X, y = domain.rows(X), Outputs.of(y, "y").values
+        X, (y, names, _) = domain.rows(X), Outputs.of(y, "y")
         if y.ndim == 0 or len(y) != len(X):
             raise InputError(f"y needs one row for each of the {len(X)} in X; got shape {y.shape}.")
         shape = y.shape[1:]
@@ -45,11 +45,12 @@ class Samples:
         if not np.isfinite(y).all():
             row = np.argwhere(~np.isfinite(y))[0, 0]
             raise InputError(f"y must be finite; row {row} is not. Leave failed runs out.")
-        noise = per_output(non_negative(noise, "noise"), shape, "noise")
+        names = flat_names(names, shape)
+        noise = read_noise(noise, shape, names)
         rows = np.flatnonzero(domain.admits(X))
         if len(rows) < len(X):
             X, y = X[rows], y[rows]
-        return cls(domain, X, domain.to_unit(X), y, shape, noise, rows)
+        return cls(domain, X, domain.to_unit(X), y, shape, noise, rows, names)
 
     def __len__(self) -> int:
         return len(self.u)
@@ -62,6 +63,26 @@ class Samples:
     def outputs(self) -> Array:
         """y as the user sees it."""
         return self.y.reshape(len(self), *self.shape)
+
+    @property
+    def named(self) -> Outputs:
+        """`outputs` with their names."""
+        return Outputs(self.outputs, self.names)
+
+    def label(self, output: int) -> str:
+        """What to call a flat output, whether or not it has a name."""
+        return (self.names or flat_names(UNNAMED, self.shape))[output]
+
+    def per_output(self, value: Any, what: str, default: float | None = None) -> Array:
+        """Shape (m,), from one value, an array or a dict by name. See `outputs.per_output`."""
+        return per_output(value, self.shape, what, self.names, default)
+
+    def in_order(self, names: tuple[str, ...]) -> Self:
+        """With named outputs in the order of other runs', which has one name for each."""
+        order = Outputs(np.arange(self.y.shape[1], dtype=float), self.names).ordered(names)
+        columns = order.astype(np.intp)
+        own = tuple(self.names[j] for j in columns) if self.names else ()
+        return replace(self, y=self.y[:, columns], noise=self.noise[columns], names=own)
 
     @property
     def rounding_notes(self) -> list[str]:
@@ -92,6 +113,9 @@ class Samples:
 
     def describe(self, i: int, output: int = 0) -> str:
         """One sample in words, for an error message."""
-        which = f"[{output}]" if self.y.shape[1] > 1 else ""
         where = self.domain.describe(self.X[i])
-        return f"sample {self.rows[i]} ({where}; y{which}={self.y[i, output]:.9g})"
+        return f"sample {self.rows[i]} ({where}; {self.label(output)}={self.y[i, output]:.9g})"
+
+
+def read_noise(noise: Any, shape: Shape, names: tuple[str, ...]) -> Array:
+    return per_output(by_output(noise, "noise", non_negative), shape, "noise", names, default=0)

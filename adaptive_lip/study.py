@@ -21,6 +21,7 @@ from .errors import InputError, ShapeError, nearest_name
 from .goals.absolute import read_goal
 from .goals.base import Goal
 from .mesh import Product, listed, read_mesh
+from .outputs import Outputs, PerOutput, by_output
 from .region import Region, region_of
 from .registry import registered
 from .samples import Samples
@@ -76,7 +77,7 @@ class Study:
     """A domain, assumptions and a goal, and how to reach it.
 
     Attributes:
-        noise: one value, or an array of the output's shape.
+        noise: one value, an array of the output's shape, or a dict by name.
         surrogate: an untrained model, or None to leave the choice to the loop.
         coverage: the share of the domain that an estimate's audit must show, if the user set it.
         mesh: if each run gives a field, the nodes of each of the domain's last axes.
@@ -85,7 +86,7 @@ class Study:
     domain: Domain
     assumptions: tuple[Assumption, ...]
     goal: Goal
-    noise: Array
+    noise: PerOutput
     surrogate: Model | None
     method: Method
     compute: Compute
@@ -111,7 +112,7 @@ class Study:
             domain,
             read_assumptions(assume, domain),
             read_goal(target),
-            non_negative(noise, "noise"),
+            by_output(noise, "noise", non_negative),
             None if auto else new_model(surrogate),
             method,
             compute,
@@ -149,7 +150,7 @@ class Study:
         pairs = zip(self._one_run.far_ends(), self._one_run.nodes, strict=True) if self.mesh else ()
         return np.array([np.abs(ends - nodes).max() for ends, nodes in pairs])
 
-    def samples(self, X: Array, y: Array) -> Samples:
+    def samples(self, X: Array, y: Array | Outputs) -> Samples:
         """From runs as the simulator makes them. On a mesh, each gives a sample at every node."""
         if not len(X):
             return self.no_samples()
@@ -173,6 +174,7 @@ class Study:
             shape=samples.shape,
             noise=samples.noise,
             rows=samples.rows[::nodes, None],
+            names=samples.names,
         )
 
     @cached_property
@@ -181,19 +183,26 @@ class Study:
         return Product.of(self.inputs.low[None], field, self.mesh, self.domain)
 
     def no_samples(self) -> Samples:
-        """An empty set of samples, whose output has the shape that the arguments imply."""
-
-        def shaped(shape: tuple[int, ...]) -> Samples:
+        """An empty set of samples, with the output's shape and names that the arguments imply."""
+        shape: tuple[int, ...] = ()
+        names: tuple[str, ...] = ()
+        while True:
             X, y = np.empty((0, len(self.domain.names))), np.empty((0, *shape))
-            samples = Samples.of(X, y, self.domain, self.noise)
-            self.tolerance(samples)
-            self.corridor(samples)
-            return samples
-
-        try:
-            return shaped(())
-        except ShapeError as error:
-            return shaped(error.shape)
+            unknown = tuple(f"output {j}" for j in range(len(names), int(np.prod(shape))))
+            try:
+                outputs = Outputs(y, names and names + unknown)
+                samples = Samples.of(X, outputs, self.domain, self.noise)
+                self.tolerance(samples)
+                self.corridor(samples)
+                return samples
+            except ShapeError as error:
+                if error.names:
+                    names = tuple(dict.fromkeys(names + error.names))
+                    shape = shape if np.prod(shape) >= len(names) else (len(names),)
+                elif not shape or (names and np.prod(error.shape) > np.prod(shape)):
+                    shape = error.shape
+                else:
+                    raise
 
     def tolerance(self, samples: Samples) -> Array:
         """Shape (m,): how closely the goal needs each output known, where it is hardest."""

@@ -123,7 +123,7 @@ def verify(
 
 def _check(ledger: Ledger, saved: Plain, certificate: Certificate, own: Any, device: Any) -> None:
     study = Study.restore(saved["study"], ledger.domain, own, device)
-    every = study.samples(ledger.X, ledger.y)
+    every = study.samples(ledger.X, ledger.outputs)
     _check_terms(study, saved, certificate, every)
     if len(every) > saved["runs"]:
         study.corridor(every).check()
@@ -189,7 +189,7 @@ def _check_terms(study: Study, saved: Plain, certificate: Certificate, every: Sa
         raise _Unconfirmed(f"It rests on {saved['runs']:,} runs, and only {len(every):,} are left.")
     if certificate.domain != study.domain or not (
         same(store_assumptions(stated), store_assumptions(asked))
-        and same(certificate.noise.max(), study.noise.max())
+        and same(certificate.noise.max(), every.noise.max())
     ):
         raise _Unconfirmed("Its domain, assumptions or noise are not those of the study.")
     if not (certificate.bound >= 0 and (certificate.bounds >= 0).all()):
@@ -243,7 +243,7 @@ def _refute(error: CorridorObjective, claim: Array, u: Array) -> None:
         raise _Unconfirmed(
             f"At {domain.describe(domain.from_unit(u[None])[0])} the runs, the assumptions and the "
             f"model allow an error of {allowed[over[0]]:.6g}"
-            + f" in output {over[0]}." * (len(claim) > 1)
+            + f" in {error.corridor.samples.label(over[0])}." * (len(claim) > 1)
             + "." * (len(claim) == 1)
         )
 

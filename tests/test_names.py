@@ -10,7 +10,7 @@ import pytest
 import adaptive_lip as al
 from adaptive_lip.campaign.ledger import Ledger
 from adaptive_lip.mesh import read_mesh
-from adaptive_lip.names import Outputs
+from adaptive_lip.outputs import Outputs
 
 DOMAIN = al.Domain({"a": (0, 5), "b": (1, 9)})
 FRAME = pd.DataFrame({"b": [2.0, 4.0], "a": [1.0, 3.0]})

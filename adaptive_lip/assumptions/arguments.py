@@ -5,16 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array, brief, numbers, per_output
+from ..arrays import Array, brief, numbers
 from ..domain import Domain
 from ..errors import InputError
 from ..names import by_input
+from ..outputs import PerOutput, by_output
 from ..samples import Samples
 
 _EXTREME = 1e100  # beyond this, squared distances underflow or overflow
 
 Scale = Array | dict[str, float] | None
-Limits = list[list[Array]] | dict[str, list[Array]]
+Limits = list[list[PerOutput]] | dict[str, list[PerOutput]]
 
 
 def read_scale(scale: Any) -> Scale:
@@ -56,12 +57,14 @@ def read_limits(limits: Any, what: str) -> Limits:
     return [read_pair(pair, f"{what} for input {j}") for j, pair in enumerate(limits)]
 
 
-def read_pair(pair: Any, what: str) -> list[Array]:
-    """A (low, high) whose ends may be infinite, or arrays of the output's shape."""
+def read_pair(pair: Any, what: str) -> list[PerOutput]:
+    """A (low, high) whose ends may be infinite, arrays of the output's shape, or dicts by name."""
     try:
-        low, high = pair
-        low, high = numbers(low, what), numbers(high, what)
-        ordered = bool(((low <= high) & (low < np.inf) & (high > -np.inf)).all())
+        if isinstance(pair, Mapping):  # a (low, high) for each output
+            pair = [dict(zip(pair, ends, strict=True)) for ends in zip(*pair.values(), strict=True)]
+        low, high = (by_output(end, what) for end in pair)
+        names = {name for end in (low, high) if isinstance(end, dict) for name in end} or {""}
+        ordered = all(_ordered(_named(low, n, -np.inf), _named(high, n, np.inf)) for n in names)
     except (TypeError, ValueError):
         ordered = False
     if not ordered:
@@ -69,15 +72,25 @@ def read_pair(pair: Any, what: str) -> list[Array]:
     return [low, high]
 
 
+def _named(end: PerOutput, name: str, default: float) -> Any:
+    if isinstance(end, dict):
+        return end.get(name, default)
+    return default if name and end.ndim else end  # an array cannot be matched to names yet
+
+
+def _ordered(low: Any, high: Any) -> bool:
+    return bool(np.all((low <= high) & (low < np.inf) & (high > -np.inf)))
+
+
 def limit_arrays(limits: Limits, samples: Samples, what: str) -> tuple[Array, Array]:
     """The low and the high limits in axis coordinates, each of shape (m, d)."""
     pairs = samples.domain.per_input(limits, what)
-    ends = np.array([[per_output(end, samples.shape, what) for end in pair] for pair in pairs])
+    ends = np.array([[samples.per_output(end, what) for end in pair] for pair in pairs])
     return ends[:, 0].T.copy(), ends[:, 1].T.copy()
 
 
 def show_limits(limits: Limits) -> str:
-    def show(pair: list[Array]) -> str:
+    def show(pair: list[PerOutput]) -> str:
         return f"({brief(pair[0])}, {brief(pair[1])})"
 
     if isinstance(limits, dict):

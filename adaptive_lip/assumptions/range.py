@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..arrays import ROUNDING, Array, Plain, brief, per_output
+from ..arrays import ROUNDING, Array, Plain, brief
 from ..band import Band, Boxes
 from ..compute import Compute
 from ..samples import Samples
@@ -15,10 +15,15 @@ from .base import Assumption, Corridor, Formula
 
 
 class Range(Assumption):
-    """low ≤ f ≤ high. Either may be infinite, or an array of the output's shape."""
+    """low ≤ f ≤ high. Either may be infinite, an array of the output's shape, or a dict by name."""
 
     def __init__(self, low: Any = -np.inf, high: Any = np.inf) -> None:
         self.low, self.high = read_pair((low, high), "Range")
+
+    def ends(self, samples: Samples) -> Array:
+        """Shape (2, m). An output that a dict leaves out has no limit."""
+        low = samples.per_output(self.low, "Range", -np.inf)
+        return np.array([low, samples.per_output(self.high, "Range", np.inf)])
 
     def corridor(self, samples: Samples, compute: Compute) -> "Slab":
         return Slab(self, samples, compute)
@@ -38,8 +43,7 @@ class Slab(Corridor):
     def __init__(self, assumption: Range, samples: Samples, compute: Compute) -> None:
         super().__init__(samples, compute)
         self.assumption = assumption
-        limits = assumption.low, assumption.high
-        ends = np.array([per_output(end, samples.shape, "Range") for end in limits])
+        ends = assumption.ends(samples)
         size = np.abs(np.vstack([np.where(np.isfinite(ends), ends, 0), samples.y])).max(0)
         self.low, self.high = ends[0] - ROUNDING * size, ends[1] + ROUNDING * size
 

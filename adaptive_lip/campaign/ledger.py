@@ -10,23 +10,23 @@ from typing import Any, Self
 
 import numpy as np
 
-from ..arrays import Array, Plain, Shape
+from ..arrays import Array, Plain, Shape, same
 from ..domain import Domain
 from ..errors import InputError, StoreError
-from ..names import Outputs
+from ..names import has_named_rows
+from ..outputs import Outputs
+from .labels import labelled
 from .queue import Queue
 from .rounding import Rounding
 from .runs import Failure, Runs, Withdrawn
 from .store import PART, Store, encode, format_of
 from .told_rounding import ToldRounding
 from .waiting import keys_of, rows_of
-from .worker import OnAxis
 
 # Outputs of another shape than the runs' that one campaign may meet, as from a solver that broke
 # off, before it is stopped.
 _ODD_SHAPES = 3
 _ERROR_TAIL = 200  # letters of a batch's error that are stored with each of its points
-_SAME_AXIS = 1e-9  # the relative difference up to which two runs' axes are the same
 
 
 class Ledger:
@@ -76,6 +76,12 @@ class Ledger:
     def y(self) -> Array:
         """Shape (n,) + `shape`, read-only."""
         return self._runs.y
+
+    @property
+    def outputs(self) -> Outputs:
+        """y, with its names and its axis. See labels.py."""
+        known = self.get("outputs") or {}
+        return Outputs(self.y, tuple(known.get("names", ())), known.get("axis"))
 
     @property
     def shape(self) -> Shape | None:
@@ -151,8 +157,9 @@ class Ledger:
         ledger has, or has withdrawn, is skipped. An output's shape must start with `field`.
         """
         alone, X = self.domain.is_point(X), self.domain.rows(X)
-        outputs = Outputs.of(y, "y")
-        if len(X) == 1 and (alone or outputs.values.shape[:1] != (1,)) and not outputs.names:
+        # One point's output may come without an axis for the runs.
+        outputs = Outputs.of(y, "y", batch=not alone or len(X) > 1 or has_named_rows(y))
+        if len(X) == 1 and outputs.values.shape[:1] != (1,):
             outputs = Outputs.of(y, "y", batch=False)
         y = self.in_order(outputs)
         with self._change():
@@ -236,15 +243,14 @@ class Ledger:
 
     def in_order(self, outputs: Outputs) -> Array:
         """The values, with named outputs in the order in which the first run named them."""
-        if isinstance(outputs, OnAxis):
-            self._keep_axis(outputs.axis)
-        if not outputs.names:
+        if not (outputs.names or outputs.axis):
             return outputs.values
-        if self.shape is not None and (known := self.get("labels")):
-            return outputs.ordered(known["names"])
-        with suppress(StoreError):  # the commit of the runs themselves reports it
-            self.put("labels", {"names": list(outputs.names)})
-        return outputs.values
+        known = self.get("outputs") or {}
+        values, labels = labelled(outputs, known, first=self.shape is None)
+        if not same(labels, known):
+            with suppress(StoreError):  # the commit of the runs themselves reports it
+                self.put("outputs", labels)
+        return values
 
     def spend(self, X: Array, error: str) -> None:
         """Counts a call for each held point of a batch that raised, and plans them again."""
@@ -450,20 +456,6 @@ class Ledger:
                 "are the ones at fault, `forget` them; for a run that fails, return NaN."
             )
         return None
-
-    def _keep_axis(self, axis: Plain) -> None:
-        """Stores the first run's axis. Outputs along another are not the same quantities."""
-        document = self.get("outputs") or {}
-        if self.shape is None or "axis" not in document:
-            with suppress(StoreError):  # the commit of the runs themselves reports it
-                self.put("outputs", document | {"axis": axis})
-            return
-        known, values = document["axis"]["values"], axis["values"]
-        if len(known) == len(values) and (moved := ~np.isclose(values, known, _SAME_AXIS, 0)).any():
-            raise InputError(
-                f"This run has {axis['name']} = {values[moved][0]:.9g} where earlier runs have "
-                f"{known[moved][0]:.9g}. Make the program write every run at the same values."
-            )
 
     def _keep(self, entries: list[Withdrawn]) -> None:
         rows = [(i, *entry.row()) for i, entry in enumerate(entries, len(self._withdrawn) + 1)]

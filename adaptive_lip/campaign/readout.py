@@ -11,11 +11,11 @@ import numpy as np
 from ..arrays import Array
 from ..domain import find_column
 from ..errors import InputError
+from ..outputs import Curve
 from .headers import renamed
 from .numerals import BadCell, is_number, number, read_numbers
 from .text_layout import COMMENT, GAP
 from .text_tables import decode, read_text
-from .worker import Curve
 
 
 @dataclass(frozen=True)

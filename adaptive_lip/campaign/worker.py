@@ -12,12 +12,11 @@ from contextlib import closing, suppress
 from typing import Any
 
 import cloudpickle
-import numpy as np
 import psutil
 
-from ..arrays import Array, Plain
+from ..arrays import Array
 from ..errors import InputError
-from ..names import Outputs
+from ..outputs import Outputs
 
 Simulator = Callable[[Array], Any]
 Outcome = Outputs | str  # the outputs, one row for each point, or else the text of an error
@@ -30,18 +29,6 @@ _simulator: Simulator | InputError  # of this worker process, or why it has none
 _pools: dict[str, "Pool"] = {}  # of this Dask worker, one for each campaign
 
 
-class Curve(np.ndarray):
-    """A program's output with its `axis`: {"name": ..., "values": ...}, such as frequencies."""
-
-    axis: Plain
-
-
-class OnAxis(Outputs):
-    """The outputs of a `Curve`, which carry its axis from the worker to the ledger."""
-
-    axis: Plain
-
-
 def call(simulator: Simulator, X: Array, vectorized: bool) -> Outcome:
     """Runs the simulator on a copy of X, which has one row unless `vectorized`."""
     try:
@@ -50,14 +37,10 @@ def call(simulator: Simulator, X: Array, vectorized: bool) -> Outcome:
         frames = error.__traceback__ and error.__traceback__.tb_next
         return "".join(traceback.format_exception(type(error), error, frames)).rstrip()
     try:
-        y, names = Outputs.of(output, "The simulator's output", batch=vectorized)
+        y, names, axis = Outputs.of(output, "The simulator's output", batch=vectorized)
     except InputError as error:
         return str(error)
-    if isinstance(output, Curve) and hasattr(output, "axis"):
-        outputs = OnAxis(y[None])
-        outputs.axis = output.axis
-        return outputs
-    return Outputs(y if vectorized and (y.ndim or len(X) > 1) else y[None], names)
+    return Outputs(y if vectorized and (y.ndim or len(X) > 1) else y[None], names, axis)
 
 
 class Worker:

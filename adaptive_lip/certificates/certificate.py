@@ -5,7 +5,7 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
-from ..arrays import Array, Plain, brief, printable
+from ..arrays import FIELD, Array, Plain, brief, printable
 from ..assumptions.base import Assumption
 from ..assumptions.combined import restore_assumptions, store_assumptions
 from ..domain import Domain
@@ -62,6 +62,7 @@ class Certificate:
             refute it. None where that has no measure.
         checks, checks_left: the runs at random places that agree with the assumptions, and how
             many more a loop must make before it stops.
+        names: one for each flat output, if they have any.
     """
 
     bound: float
@@ -80,6 +81,7 @@ class Certificate:
     utilizations: tuple[float | None, ...] = ()
     checks: int = 0
     checks_left: int = 0
+    names: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         for array in (self.bounds, self.worst, self.noise, *self.cells.arrays.values()):
@@ -110,6 +112,7 @@ class Certificate:
                 found.half_widths,
             ),
             notes=found.notes,
+            names=samples.names,
         )
 
     @classmethod
@@ -161,7 +164,9 @@ class Certificate:
         if self.evidence:
             lines.insert(2, f"  tested    {self.evidence}")
         if self.bounds.size > 1:
-            lines.append(f"  outputs   {brief(self.bounds)}")
+            named = zip(self.names, map(rounded_up, self.bounds.flat), strict=False)
+            listed = self.bounds.size <= FIELD and ", ".join(map(" ≤ ".join, named))
+            lines.append(f"  outputs   {listed or brief(self.bounds)}")
         if self.audit:
             lines.append(f"  audit     {self.audit}")
         return "\n".join(lines + [f"  note      {note}" for note in self.notes])
@@ -189,6 +194,7 @@ class Certificate:
             "domain": Domain.restore(state["domain"]),
             "cells": Cells(**state["cells"]),
             "notes": tuple(state["notes"]),
+            "names": tuple(state.get("names", ())),
             "audit": Audit.restore(state["audit"]),
             "utilizations": tuple(state.get("utilizations", ())),  # format 1 has none
         }

@@ -14,6 +14,7 @@ import adaptive_lip as al
 from ..arrays import Array, Plain, brief
 from ..campaign.ledger import Ledger
 from ..errors import InputError
+from ..outputs import UNNAMED
 from .shell import (
     Campaign,
     Columns,
@@ -32,9 +33,7 @@ from .stores import (
     as_it_stands,
     check_simulator,
     is_study,
-    names_fit,
-    output_axis,
-    output_names,
+    outputs_of,
     scratch_copy,
     store_of,
     stored_loop,
@@ -72,7 +71,7 @@ def run(
         result = loop.run()
     data: Plain = result_data(result) | {"store": str(file.store_path)}
     shape, aside = result.y.shape[1:], ""
-    if len(result.y) and not names_fit(file.outputs, shape):
+    if len(result.y) and not result.names:
         aside = (
             f"outputs has {len(file.outputs)} names, but the simulator's output has shape {shape}, "
             "so they are not used. Give one name, or one for each output."
@@ -99,7 +98,7 @@ def ask(
         out,
         "ask",
         [study, file.store_path],
-        expendable=lambda path: all_told(path, file.store_path, file.outputs),
+        expendable=lambda path: all_told(path, file.store_path, outputs_of(file)),
         advice="If it holds results, `tell` it first. If it holds anything else, move it",
     )
     loop = stored_loop(file)
@@ -116,7 +115,9 @@ def ask(
     pending = len(loop.pending)
     data: Plain = {"inputs": names, "X": X, "count": len(X), "pending": pending}
     if len(X):
-        aside = f"Run these points, put the results under {', '.join(file.outputs)}, and `tell`."
+        aside = (
+            f"Run these points, put the results under {', '.join(outputs_of(file))}, and `tell`."
+        )
     elif pending:
         aside = f"Nothing to run until the {pending:,} pending points are told; see --again."
     else:
@@ -146,7 +147,7 @@ def tell(
     the same rows again changes nothing.
     """
     file = _read(study, store, seed=seed)
-    inputs, outputs = list(file.domain), file.outputs
+    inputs, outputs = list(file.domain), outputs_of(file)
     if outputs_from is not None and len(results) > 1:
         raise InputError(f"--outputs-from goes with one table of inputs; got {len(results)}.")
     read = partial(read_table, decimal=decimal, sheet=sheet, columns=columns)
@@ -274,7 +275,10 @@ def predict(
     """Evaluate the surrogate, with an interval for the simulator."""
     destination = _destination(out, "predict", [points, campaign, store_of(campaign)])
     with as_it_stands(campaign) as (store, note):
-        result, names, axis = al.load(store), output_names(store), output_axis(store)
+        result, (_, names, axis) = al.load(store), Ledger.read(store).outputs
+    names, shape = names if result.names else UNNAMED, result.samples.shape
+    names = ("output",) if names[0] in result.domain.names else names
+    axis = axis if axis and shape == (len(axis["values"]),) else None
     domain, certificate = result.domain, result.certificate
     table = read_table(points, domain.names, decimal=decimal, sheet=sheet, columns=columns)
     X = table.points(domain.names)
@@ -288,7 +292,7 @@ def predict(
     written = list(zip(domain.names, X.T, strict=True))
     for j, name in enumerate(names):
         for suffix, values in (("", y), ("_low", low), ("_high", high)):
-            written.append((name + suffix, values if len(names) == 1 else values[:, j]))
+            written.append((name + suffix, values if len(names) == 1 else values[..., j]))
     if axis and len(names) == 1:  # a row for each point and each value of the axis
         written.insert(X.shape[1], (axis["name"], np.broadcast_to(axis["values"], y.shape)))
         written = [(name, c.ravel() if c.ndim > 1 else c.repeat(y.shape[1])) for name, c in written]

@@ -10,9 +10,10 @@ from typer import Argument, Option
 
 import adaptive_lip as al
 
-from ..arrays import Array, Plain, non_negative, per_output
+from ..arrays import Array, Plain, non_negative
 from ..domain import find_column
 from ..errors import InputError
+from ..outputs import Outputs, by_output, flat_names, per_output
 from .columns import Table
 from .shell import (
     Columns,
@@ -104,12 +105,14 @@ def certify(
     bounded = file.assume.given().keys() - {"range"}
     usual = "interpolant" if bounded else "patchwork"
     if file.target is not None:
-        limits = per_output(non_negative(file.target, "target"), y.shape[1:], "target")
+        names = flat_names(tuple(file.outputs), y.shape[1:])
+        target = by_output(file.target, "target", non_negative)
+        limits = per_output(target, y.shape[1:], "target", names)
     model: Any = new_model(usual if file.surrogate in (None, "auto") else file.surrogate)
     settings = {"rng": file.seed, "noise": file.noise} | file.given("device", "neighbors")
     model.set_params(**{key: settings[key] for key in settings.keys() & model.get_params().keys()})
-    model.fit(X[inside], y[inside], domain=box, assume=assume)
-    certificate = al.certify(model, X, y, box, assume, **file.given(*BOUNDING))
+    model.fit(X[inside], _named(y[inside], file), domain=box, assume=assume)
+    certificate = al.certify(model, X, _named(y, file), box, assume, **file.given(*BOUNDING))
     data: Plain = certificate_data(certificate) | {"outside": int(np.sum(~inside))}
     data["notes"] += notes
     lines = [repr(certificate), f"  model     {model!r}", *(f"  note      {n}" for n in notes)]
@@ -134,7 +137,8 @@ def replay(out: Out = None, **flags: Any) -> Reply:
     if file.target is None:
         raise InputError("replay needs --target.")
     options = file.given("surrogate", "noise", "rtol", "max_cells", "device", "neighbors")
-    result = al.replay(X, y, box, file.assume.build(), target=file.target, rng=file.seed, **options)
+    assume, named = file.assume.build(), _named(y, file)
+    result = al.replay(X, named, box, assume, target=file.target, rng=file.seed, **options)
     points = dict(zip(box.names, result.next_points.T, strict=True))
     if out is not None and len(result.next_points):
         with destination.writing() as draft:
@@ -152,6 +156,10 @@ def replay(out: Out = None, **flags: Any) -> Reply:
     }
     data["notes"] += notes
     return Reply("\n".join([repr(result), *notes]), data, data["met"])
+
+
+def _named(y: Array, file: StudyFile) -> Outputs:
+    return Outputs(y, tuple(file.outputs))
 
 
 def _dataset(

@@ -107,6 +107,7 @@ def certificate_data(certificate: "Certificate") -> Plain:
         "bound": certificate.bound,
         "kind": certificate.kind,
         "bounds": certificate.bounds,
+        "outputs": certificate.names,
         "attained": certificate.attained,
         "worst": dict(zip(domain.names, certificate.worst, strict=True)),
         "method": certificate.method,

@@ -9,7 +9,7 @@ import adaptive_lip as al
 
 from ..files import destination
 from .shell import Campaign, Reply, command, result_data
-from .stores import as_it_stands, output_names, store_of
+from .stores import as_it_stands, store_of
 from .writing import Destination
 
 
@@ -26,7 +26,7 @@ def report(
     title = f"Surrogate sign-off: {campaign.stem}" if title is None else title
     with as_it_stands(campaign) as (store, note), page.writing() as draft:
         result = al.load(store)
-        result.report(draft, title=title, outputs=output_names(store))
+        result.report(draft, title=title)
     data = result_data(result) | {"path": str(to)}
     return Reply(f"{result.certificate}\nWrote {to}", data).noting(note)
 
@@ -70,5 +70,5 @@ def export(
         f"  inputs    {', '.join(module.domain.names)}",
         *(f"  note      {remark}" for remark in module.notes),
     ]
-    data |= {"inputs": module.domain.names, "path": str(to)}
+    data |= {"inputs": module.domain.names, "outputs": module.names, "path": str(to)}
     return Reply("\n".join(lines), data, module.met).noting(note)

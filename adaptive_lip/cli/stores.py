@@ -8,11 +8,12 @@ from typing import Any
 
 import adaptive_lip as al
 
-from ..arrays import Plain, Shape, same
+from ..arrays import same
 from ..campaign.ledger import Ledger
 from ..campaign.provenance import fingerprint, fingerprints
 from ..campaign.store import Store
 from ..errors import InputError
+from ..outputs import UNNAMED, base_names, flat_names
 from .study_file import StudyFile
 
 _ANYWHERE = {"device": "auto", "neighbors": "auto"}  # a store is also read where there is no GPU
@@ -31,7 +32,7 @@ def stored_loop(file: StudyFile, **options: Any) -> "al.Loop":
     if file.store_path.exists() and file.store_path.stat().st_size:
         _check_outputs(file, Ledger.read(file.store_path))
     loop = file.loop(store=file.store_path, **options)
-    _name_outputs(file, file.store_path, loop.domain)
+    _name_outputs(file, file.store_path)
     return loop
 
 
@@ -63,9 +64,9 @@ def as_it_stands(campaign: Path) -> Iterator[tuple[Path, str]]:
         raise InputError(f"{campaign} has {study.domain}, but {store} has {ledger.domain}.")
     _check_outputs(file, ledger)
     notes = check_simulator(file, ledger)
-    new = study.state() | {"outputs": file.outputs, "checks": file.checks}
+    new = study.state() | {"outputs": outputs_of(file, ledger), "checks": file.checks}
     old = type(study).restore(state, ledger.domain).state() | {
-        "outputs": _names(ledger) or ["y"],
+        "outputs": _names(ledger) or [*UNNAMED],
         "checks": (ledger.get("checks") or {}).get("asked"),
     }
     if not (changed := [key for key in old | new if not same(old.get(key), new.get(key))]):
@@ -77,8 +78,8 @@ def as_it_stands(campaign: Path) -> Iterator[tuple[Path, str]]:
     )
     with scratch_copy(store) as copy:
         assert copy is not None
+        _name_outputs(file, copy)
         file.loop(store=copy, **_ANYWHERE).result()
-        _name_outputs(file, copy, ledger.domain)
         yield copy, " ".join(notes)
 
 
@@ -96,46 +97,43 @@ def check_simulator(file: StudyFile, ledger: Ledger) -> list[str]:
     return []
 
 
-def output_names(store: Path) -> list[str]:
-    """A name for each output, or else one for them all."""
-    ledger = Ledger.read(store)
-    names = _names(ledger)
-    if not names_fit(names, ledger.shape):
-        names = ["y"]
-    return ["output"] if names[0] in ledger.domain.names else names
-
-
-def output_axis(store: Path) -> Plain | None:
-    """The "name" and the "values" of the axis along which a program wrote its output, if any."""
-    ledger = Ledger.read(store)
-    axis = (ledger.get("outputs") or {}).get("axis")
-    return axis if axis and ledger.shape == (len(axis["values"]),) else None
-
-
-def names_fit(names: list[str], shape: Shape | None) -> bool:
-    return len(names) == 1 or shape == (len(names),)
+def outputs_of(file: StudyFile, ledger: Ledger | None = None) -> list[str]:
+    """The study's names for its outputs. If it gives none, those that the runs came with."""
+    if ledger is None and file.store_path.exists() and file.store_path.stat().st_size:
+        ledger = Ledger.read(file.store_path)
+    own = ledger and not file.given("outputs") and _came_named(ledger)
+    return _names(ledger) if ledger and own else file.outputs
 
 
 def _names(ledger: Ledger) -> list[str]:
-    return (ledger.get("outputs") or {}).get("names", [])
+    names = ledger.outputs.names
+    return list(base_names(names) if _came_named(ledger) else names)
 
 
-def _name_outputs(file: StudyFile, store: Path, domain: "al.Domain") -> None:
-    if _names(ledger := Ledger(domain, store)) != file.outputs:
-        ledger.put("outputs", (ledger.get("outputs") or {}) | {"names": file.outputs})
+def _came_named(ledger: Ledger) -> bool:
+    return bool(len(ledger.X) and (ledger.get("outputs") or {}).get("own"))
+
+
+def _name_outputs(file: StudyFile, store: Path) -> None:
+    ledger = Ledger(Ledger.read(store).domain, store)
+    if not _came_named(ledger):
+        known = ledger.get("outputs") or {}
+        if known.get("names") != file.outputs or known.get("own"):
+            ledger.put("outputs", known | {"names": file.outputs, "own": False})
 
 
 def _check_outputs(file: StudyFile, ledger: Ledger) -> None:
-    """Refuses new output names, unless the simulator is unchanged and no old name has moved."""
-    known = _names(ledger)
-    if known == file.outputs or not (len(ledger.X) and names_fit(known, ledger.shape)):
+    """Refuses new output names, unless they only label the same simulator's values anew."""
+    known, names, shape = _names(ledger), outputs_of(file, ledger), ledger.shape or ()
+    if known == names or not (len(ledger.X) and flat_names(ledger.outputs.names, shape)):
         return
-    moved = any(name in known and known.index(name) != j for j, name in enumerate(file.outputs))
-    fits = names_fit(file.outputs, ledger.shape)
-    if moved or not fits or _fingerprint(file) not in (fingerprints(ledger) or ()):
+    moved = any(name in known and known.index(name) != j for j, name in enumerate(names))
+    same_values = not _came_named(ledger) and _fingerprint(file) in (fingerprints(ledger) or ())
+    if moved or not (same_values and flat_names(tuple(names), shape)):
         raise InputError(
-            f"The runs in {file.store_path} have the outputs {known}, not {file.outputs}. Name a "
-            "new store. Outputs can be renamed only while the simulator is unchanged."
+            f"The runs in {file.store_path} have the outputs {known}, not {names}. Name a new "
+            "store. Outputs can be renamed only while the simulator is unchanged, and does not "
+            "name them itself."
         )
 
 

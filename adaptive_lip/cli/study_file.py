@@ -10,6 +10,7 @@ import importlib.util
 import re
 import sys
 import tomllib
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, reduce
@@ -29,8 +30,11 @@ from pydantic import (
 
 import adaptive_lip as al
 
+from ..arrays import numbers
 from ..campaign.evaluation import check_simulator
 from ..errors import InputError, nearest_name
+from ..names import entries
+from ..outputs import Outputs
 
 BOUNDING = ("method", "cells", "rtol", "max_cells", "noise", "device", "neighbors")  # of `certify`
 
@@ -93,7 +97,7 @@ class RegionsTable(Section):
 
 
 def _constant(value: Any) -> Any:
-    if not isinstance(value, dict):
+    if not isinstance(value, dict) or value.keys().isdisjoint(RegionsTable.model_fields):
         return value
     table = RegionsTable.model_validate(value)
     pairs = [(region.box, region.constant) for region in table.regions]
@@ -259,7 +263,8 @@ class StudyFile(Section):
                 f'{self._path} needs `simulator = "model.py:function"` or a `command` to run. '
                 "Without one, use `ask` and `tell`."
             )
-        return Function(self.simulator, self._path.parent)
+        picks = tuple(self.outputs) if self.given("outputs") else ()
+        return Function(self.simulator, self._path.parent, picks)
 
     def evaluation(self) -> dict[str, Any]:
         """The options of `Loop` that run the simulator."""
@@ -270,13 +275,30 @@ class StudyFile(Section):
 
 @dataclass(frozen=True)
 class Function:
-    """A function by name, "model.py:name" or "package.module:name", loaded once in each process."""
+    """A function by name, "model.py:name" or "package.module:name", loaded once in each process.
+
+    Attributes:
+        picks: the outputs to take, in this order, if the function names its values.
+    """
 
     name: str
     folder: Path
+    picks: tuple[str, ...] = ()
 
     def __call__(self, x: Any) -> Any:
-        return _load(self)(x)
+        output = _load(self)(x)
+        named, batch = dict(entries(output)), x.ndim > 1
+        if self.picks and named.keys() >= set(self.picks):
+            if len(self.picks) > 1:
+                return {name: named[name] for name in self.picks}
+            return Outputs(numbers(named[self.picks[0]], self.picks[0]), self.picks)
+        if self.picks and not isinstance(output, Mapping) and named.keys().isdisjoint(self.picks):
+            return (
+                Outputs.of(output, "The output", batch=batch)._replace(names=())
+                if named
+                else output
+            )
+        return output  # the ledger keeps it, and says which names are missing
 
     def fingerprint(self) -> str:
         """A hash of the name, of the source file, and of the files beside it that these name."""

@@ -51,7 +51,7 @@ def audit_rows(
     """Whether a model is within `limit`, shape (m,), on rows (X, y) that it has not seen."""
     if not isinstance(held_out, tuple | list) or len(held_out) != 2:
         raise InputError(f"held_out must be a pair (X, y); got {held_out!r:.80}.")
-    runs = Samples.of(held_out[0], held_out[1], seen.domain)
+    runs = Samples.of(held_out[0], held_out[1], seen.domain).in_order(seen.names)
     if not len(runs):
         raise InputError("An audit needs at least one held-out row inside the domain.")
     if runs.y.shape[1] != seen.y.shape[1]:

@@ -47,6 +47,7 @@ def portable(result: Result, guard: bool = True) -> Portable:
     module.bounds = (certificate.bounds.ravel() + allowance).reshape(module.shape)
     module.bound, module.guarded = float(module.bounds.max()), model.guarded
     module.kind, module.premise = certificate.kind, certificate.premise
+    module.names = result.names
     notes += _judge(module, result, unguarded=bool(notes))
     if np.isinf(module.bound):
         notes.insert(0, "The exported model has no finite error bound over the whole domain.")
@@ -78,6 +79,7 @@ def metadata(module: Portable) -> dict[str, str]:
     data = {"domain": ranges, "inputs": domain.names, "bounds": bounds.tolist()}
     data |= {
         "target": np.array(module.target).tolist(),
+        "outputs": module.names,
         "guarded": module.guarded,
         "met": module.met,
     }

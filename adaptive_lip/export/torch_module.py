@@ -20,12 +20,14 @@ class Portable(torch.nn.Module):
         bound: max |f − module| over the domain; the largest of `bounds`, of the output's shape.
         kind, premise: "certified" or "estimated", and what that rests on.
         domain: the inputs' names and ranges.
+        names: one for each flat output, if they have any.
         guarded: whether the guard is included.
         target: the limit on the error, or None if the goal is of another kind.
         met: whether `bounds` are within `target`, or else whether that other goal is reached.
         notes: what differs from the result that it came from, and whether it misses the target.
     """
 
+    names: tuple[str, ...]
     bound: float
     bounds: Array
     kind: str

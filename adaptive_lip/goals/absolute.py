@@ -4,9 +4,10 @@ from typing import Any
 
 from torch import Tensor
 
-from ..arrays import Array, brief, non_negative, per_output
+from ..arrays import Array, brief, non_negative
 from ..assumptions.half_width import CorridorObjective
 from ..certificates.certificate import rounded_up
+from ..outputs import PerOutput, by_output, per_output
 from ..region import Region
 from ..registry import registered
 from ..samples import Samples
@@ -23,10 +24,10 @@ class Absolute(Goal):
     about_model = True
 
     def __init__(self, limit: Any) -> None:
-        self.limit = non_negative(limit, "target")
+        self.limit = by_output(limit, "target", non_negative)
 
     def tolerance(self, samples: Samples) -> Array:
-        return per_output(self.limit, samples.shape, "target")
+        return samples.per_output(self.limit, "target")
 
     def error_limit(self, samples: Samples) -> Array:
         return self.tolerance(samples)
@@ -47,20 +48,20 @@ class Absolute(Goal):
         """Of the error itself, so that the same boxes go on to give the certificate."""
         return Refinement(error, self.tolerance(error.corridor.samples), leaves, max_cells)
 
-    def within(self, bounds: Array) -> bool:
+    def within(self, bounds: Array, names: tuple[str, ...] = ()) -> bool:
         """Whether bounds on the error, of the output's shape, meet it."""
-        return bool((bounds <= self.limit).all())
+        return bool((bounds.ravel() <= per_output(self.limit, bounds.shape, "target", names)).all())
 
     def answer(self, evidence: Evidence) -> Answer:
         certificate = evidence.certificate
-        settled = self.within(certificate.bounds)
+        settled = self.within(certificate.bounds, certificate.names)
         sentence = (
             f"the error is at most {rounded_up(certificate.bound)}, which "
             f"{'meets' if settled else 'misses'} the target of {self}."
         )
         return Answer(certificate.kind, settled, sentence)
 
-    def state(self) -> Array:
+    def state(self) -> PerOutput:
         return self.limit
 
     def __repr__(self) -> str:

@@ -1,11 +1,9 @@
 """What a reviewer asks of a result, beyond its certificate."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from ..arrays import Shape
 from ..errors import InputError
 from ..result import Result
 from ..surrogates.model import Model
@@ -27,13 +25,6 @@ def worst_output(result: Result) -> int:
     return int(
         (result.certificate.bounds.ravel() / result.study.tolerance(result.samples)).argmax()
     )
-
-
-def output_label(index: int, shape: Shape, names: Sequence[str]) -> str:
-    """`names` has one name for each output, or one for them all."""
-    if len(names) > 1 or not shape:
-        return names[index]
-    return f"{names[0]}[{', '.join(map(str, np.unravel_index(index, shape)))}]"
 
 
 class Split(NamedTuple):

@@ -15,8 +15,9 @@ from ..arrays import Plain, brief
 from ..certificates.certificate import rounded_up
 from ..errors import InputError
 from ..files import destination, replacing
+from ..outputs import UNNAMED, base_names, flat_names
 from ..result import Result
-from .facts import model_of, output_label, split
+from .facts import model_of, split
 from .plots import Picture, Plots
 
 _LISTED = 12  # rows of a table that could be any length
@@ -25,10 +26,10 @@ _LISTED = 12  # rows of a table that could be any length
 def write_page(
     result: Result, path: str | os.PathLike[str], title: str, names: Sequence[str]
 ) -> None:
-    """One file that loads nothing else. `names` are those of the outputs, or one for them all."""
-    names = [names] if isinstance(names, str) else list(names)
-    if len(names) not in (1, result.samples.y.shape[1]):
-        raise InputError(f"outputs needs one name, or one for each output; got {names}.")
+    """One file that loads nothing else. Any `names` replace those of the outputs."""
+    given = (names,) if isinstance(names, str) else tuple(names)
+    if not (names := flat_names(given or result.names or UNNAMED, result.samples.shape)):
+        raise InputError(f"outputs needs one name, or one for each output; got {list(given)}.")
     path, plots = destination(path, ".html", ".htm"), Plots(result, names=names)
     page = _templates().get_template("page.html")
     text = page.render(
@@ -53,7 +54,8 @@ def summary(result: Result) -> str:
     return _templates().get_template("summary.html").render(_statement(result), picture=picture)
 
 
-def _statement(result: Result, names: Sequence[str] = ("y",)) -> Plain:
+def _statement(result: Result, names: Sequence[str] = ()) -> Plain:
+    names = base_names(names or result.names)
     certificate, model = result.certificate, model_of(result)
     return {
         "result": result,
@@ -63,7 +65,7 @@ def _statement(result: Result, names: Sequence[str] = ("y",)) -> Plain:
         "model": model,
         "guarded": model is not None and model.guarded,
         "assumptions": list(zip_longest(certificate.assumptions, certificate.utilizations)),
-        "subject": f"’s {names[0]}" if len(names) == 1 and names[0] != "y" else "",
+        "subject": f"’s {names[0]}" if len(names) == 1 and names != UNNAMED else "",
     }
 
 
@@ -72,7 +74,7 @@ def _outputs(result: Result, names: Sequence[str]) -> list[tuple[str, float, flo
     samples = result.samples
     bounds, targets = result.certificate.bounds.ravel(), result.study.tolerance(samples)
     shown = np.sort(np.argsort(-bounds / targets)[:_LISTED])
-    return [(output_label(i, samples.shape, names), bounds[i], targets[i]) for i in shown]
+    return [(names[i], bounds[i], targets[i]) for i in shown]
 
 
 def _failures(result: Result) -> list[tuple[str, int, str, str]]:

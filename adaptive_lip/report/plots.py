@@ -16,7 +16,7 @@ from ..certificates.certificate import rounded_up
 from ..domain import Domain
 from ..errors import InputError, nearest_name
 from ..result import Result
-from .facts import model_of, output_label, worst_output
+from .facts import model_of, worst_output
 from .slices import Slice
 
 INK, BLUE, RED, GREY = "#1c2530", "#2563a8", "#d92b2b", "#667382"
@@ -41,7 +41,7 @@ class Plots:
     """The panels of one result. The arguments are those of `Result.plot`.
 
     Args:
-        names: of the outputs, or one name for them all.
+        names: one for each flat output, in place of the result's.
     """
 
     def __init__(
@@ -50,13 +50,13 @@ class Plots:
         inputs: Any = None,
         through: Any = None,
         output: Any = None,
-        names: Any = ("y",),
+        names: tuple[str, ...] = (),
     ) -> None:
         self.result, self.certificate, self.samples = result, result.certificate, result.samples
         domain = self.domain = result.domain
         self.target = result.study.tolerance(result.samples).max()
-        self.output = worst_output(result) if output is None else _flat(output, self.samples.shape)
-        self.label = output_label(self.output, self.samples.shape, names)
+        self.output = worst_output(result) if output is None else _flat(output, result)
+        self.label = names[self.output] if names else self.samples.label(self.output)
         self.worst, self.point = self.certificate.worst, _point(through, result)
         u = domain.to_unit(self.point[None])[0]
         self.slices = [Slice(domain, list(axes), u) for axes in _axes(inputs, result)]
@@ -222,7 +222,12 @@ def _point(through: Any, result: Result) -> Array:
     return rows[0]
 
 
-def _flat(output: Any, shape: tuple[int, ...]) -> int:
+def _flat(output: Any, result: Result) -> int:
+    shape, names = result.samples.shape, result.names
+    if isinstance(output, str) and names:
+        if output not in names:
+            raise InputError(f"There is no output {output!r}. {nearest_name(output, names)}")
+        return names.index(output)
     numbered = np.arange(int(np.prod(shape)))
     try:
         return numbered.reshape(shape if isinstance(output, tuple) else -1)[output].item()

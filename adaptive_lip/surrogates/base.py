@@ -125,7 +125,9 @@ class Surrogate(RegressorMixin, BaseEstimator, Model):
 
     def _fit(self, X: Any, y: Any, domain: Any, assume: Any, device: Any, noise: Any = 0.0) -> Self:
         domain = box_around(X) if domain is None else Domain(domain)
-        self.train(Training(Samples.of(X, y, domain, noise), assume, compute=Compute.of(device)))
+        samples = Samples.of(X, y, domain, noise)
+        self.train(Training(samples, assume, compute=Compute.of(device)))
+        self.output_names_ = samples.names
         columns = column_names(X)
         if not input_names(domain) and len(columns) == len(domain.names):
             self._columns = () if set(columns) == set(domain.names) else columns

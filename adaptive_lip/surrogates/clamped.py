@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..arrays import ROUNDING, Array, per_output
+from ..arrays import ROUNDING, Array
 from ..assumptions.range import Range
 from ..band import Band, Boxes
 from ..samples import Samples
@@ -47,8 +47,8 @@ def stated_limits(assume: Any, samples: Samples) -> Array:
     """Shape (2, m): the limits that every `Range` in `assume` allows; infinite if there is none."""
     given = assume if isinstance(assume, list | tuple) else [assume]
     ranges = [Range(), *(item for item in given if isinstance(item, Range))]
-    lows = [per_output(item.low, samples.shape, "Range") for item in ranges]
-    highs = [per_output(item.high, samples.shape, "Range") for item in ranges]
+    lows = [item.ends(samples)[0] for item in ranges]
+    highs = [item.ends(samples)[1] for item in ranges]
     return np.array([np.max(lows, axis=0), np.min(highs, axis=0)])
 
 

@@ -22,6 +22,7 @@ from ..band import Band, Boxes
 from ..compute import Compute, host
 from ..domain import Domain
 from ..errors import InputError
+from ..outputs import Outputs
 from ..program.base import Program
 from ..samples import Samples
 from ..search.finding import Finding
@@ -279,6 +280,7 @@ class GuardedSurrogate(Surrogate):
             "domain": samples.domain.state(),
             "X": samples.X,
             "y": samples.outputs,
+            "names": list(samples.names),
             "noise": samples.noise.reshape(samples.shape),
             "limits": self.limits_,
             "columns": list(self._columns),
@@ -288,9 +290,8 @@ class GuardedSurrogate(Surrogate):
     def restore(cls, state: Plain, own: Any = None) -> Self:
         """`own` is the user's model, if the guard was around one."""
         bare = state["bare"] and restore_model(state["bare"], unguarded(own))
-        samples = Samples.of(
-            state["X"], state["y"], Domain.restore(state["domain"]), state["noise"]
-        )
+        y = Outputs(state["y"], tuple(state.get("names", ())))
+        samples = Samples.of(state["X"], y, Domain.restore(state["domain"]), state["noise"])
         assumptions = restore_assumptions(state["assumptions"])
         corridor = corridor_of(assumptions, samples, Compute())
         held = cls(bare) if bare else cls()

@@ -5,11 +5,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from ... import arrays
 from ...arrays import Array, Plain, brief, non_negative, numbers
 from ...compute import Compute
 from ...domain import Domain
 from ...errors import InputError
+from ...outputs import by_output
 from ...samples import Samples
 from ..arguments import read_scale, scaled_sides, show_scale
 from ..base import Assumption
@@ -25,7 +25,7 @@ class Lipschitz(Assumption):
             corners have shape (n, inputs) and physical units.
         norm: 1, 2 or inf.
         scale: a length for each input, by name or in order; in decades on a `Log` axis.
-        per_output: in place of K, an array of the output's shape.
+        per_output: in place of K, an array of the output's shape, or a dict by name.
         estimated: marks a constant that was inferred from samples, and so cannot certify.
     """
 
@@ -51,7 +51,9 @@ class Lipschitz(Assumption):
         if np.ndim(norm) or float(numbers(norm, "norm")) not in (1, 2, np.inf):
             raise InputError(f"norm must be 1, 2 or inf; got {norm!r}.")
         self.K, self.norm, self.scale = K, float(norm), read_scale(scale)
-        self.per_output = None if per_output is None else non_negative(per_output, "per_output")
+        self.per_output = (
+            None if per_output is None else by_output(per_output, "per_output", non_negative)
+        )
         self.estimated = estimated
 
     def settled(self, domain: Domain) -> Self:
@@ -67,7 +69,7 @@ class Lipschitz(Assumption):
         K = self.settled(samples.domain).K
         raster = K if isinstance(K, Raster) else None
         constant = 1.0 if raster else self.per_output if K is None else K
-        factor = arrays.per_output(constant, samples.shape, "per_output")
+        factor = samples.per_output(constant, "per_output")
         sides = scaled_sides(self.scale, samples.domain)[None]
         return _LipschitzCones(self, samples, compute, -sides, sides, self.norm, factor, raster)
 

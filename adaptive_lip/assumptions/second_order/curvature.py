@@ -5,10 +5,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from ...arrays import Array, Plain, brief, non_negative, numbers, per_output
+from ...arrays import Plain, brief, non_negative
 from ...compute import Compute
 from ...domain import Domain
 from ...errors import InputError
+from ...outputs import by_output
 from ...samples import Samples
 from ..arguments import read_pair, read_scale, scaled_sides, show_scale
 from ..base import Assumption
@@ -26,7 +27,7 @@ class Curvature(Assumption):
         low, high: in place of M. Each is given as M is, or as an array of the output's shape.
             One that is left out is infinite, and leaves one side of the corridor open.
         scale: a length for each input, by name or in order; in decades on a `Log` axis.
-        per_output: in place of M, an array of the output's shape.
+        per_output: in place of M, an array of the output's shape, or a dict by name.
         estimated: marks a constant that was inferred from samples, and so cannot certify.
     """
 
@@ -44,10 +45,10 @@ class Curvature(Assumption):
         if (M is not None) + (per_output is not None) + signed != 1:
             raise InputError("Curvature takes just one of: M, low= and high=, or per_output=.")
         M, low, high = _constant(M, "M"), _constant(low, "low"), _constant(high, "high")
-        if isinstance(M, np.ndarray):
-            if M.ndim:
+        if isinstance(M, np.ndarray | dict):
+            if isinstance(M, dict) or M.ndim:
                 raise InputError(
-                    f"M must be one number; got {M.tolist()!r:.80}. For signed limits use "
+                    f"M must be one number; got {brief(M)}. For signed limits use "
                     "Curvature(low=, high=), for limits on each input use AxisCurvature, and for "
                     "a constant for each output use Curvature(per_output=...)."
                 )
@@ -58,7 +59,9 @@ class Curvature(Assumption):
             "Curvature's limits",
         )
         self.M, self.low, self.high, self.scale = M, low, high, read_scale(scale)
-        self.per_output = None if per_output is None else non_negative(per_output, "per_output")
+        self.per_output = (
+            None if per_output is None else by_output(per_output, "per_output", non_negative)
+        )
         self.estimated = estimated
 
     def settled(self, domain: Domain) -> Self:
@@ -101,10 +104,10 @@ class Curvature(Assumption):
 def _constant(value: Any, name: str) -> Any:
     """None, a regional constant, or an array."""
     value = restored(value)
-    return value if value is None or is_regional(value) else numbers(value, name)
+    return value if value is None or is_regional(value) else by_output(value, name)
 
 
-def _ceiling(limit: Raster | Array | None, sign: int, samples: Samples, name: str) -> Ceiling:
+def _ceiling(limit: Any, sign: int, samples: Samples, name: str) -> Ceiling:
     if isinstance(limit, Raster):
         return limit if sign > 0 else Raster(limit.domain, limit.edges, -limit.values)
-    return per_output(np.inf if limit is None else sign * limit, samples.shape, name)
+    return sign * samples.per_output(sign * np.inf if limit is None else limit, name)

@@ -28,7 +28,7 @@ def discontinuity(
     noisy, size = search.is_noise(output), search.size[output]
     where = samples.domain.describe(samples.domain.from_unit(search.points[:1])[0])
     what = "There is solver noise" if noisy else "There is a jump"
-    which = f" in output {output}" * (len(target) > 1)
+    which = f" in {samples.label(output)}" * (len(target) > 1)
     span = "across a gap too narrow to run in" if search.blocked else "over no distance"
     note = f"{what}{which}: the output changes by {size:.3g} {span} at {where}."
     sizes = np.where(search.size > harmless, _MARGIN * search.size, 0)

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ...arrays import Array, count, non_negative, per_output
+from ...arrays import Array, count, non_negative
 from ...band import Boxes
 from ...compute import GPU_WORK, host
 from ...errors import InputError
@@ -110,7 +110,7 @@ class _Trainer:
             limit = non_negative(network.lipschitz, "lipschitz")
             if not limit.all():
                 raise InputError("lipschitz must be above 0, or None to learn it; got 0.")
-            self.limit = targets.compute.tensor(per_output(limit, samples.shape, "lipschitz"))
+            self.limit = targets.compute.tensor(samples.per_output(limit, "lipschitz"))
             # The constant is in physical units, so each gain follows its input's length, up to the
             # length over which the constant no longer constrains the fit.
             ample = (_AMPLE_RISE * targets.scale / self.limit).max()
