@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -44,7 +44,7 @@ def load(path: str | os.PathLike[str], *, surrogate: Any = None, device: Any = "
         if not (saved and saved["calls"] == ledger.calls and same(saved["study"], state)):
             return unfinished(study, ledger)
         words = Stop(saved["stop"]), saved["remedy"], read_history(ledger)
-    samples = cache(lambda: study.samples(ledger.X, ledger.outputs))
+    samples = cache(partial(study.samples, ledger.X, ledger.outputs))
 
     @intact()
     def certificate() -> Certificate:

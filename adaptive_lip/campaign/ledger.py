@@ -121,12 +121,14 @@ class Ledger:
         if self.rounding is not None:
             X = self.rounding.plan(X, self._tried, idle=not self.outstanding)
         elif len(X) and (seen := ToldRounding(self.domain, self.get("rounding"))):
+            self.refresh()
             try:
                 X = seen.plan(X, self._tried, self.pending)
             except InputError:
                 self.put("rounding", {})  # the user may go on with more digits
                 raise
-        self._replan(X)
+        with self._change():
+            self._queue.replace(X)
 
     def take(self, n: int, held: bool = False) -> Array:
         """Moves up to n points from the queue to pending.
@@ -194,9 +196,10 @@ class Ledger:
                 for key, rounded in zip(keys_of(pending), keys_of(seen(pending)), strict=True):
                     if rounded in tried:
                         self._queue.remove(key)
-        if seen.learn(asked[news], X[news]):
+            if learnt := seen.learn(asked[news], X[news]):
+                self._queue.replace(seen.worthwhile(self.planned, self._tried, self.pending))
+        if learnt:
             self.put("rounding", seen.state())
-            self._replan(seen.worthwhile(self.planned, self._tried, self.pending))
         seen.check_fixed(asked, X)
 
     def fail(self, x: Any, error: str) -> None:
@@ -367,11 +370,6 @@ class Ledger:
         X = np.vstack([self.X, rows_of(self._failed, self._width)])
         return set(keys_of(np.where(self.domain.free, X, self.domain.low) + 0.0))
 
-    def _replan(self, X: Array) -> None:
-        with self._change():
-            self._queue.drop_plan()
-            self._queue.extend(keys_of(X))
-
     def _change(self) -> AbstractContextManager[Any]:
         return self._mutex if self.store is None else self._transaction(self.store)
 
@@ -479,7 +477,7 @@ class Ledger:
         """Drops the plan, and the documents that rest on the runs."""
         self.edition += 1
         self._write("UPDATE campaign SET edition = ?", [(self.edition,)])
-        self._queue.drop_plan()
+        self._queue.replace(self.X[:0])
         for key in ("result", "history", "memory"):
             self._documents.pop(key, None)
             self._write("DELETE FROM documents WHERE key = ?", [(key,)])

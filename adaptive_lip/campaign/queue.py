@@ -41,9 +41,11 @@ class Queue:
                 rows.append((self._last_id, key))
         self._write("INSERT OR REPLACE INTO queue VALUES (?, ?, 0)", rows)
 
-    def drop_plan(self) -> None:
+    def replace(self, X: Array) -> None:
+        """A new plan, in place of the points that are not yet handed out."""
         self.delete(self.planned.ids.values())
         self.planned.ids.clear()
+        self.extend(keys_of(X))
 
     def take(self, n: int, held: bool) -> list[bytes]:
         ids = self.planned.ids

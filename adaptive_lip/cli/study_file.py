@@ -97,14 +97,20 @@ class RegionsTable(Section):
 
 
 def _constant(value: Any) -> Any:
-    if not isinstance(value, dict) or value.keys().isdisjoint(RegionsTable.model_fields):
+    if not isinstance(value, dict):
         return value
     table = RegionsTable.model_validate(value)
     pairs = [(region.box, region.constant) for region in table.regions]
     return al.Regions(pairs, elsewhere=table.elsewhere)
 
 
+def _limit(value: Any) -> Any:
+    """A constant, or a table with one for each output by name."""
+    return _constant(value) if isinstance(value, dict) and "regions" in value else value
+
+
 Constant = Annotated[Numbers, AfterValidator(_constant)]
+Limit = Annotated[Numbers, AfterValidator(_limit)]
 
 
 class LipschitzTable(Section):
@@ -116,8 +122,8 @@ class LipschitzTable(Section):
 
 class CurvatureTable(Section):
     M: Constant = None
-    low: Constant = None
-    high: Constant = None
+    low: Limit = None
+    high: Limit = None
     scale: Numbers = None
     per_output: Numbers = None
 
