@@ -119,6 +119,11 @@ def by_output(value: Any, what: str, read: Callable[[Any, str], Array] = numbers
     return values
 
 
+def given_values(value: PerOutput) -> Array:
+    """The numbers alone, for checks to which the names do not matter."""
+    return np.array(list(value.values())) if isinstance(value, dict) else value
+
+
 def per_output(
     value: Any, shape: Shape, what: str, names: Names = (), default: float | None = None
 ) -> Array:

@@ -87,6 +87,17 @@ def test_told_replayed_and_held_out_rows_go_by_name():
         told.tell([[0.31], [0.32]], {"lift": 0.3, "drag": 3.3})
 
 
+def test_goals_go_by_name(tmp_path):
+    spec = loop(target=al.Spec(high={"drag": 12}), store=tmp_path / "a.db").run()
+    assert spec.answer.verdict == al.load(tmp_path / "a.db").answer.verdict == "holds"
+    assert spec.query(al.Spec(high={"lift": 0.1})).verdict == "violated"
+    assert loop(target=al.Maximum(0.01, output="lift")).run().answer.high < 0.86
+    relative = al.Relative({"drag": 0.5, "lift": 0.1}, floor={"drag": 1, "lift": 0.05})
+    assert (loop(target=relative).run().answer.bounds <= [0.1, 0.5]).all()
+    safe = al.SafeSet(high={"drag": 5}, within={"drag": 0.5, "lift": 1})
+    assert loop(target=safe).run().answer.safe([[0.3], [0.7]]).tolist() == [True, False]
+
+
 def test_arrays_in_a_dict_are_named_by_element():
     def curves(x):
         return {"gain": x[0] * np.ones(2), "cost": 0.0}

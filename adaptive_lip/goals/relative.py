@@ -7,9 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..arrays import ROUNDING, Array, non_negative, per_output, positive
+from ..arrays import ROUNDING, Array, non_negative, positive
 from ..certificates.certificate import rounded_up
 from ..errors import InputError
+from ..outputs import by_output, given_values
 from ..samples import Samples
 from ..surrogates.guard import allowed_error
 from .answer import Answer
@@ -37,8 +38,9 @@ class Relative(Goal):
     about_model = True
 
     def __init__(self, rtol: Any, *, floor: Any = 0.0) -> None:
-        self.rtol, self.floor = positive(rtol, "rtol"), non_negative(floor, "floor")
-        if (self.rtol >= 1).any() or (self.rtol < _RESOLVED).any():
+        self.rtol = by_output(rtol, "rtol", positive)
+        self.floor = by_output(floor, "floor", non_negative)
+        if (shares := given_values(self.rtol)).max() >= 1 or shares.min() < _RESOLVED:
             raise InputError(
                 f"rtol is a share from {_RESOLVED:g} to under 1, such as 0.01 for 1%; got {rtol!r}."
             )
@@ -48,8 +50,8 @@ class Relative(Goal):
         return True
 
     def error_share(self, samples: Samples) -> Array:
-        terms = {"rtol": self.rtol, "floor": self.floor}
-        return np.array([per_output(value, samples.shape, name) for name, value in terms.items()])
+        rtol = samples.per_output(self.rtol, "rtol")
+        return np.array([rtol, samples.per_output(self.floor, "floor", 0)])
 
     def tolerance(self, samples: Samples) -> Array:
         """What the smallest run allows, or if that is out of reach, the least that is not."""

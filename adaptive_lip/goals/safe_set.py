@@ -7,7 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..arrays import Array, Mask, per_output, positive
+from ..arrays import Array, Mask, positive
+from ..outputs import by_output
 from ..samples import Samples
 from .answer import Answer
 from .base import Room
@@ -59,11 +60,11 @@ class SafeSet(Limited):
 
     def __init__(self, *, low: Any = -np.inf, high: Any = np.inf, within: Any) -> None:
         super().__init__(low, high)
-        self.within = positive(within, "within")
+        self.within = by_output(within, "within", positive)
 
     def tolerance(self, samples: Samples) -> Array:
         self.limits(samples)  # which must have the output's shape too
-        return per_output(self.within, samples.shape, "within") / 2
+        return samples.per_output(self.within, "within") / 2
 
     def excess(self, f: Known, samples: Samples) -> Tensor:
         doubt = self.doubt(f.low, f.high, samples)

@@ -7,10 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..arrays import FIELD, ROUNDING, Array, per_output, positive
+from ..arrays import FIELD, ROUNDING, Array, positive
 from ..assumptions.arguments import read_pair
 from ..assumptions.base import Corridor
 from ..errors import InputError
+from ..outputs import by_output, given_values
 from ..region import Region
 from ..samples import Samples
 from .answer import Answer
@@ -22,17 +23,17 @@ _WITHIN = 1e-3  # of the spread seen: the default for `within`
 
 
 class Limited(Goal):
-    """A goal about limits on f. Each is one value, or an array of the output's shape."""
+    """A goal about limits on f. Each is one value, an array of the output's shape, or by name."""
 
     def __init__(self, low: Any, high: Any) -> None:
         self.low, self.high = read_pair((low, high), f"{type(self).__name__}'s limits")
-        if not (np.isfinite(self.low).any() or np.isfinite(self.high).any()):
+        if not any(np.isfinite(given_values(end)).any() for end in (self.low, self.high)):
             raise InputError(f"{type(self).__name__} needs a limit: give low=, high= or both.")
 
     def limits(self, samples: Samples) -> tuple[Array, Array]:
         """Each of shape (m,)."""
-        shape = samples.shape
-        return per_output(self.low, shape, "low"), per_output(self.high, shape, "high")
+        low = samples.per_output(self.low, "low", -np.inf)
+        return low, samples.per_output(self.high, "high", np.inf)
 
     def overshoot(self, low: Tensor, high: Tensor, samples: Samples) -> Tensor:
         """Shape (b, m): how far an interval reaches past the limits; negative if it is inside."""
@@ -79,7 +80,7 @@ class Spec(Limited):
 
     def __init__(self, *, low: Any = -np.inf, high: Any = np.inf, within: Any = None) -> None:
         super().__init__(low, high)
-        self.within = None if within is None else positive(within, "within")
+        self.within = None if within is None else by_output(within, "within", positive)
 
     @property
     def adapts(self) -> bool:
@@ -88,7 +89,7 @@ class Spec(Limited):
     def tolerance(self, samples: Samples) -> Array:
         nearest = self._nearest(samples)
         if self.within is not None:
-            return per_output(self.within, samples.shape, "within") - samples.noise
+            return samples.per_output(self.within, "within") - samples.noise
         spread = np.ptp(samples.y, axis=0) if len(samples) else np.ones_like(nearest)
         spread = spread if len(spread) <= FIELD else np.full_like(spread, spread.max())
         # Far from its limit an output needs no precision, though its runs may all be equal.
@@ -111,7 +112,7 @@ class Spec(Limited):
         return [
             (type(self)(**side, within=self.within), faces[sign])
             for sign, side in sides.items()
-            if np.isfinite(*side.values()).any()
+            if np.isfinite(given_values(*side.values())).any()
         ]
 
     def room(self, values: Array, samples: Samples) -> Room:
