@@ -130,7 +130,8 @@ class Campaign(Source):
         if self._watched and len(ledger.X) > self._seen:
             # The plan ends with the run that decides a goal. Old runs show where it crosses zero.
             rows = np.r_[: min(self._seen, 1), self._seen : len(ledger.X)]
-            self._seen, new = len(ledger.X), study.samples(ledger.X[rows], ledger.y[rows])
+            self._seen = len(ledger.X)
+            new = study.samples(ledger.X[rows], ledger.outputs.take(rows))
             if len(new) and not study.goal.judged(Standing(np.inf), new).is_open:
                 ledger.plan(ledger.planned[:0])
                 self._standing = None

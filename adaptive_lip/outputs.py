@@ -74,6 +74,9 @@ class Outputs(NamedTuple):
         flat = [part.reshape(*part.shape[:batch], -1) for part in parts.values()]
         return cls(np.concatenate(flat, -1), sum(names, ()))
 
+    def take(self, rows: Any) -> "Outputs":
+        return self._replace(values=self.values[rows])
+
     def ordered(self, order: Sequence[str]) -> Array:
         """The values, with named outputs put in the `order` of earlier runs'."""
         if (

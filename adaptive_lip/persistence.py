@@ -130,7 +130,7 @@ def adopt_study(ledger: Ledger, study: Study) -> None:
             "or, if the simulator was at fault, name a new store."
         )
     if ledger.shape is not None:
-        study.tolerance(study.samples(ledger.X[:1], ledger.outputs._replace(values=ledger.y[:1])))
+        study.tolerance(study.samples(ledger.X[:1], ledger.outputs.take(slice(1))))
     if not same(earlier, state):
         ledger.plan(ledger.planned[:0])
         ledger.put("study", state, history=history_state([]), memory={})

@@ -4,6 +4,7 @@ import json
 import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from functools import cached_property
 from math import prod
 from threading import RLock
 from typing import Any, Self
@@ -80,7 +81,7 @@ class Ledger:
     @property
     def outputs(self) -> Outputs:
         """y, with its names and its axis. See labels.py."""
-        known = self.get("outputs") or {}
+        known = self._labels
         return Outputs(self.y, tuple(known.get("names", ())), known.get("axis"))
 
     @property
@@ -248,7 +249,7 @@ class Ledger:
         """The values, with named outputs in the order in which the first run named them."""
         if not (outputs.names or outputs.axis):
             return outputs.values
-        known = self.get("outputs") or {}
+        known = self._labels
         values, labels = labelled(outputs, known, first=self.shape is None)
         if not same(labels, known):
             with suppress(StoreError):  # the commit of the runs themselves reports it
@@ -330,6 +331,8 @@ class Ledger:
         """Keeps plain data under one key, or under several at once."""
         with self._change():
             for name, document in {key: value, **more}.items():
+                if name == "outputs":
+                    self._labels = document
                 if self.store is None:
                     self._documents[name] = document
                     continue
@@ -363,6 +366,11 @@ class Ledger:
                     self.absorb()
                     queue = self._queue
                     queue.put_back([key for key in queue.pending.ids if key in queue.held])
+
+    @cached_property
+    def _labels(self) -> Plain:
+        """The document `outputs`. It is needed at every call, so it is read only after a change."""
+        return self.get("outputs") or {}
 
     @property
     def _tried(self) -> set[bytes]:
@@ -423,6 +431,7 @@ class Ledger:
         (self._retried,) = db.execute("SELECT count(*) FROM failures WHERE retried").fetchone()
         self._queue.load(db.execute("SELECT id, x, pending FROM queue ORDER BY id"))
         self._revision = revision
+        vars(self).pop("_labels", None)
 
     def _write(self, statement: str, rows: Sequence[Sequence[Any]]) -> None:
         if self.store is not None and rows:
