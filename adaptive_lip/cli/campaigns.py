@@ -40,6 +40,7 @@ from .stores import (
 )
 from .study_file import StudyFile
 from .tables import as_text, check_format, check_names, read_table, write_table
+from .targets import Target
 from .writing import Destination, all_told
 
 Retry = Annotated[bool, Option("--retry", help="Try the points that failed again.")]
@@ -48,7 +49,7 @@ Retry = Annotated[bool, Option("--retry", help="Try the points that failed again
 @command
 def run(
     study: Study,
-    target: Annotated[float | None, Option(help="In place of the study's.")] = None,
+    target: Target = None,
     max_calls: Annotated[int | None, Option(help="The most calls, stored ones included.")] = None,
     workers: Annotated[int | None, Option(help="Local processes; -1 for every CPU.")] = None,
     scheduler: Annotated[str | None, Option(help="The address of a Dask scheduler.")] = None,
@@ -246,7 +247,7 @@ def status(
 @command
 def forecast(
     study: Study,
-    target: Annotated[float | None, Option(help="In place of the study's.")] = None,
+    target: Target = None,
     store: StoreFile = None,
     seed: Seed = None,
 ) -> Reply:

@@ -1,6 +1,7 @@
 """The commands that work on a table of runs: certify and replay."""
 
 from collections.abc import Callable
+from functools import partial
 from inspect import Signature, signature
 from pathlib import Path
 from typing import Annotated, Any
@@ -10,10 +11,10 @@ from typer import Argument, Option
 
 import adaptive_lip as al
 
-from ..arrays import Array, Plain, non_negative
+from ..arrays import Array, Plain
 from ..domain import find_column
 from ..errors import InputError
-from ..outputs import Outputs, by_output, flat_names, per_output
+from ..outputs import Outputs
 from .columns import Table
 from .shell import (
     Columns,
@@ -29,6 +30,7 @@ from .shell import (
 )
 from .study_file import BOUNDING, StudyFile
 from .tables import check_format, read_table, write_table
+from .targets import Target, as_data
 from .writing import Destination
 
 Texts = list[str] | None
@@ -58,7 +60,7 @@ def _shared_options(
     axis_curvature: Annotated[Texts, _flag(_LIMITS, "Assume of each second derivative.")] = None,
     range: Annotated[str | None, _flag("LOW:HIGH", "Assume of the output.")] = None,
     noise: Annotated[float | None, Option(help="A hard limit on the error of each run.")] = None,
-    target: Annotated[float | None, Option(help="The largest error that is acceptable.")] = None,
+    target: Target = None,
     study: Annotated[
         Path | None, Option(help="A study's TOML file; the other options replace its keys.")
     ] = None,
@@ -96,6 +98,11 @@ def certify(
 
     With no assumption, the error is estimated from the runs.
     """
+    from ..assumptions.combined import corridor_of
+    from ..compute import Compute
+    from ..goals.absolute import Absolute, read_goal
+    from ..goals.evidence import Evidence
+    from ..samples import Samples
     from ..surrogates.lookup import new_model
 
     flags |= {"surrogate": surrogate, "method": method, "cells": cells, "rtol": rtol}
@@ -104,10 +111,10 @@ def certify(
     assume = file.assume.build()
     bounded = file.assume.given().keys() - {"range"}
     usual = "interpolant" if bounded else "patchwork"
-    if file.target is not None:
-        names = flat_names(tuple(file.outputs), y.shape[1:])
-        target = by_output(file.target, "target", non_negative)
-        limits = per_output(target, y.shape[1:], "target", names)
+    samples = Samples.of(X, _named(y, file), box, file.noise)
+    if goal := file.target is not None and read_goal(file.target):
+        # A table with too much noise misses a limit on the error, and is not refused for it.
+        (goal.tolerance if isinstance(goal, Absolute) else goal.check)(samples)
     model: Any = new_model(usual if file.surrogate in (None, "auto") else file.surrogate)
     settings = {"rng": file.seed, "noise": file.noise} | file.given("device", "neighbors")
     model.set_params(**{key: settings[key] for key in settings.keys() & model.get_params().keys()})
@@ -116,9 +123,15 @@ def certify(
     data: Plain = certificate_data(certificate) | {"outside": int(np.sum(~inside))}
     data["notes"] += notes
     lines = [repr(certificate), f"  model     {model!r}", *(f"  note      {n}" for n in notes)]
-    if file.target is not None:
-        data |= {"target": file.target, "met": bool((certificate.bounds.ravel() <= limits).all())}
-        lines.append(f"The target, {file.target}, is {'met' if data['met'] else 'not met'}.")
+    if goal:
+        compute = Compute.of(**file.given("device", "neighbors"))
+        corridor = partial(corridor_of, certificate.assumptions, samples, compute)
+        answer = goal.answer(
+            Evidence(certificate, corridor, lambda: model, max_cells=file.max_cells)
+        )
+        data |= {"target": as_data(file.target), "answer": answer.facts(), "met": answer.passed}
+        lines = [repr(answer)] * (not isinstance(goal, Absolute)) + lines
+        lines.append(f"The target, {file.target}, is {'met' if answer.passed else 'not met'}.")
     return Reply("\n".join(lines), data, data.get("met", True))
 
 

@@ -16,6 +16,7 @@ import typer
 
 from ..arrays import Plain, printable
 from ..errors import AdaptiveLipError
+from .targets import as_data
 
 if TYPE_CHECKING:
     from ..certificates.certificate import Certificate
@@ -125,7 +126,8 @@ def result_data(result: "Result") -> Plain:
     return {
         "stop": result.stop.value,
         "met": result.met,
-        "target": result.target,
+        "target": as_data(result.target),
+        "answer": result.answer.facts(),
         "calls": result.calls,
         "runs": len(result.X),
         "failures": len(result.failures),

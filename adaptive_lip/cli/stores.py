@@ -58,7 +58,7 @@ def as_it_stands(campaign: Path) -> Iterator[tuple[Path, str]]:
         return
     file = StudyFile.read(campaign)
     if file.target is None:  # it was given on the command line
-        file = StudyFile.read(campaign, target=state["target"].tolist())
+        file = file.model_copy(update={"target": state["target"]})
     study = file.loop(**_ANYWHERE).study
     if study.domain != ledger.domain:
         raise InputError(f"{campaign} has {study.domain}, but {store} has {ledger.domain}.")

@@ -24,6 +24,7 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     ValidationError,
+    ValidationInfo,
     field_validator,
     model_validator,
 )
@@ -35,6 +36,7 @@ from ..campaign.evaluation import check_simulator
 from ..errors import InputError, nearest_name
 from ..names import entries
 from ..outputs import Outputs
+from .targets import from_flag, goal_of
 
 BOUNDING = ("method", "cells", "rtol", "max_cells", "noise", "device", "neighbors")  # of `certify`
 
@@ -172,7 +174,7 @@ class StudyFile(Section):
     store: str | None = None
     scheduler: str | None = None
     seed: int = 0
-    target: Numbers = None
+    target: Any = None
     noise: Numbers = 0.0
     coverage: float | None = None
     checks: int | None = None
@@ -194,6 +196,8 @@ class StudyFile(Section):
     @classmethod
     def read(cls, path: Path | None, **changes: Any) -> Self:
         """A file's study, with the `changes` that are not None. With no file, those alone."""
+        if isinstance(changes.get("target"), str):
+            changes["target"] = from_flag(changes["target"])
         try:
             data = {} if path is None else tomllib.loads(path.read_text("utf-8-sig"))
             study = cls.model_validate(data | {k: v for k, v in changes.items() if v is not None})
@@ -224,6 +228,11 @@ class StudyFile(Section):
                     f"{name} = [{axis}, {axis}]."
                 )
         return domain
+
+    @field_validator("target")
+    @classmethod
+    def _target(cls, target: Any, read: ValidationInfo) -> Any:
+        return goal_of(target, read.data.get("outputs", ())) or _numeric(target)
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

@@ -17,6 +17,7 @@ from ..errors import InputError
 from ..files import destination, replacing
 from ..outputs import UNNAMED, base_names, flat_names
 from ..result import Result
+from .answers import asks_error, headline, worst_run
 from .facts import model_of, split
 from .plots import Picture, Plots
 
@@ -38,7 +39,7 @@ def write_page(
         version=version("adaptive-lip"),
         maps=_embedded(plots.figure(convergence=False)),
         convergence=_embedded(plots.figure(maps=False)),
-        split=split(result, plots.output),
+        split=asks_error(result) and split(result, plots.output),
         label=plots.label,
         outputs=_outputs(result, names),
         failures=_failures(result),
@@ -61,7 +62,11 @@ def _statement(result: Result, names: Sequence[str] = ()) -> Plain:
         "result": result,
         "certificate": certificate,
         "certified": certificate.kind == "certified",
-        "bounded": np.isfinite(certificate.bound),
+        "bounded": np.isfinite(certificate.bound) or not asks_error(result),
+        "answer": None if asks_error(result) else result.answer,
+        "headline": None if asks_error(result) else headline(result),
+        "worst": (worst_run(result) or [certificate.worst])[0],
+        "worst_run": worst_run(result) is not None,
         "model": model,
         "guarded": model is not None and model.guarded,
         "assumptions": list(zip_longest(certificate.assumptions, certificate.utilizations)),

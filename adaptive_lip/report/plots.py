@@ -16,6 +16,7 @@ from ..certificates.certificate import rounded_up
 from ..domain import Domain
 from ..errors import InputError, nearest_name
 from ..result import Result
+from .answers import answer_map, asks_error, headline, levels, worst_run
 from .facts import model_of, worst_output
 from .slices import Slice
 
@@ -24,6 +25,8 @@ _MARKERS = 20_000  # more runs than this are thinned
 _VALUES = 2e6  # points times outputs at which the surrogate is evaluated for one map
 _PIXELS = 384  # along each side of a map of the bounds
 _PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}  # a user's names stay text
+_STAR: dict[str, Any] = {"marker": "*", "ms": 14, "mfc": "white", "mec": INK, "ls": ""}
+_STAR |= {"clip_on": False, "zorder": 5}
 
 
 class Picture(Figure):
@@ -55,9 +58,11 @@ class Plots:
         self.result, self.certificate, self.samples = result, result.certificate, result.samples
         domain = self.domain = result.domain
         self.target = result.study.tolerance(result.samples).max()
-        self.output = worst_output(result) if output is None else _flat(output, result)
+        self.asks_error = asks_error(result) or not len(result.samples)
+        self.worst, worst = worst_run(result) or (self.certificate.worst, worst_output(result))
+        self.output = worst if output is None else _flat(output, result)
         self.label = names[self.output] if names else self.samples.label(self.output)
-        self.worst, self.point = self.certificate.worst, _point(through, result)
+        self.point = self.worst if through is None else _point(through, result)
         u = domain.to_unit(self.point[None])[0]
         self.slices = [Slice(domain, list(axes), u) for axes in _axes(inputs, result)]
         failed = np.tile(self.point, (len(result.failures), 1))  # a run has no place on a mesh
@@ -76,9 +81,9 @@ class Plots:
         panels = figure.subplot_mosaic(rows)  # type: ignore[arg-type]
         for i, cut in enumerate(self.slices[:count]):
             self._values(panels[f"values{i}"], cut)
-            self._bounds(panels[f"bounds{i}"], cut)
+            (self._bounds if self.asks_error else self._answer)(panels[f"bounds{i}"], cut)
         if convergence:
-            self._convergence(panels["convergence"])
+            (self._convergence if self.asks_error else self._runs)(panels["convergence"])
         legend: dict[str, Any] = {}
         for ax in panels.values():
             ax.tick_params(labelsize=8, color=GREY, which="both")
@@ -98,8 +103,7 @@ class Plots:
         samples, shown = self.samples, _thinned(cut.near(self.samples.u))
         X, y = samples.X[shown][:, cut.columns].T, samples.y[shown, self.output]
         modelled, line = model_of(self.result) is not None, len(cut.axes) == 1
-        points = np.clip(_VALUES / samples.y.shape[1], 400, 1500 if line else 80**2)
-        steps = np.linspace(0, 1, int(points ** (1 / len(cut.axes))))
+        steps = self._steps(cut)
         grid, ticks = self.domain.from_unit(cut.grid(steps)), cut.ticks(steps)
         dots: dict[str, Any] = {"s": np.clip(1500 / max(len(y), 1), 0.3, 14), "linewidths": 0}
         dots |= {"label": "runs near the slice" if cut.others else "runs", "zorder": 3}
@@ -112,7 +116,7 @@ class Plots:
             if modelled:
                 ax.plot(*ticks, self._chosen(self.result.predict(grid)), c=BLUE, label="surrogate")
             ax.scatter(X[0], y, color=INK, **dots)
-            ax.set_ylabel(_short(self.label), **_PLAIN)
+            self._levels(ax)
         elif modelled:
             image = self._chosen(self.result.predict(grid)).reshape(len(steps), -1).T
             mesh = ax.pcolormesh(*ticks, image, shading="gouraud", cmap="GnBu", rasterized=True)
@@ -133,8 +137,6 @@ class Plots:
         edges, endless = cut.ticks(np.linspace(0, 1, side + 1)), np.isinf(image)
         top = image[np.isfinite(image)].max(initial=target)
         image = np.where(endless, 2 * top, image)
-        worst: dict[str, Any] = {"marker": "*", "ms": 14, "mfc": "white", "mec": INK, "ls": ""}
-        worst |= {"clip_on": False, "zorder": 5, "label": "worst place"}
         place = self.worst[cut.columns].tolist()
         if len(cut.axes) == 1:
             ax.stairs(image, *edges, fill=True, color="#b5e2d3")
@@ -150,9 +152,55 @@ class Plots:
             if top > target:
                 bar.set_ticks(marks := [0, target, top], labels=[f"{mark:.3g}" for mark in marks])
         if np.array_equal(self.worst, self.point) or not cut.others:
-            ax.plot(*place, **worst)
+            ax.plot(*place, **_STAR, label="worst place")
         title = f"{self.certificate.kind.capitalize()} {shown}"
         self._frame(ax, cut, title + " (grey: none)" * bool(endless.any() and len(cut.axes) > 1))
+
+    def _answer(self, ax: Axes, cut: Slice) -> None:
+        steps = self._steps(cut)
+        title, values, limit = answer_map(self.result, self.domain.from_unit(cut.grid(steps)))
+        ticks, finite = cut.ticks(steps), values[np.isfinite(values)]
+        place = self.worst[cut.columns].tolist()
+        if len(cut.axes) == 1:
+            ax.plot(ticks[0], values, c=BLUE)
+            for side, color in ((values <= limit, "#b5e2d3"), (values > limit, "#fcb583")):
+                ax.fill_between(ticks[0], values, limit, where=side.tolist(), color=color, lw=0)
+            ax.axhline(limit, color=RED, ls="--", lw=1)
+            place.append(np.interp(place[0], ticks[0], values))
+        else:
+            bottom, top = finite.min(initial=limit), finite.max(initial=limit)
+            shades, norm = _shades(limit, top, bottom - 1e-3 * (top - bottom) - 1e-300)
+            image = np.minimum(values, 2 * top - bottom + 1).reshape(len(steps), -1).T
+            mesh = ax.pcolormesh(*ticks, image, cmap=shades, norm=norm, rasterized=True)
+            bar = _colorbar(ax, mesh, extend="max" if len(finite) < len(values) else "neither")
+            bar.ax.axhline(limit, color=RED, lw=1.5, clip_on=False)
+        if worst_run(self.result) and (np.array_equal(self.worst, self.point) or not cut.others):
+            ax.plot(*place, **_STAR, label="worst run")
+        self._frame(ax, cut, title)
+
+    def _runs(self, ax: Axes) -> None:
+        y = self.samples.y[:, self.output]
+        shown = _thinned(np.arange(len(y)))
+        ax.scatter(shown + 1, y[shown], s=np.clip(3000 / len(shown), 1, 14), color=INK, lw=0)
+        self._levels(ax)
+        ax.set_xlabel("runs, in order")
+        ax.grid(alpha=0.25)
+        ax.spines[["top", "right"]].set_visible(False)
+        title = f"{headline(self.result)}: {self.result.calls:,} calls"
+        ax.set_title(title, fontsize=10, loc="left", **_PLAIN)
+
+    def _levels(self, ax: Axes) -> None:
+        """Names the output along the y axis, and marks the values that the answer is about."""
+        ax.set_ylabel(_short(self.label), **_PLAIN)
+        for name, values in ({} if self.asks_error else levels(self.result, self.output)).items():
+            for value in values:
+                ax.axhline(value, color=RED, ls="--", lw=1, label=name)
+
+    def _steps(self, cut: Slice) -> Array:
+        """Unit positions along each axis of a slice; fewer if there are many outputs."""
+        most = 1500 if len(cut.axes) == 1 else 80**2
+        points = np.clip(_VALUES / self.samples.y.shape[1], 400, most)
+        return np.linspace(0, 1, int(points ** (1 / len(cut.axes))))
 
     def _convergence(self, ax: Axes) -> None:
         result, bound = self.result, self.certificate.bound
@@ -214,8 +262,6 @@ def _axes(inputs: Any, result: Result) -> list[tuple[int, ...]]:
 
 def _point(through: Any, result: Result) -> Array:
     domain: Domain = result.domain
-    if through is None:
-        return result.certificate.worst
     rows = domain.rows(through)
     if len(rows) != 1 or not domain.admits(rows).all():
         raise InputError(f"through must be one point inside {domain}; got {through!r:.80}.")
@@ -243,12 +289,14 @@ def _thinned(index: Any) -> Any:
     return np.random.default_rng(0).choice(index, _MARKERS, replace=False)
 
 
-def _shades(target: float, top: float) -> tuple[Colormap, Normalize]:
+def _shades(target: float, top: float, bottom: float = 0.0) -> tuple[Colormap, Normalize]:
     """Greens up to the target, oranges above it, and grey where there is no bound."""
-    colors, norm = colormaps["BuGn"](np.linspace(0, 0.8, 128) ** 1.8), Normalize(0, top)
+    colors, norm = colormaps["BuGn"](np.linspace(0, 0.8, 128) ** 1.8), Normalize(bottom, top)
     if top > target:
         colors = np.vstack([colors, colormaps["OrRd"](np.linspace(0.3, 0.7, 128))])
-        norm = TwoSlopeNorm(np.nextafter(target, top), 0, max(top, 1.001 * target))
+        norm = TwoSlopeNorm(
+            np.nextafter(target, top), bottom, max(top, 1.001 * target - 0.001 * bottom)
+        )
     return ListedColormap(colors).with_extremes(over="#b9c0c8", bad="white"), norm
 
 
