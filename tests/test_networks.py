@@ -145,3 +145,10 @@ def test_bad_options_are_named(model):
     option = repr(model).split("(")[1].split("=")[0]
     with pytest.raises(al.InputError, match=option):
         model.fit(points(9), np.arange(9))
+
+
+def test_a_sandwich_generalises_in_many_inputs():
+    X, fresh = points(1500, 8), points(2000, 8, seed=1)
+    rates = np.linspace(1.2, 0.2, 8)
+    model = al.Sandwich(steps=4000).fit(X, np.sin(X @ rates))
+    assert np.abs(model.predict(fresh) - np.sin(fresh @ rates)).max() < 0.06

@@ -253,3 +253,15 @@ def test_scikit_learn_can_search_over_a_pipeline():
     pipeline = make_pipeline(StandardScaler(), al.Polynomial())
     search = GridSearchCV(pipeline, {"polynomial__degree": [1, 3]}, cv=3).fit(X, X[:, 0] ** 3)
     assert search.best_params_ == {"polynomial__degree": 3}
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_in_many_inputs_the_process_is_as_near_as_an_exact_one():
+    X, fresh = points(450, 9), points(2000, 9, seed=1)
+    y, truth = (1 / (1 + x @ np.linspace(0.1, 0.6, 9)) ** 3 for x in (X, fresh))
+    exact = GaussianProcessRegressor(ConstantKernel() * RBF(np.ones(9)), alpha=1e-6)
+    ours, theirs = (
+        np.abs(model.fit(X, y).predict(fresh) - truth).max()
+        for model in (al.GaussianProcess(), exact)
+    )
+    assert ours < 1.2 * theirs

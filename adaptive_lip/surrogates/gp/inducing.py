@@ -15,11 +15,12 @@ from .kernel_sum import KernelSum, exponents, kernel_around, kernels
 _FIRST = 32  # inducing points: fewer would save no time worth having
 _ROWS = 3000  # that the regression starts on; rows that it then misses are added
 _EXHAUSTED = 1e-13  # prior variance left, under which a point adds only rounding
-_MODERATE = 800  # the most inducing points when no tolerance is given
+_MODERATE = 800  # inducing points beyond which a fit with no tolerance adds no local kernels
 _ALLOWANCE = 1e-12  # about what a band allows for rounding, for each unit of weight
 _PLANE_RIDGE = 1e-4  # the trend's ridge, as a share of the broad kernels': it is nearly free
 _LOCAL_RIDGE = 0.03  # keeps neighbouring local kernels from cancelling
 _BROAD_GAIN, _LOCAL_GAIN = 0.75, 0.93  # a round helps if it leaves less than this of the error
+_COVERED, _FEW_INPUTS = 0.1, 3  # unexplained prior variance that is little, in so many inputs
 _PATIENCE = 4  # rounds of local kernels in a row that do not help, before the fit ends
 _WORST = 1000  # rows, at most, that one such round attends to
 _CORRELATED = 0.1  # between neighbours' residuals, above which they are not noise
@@ -133,7 +134,9 @@ def posterior_mean(targets: Targets, hyper: Hyperparameters, most: int) -> Kerne
     """Broad kernels for as long as they pay; then local ones at the samples still missed."""
     rows = targets.rows(_ROWS)
     pivots = Pivots((targets.u[rows] - 0.5) / targets.compute.tensor(hyper.scales))
-    most = most if targets.demanded else min(most, _MODERATE)
+    # Broad kernels that stop helping are given up once little prior variance is unexplained. In
+    # many inputs they help slowly, and local ones less, so there it must be under the noise.
+    covered = _COVERED if len(hyper.scales) <= _FEW_INPUTS else min(_COVERED, hyper.noise)
     count, error = min(_FIRST, most), torch.inf
     while pivots.grow(count):
         if 4 * count > len(rows):
@@ -145,15 +148,14 @@ def posterior_mean(targets: Targets, hyper: Hyperparameters, most: int) -> Kerne
         previous, error = error, float(excess.square().mean().sqrt())
         if excess.max() <= 1:
             return function
-        # With little prior variance unexplained, a smooth function's error would keep falling.
-        if error > _BROAD_GAIN * previous and pivots.unexplained.max() < 0.1:
+        if error > _BROAD_GAIN * previous and pivots.unexplained.max() < covered:
             break
         count = min(count * 3 // 2, max(most * 3 // 4, count))
     tree = KDTree(host((targets.u - 0.5) / regression.scales), balanced_tree=False)
     if not targets.demanded:
         if _is_noise(residual, tree):
             return function
-        most = min(most, len(function.z) + len(targets) // 8)
+        most = min(most, _MODERATE, len(function.z) + len(targets) // 8)
     return _with_local_kernels(regression, function, excess, tree, most)
 
 

@@ -14,11 +14,13 @@ from ...arrays import Array
 from ...compute import host
 from .inducing import Hyperparameters
 
-_SCALES = (0.01, 20.0)  # limits of a length scale, in sides of the unit cube
+_SCALES = (0.01, 300.0)  # limits of a length scale, in sides of the unit cube
 _NOISE = (1e-10, 10.0)  # limits of the noise's variance, as a share of the kernel's
 _COMPONENTS = 4  # principal components that stand for a field
 _FLOOR = 1e-30  # added to covariances: far points' would be subnormal numbers, which are slow
-_SEARCH = {"maxfun": 25, "ftol": 2e-3, "gtol": 5e-3}  # a rough optimum fits as well as a fine one
+# When L-BFGS stops: soon for a first estimate, and later for the one that refines it.
+_ROUGH = {"maxfun": 25, "ftol": 2e-3, "gtol": 5e-3}
+_FINE = {"maxfun": 40, "ftol": 2e-4, "gtol": 1e-3}
 
 
 class _Process(gpytorch.models.ExactGP):
@@ -34,8 +36,10 @@ class _Process(gpytorch.models.ExactGP):
         return gpytorch.distributions.MultivariateNormal(torch.zeros_like(u[:, 0]), covariance)
 
 
-def most_likely(u: Tensor, y: Tensor, start: Hyperparameters | None) -> Hyperparameters:
-    """For a few hundred points (n, d) with centred outputs (n, m), which share one kernel."""
+def most_likely(
+    u: Tensor, y: Tensor, start: Hyperparameters | None, fine: bool = False
+) -> Hyperparameters:
+    """For up to 1,000 points (n, d) with centred outputs (n, m), which share one kernel."""
     n, d = u.shape
     left, strength, _ = torch.linalg.svd(y, full_matrices=False)
     shares = strength[:_COMPONENTS] / strength[:_COMPONENTS].sum()
@@ -64,9 +68,9 @@ def most_likely(u: Tensor, y: Tensor, start: Hyperparameters | None) -> Hyperpar
     starts = [mean + np.array([shift] * d + [6.0]) for shift in (0.0, -1.0, -2.0)]
     if start is not None:
         starts.append(np.log(np.append(start.scales, start.noise)))
-    limits = np.log([_SCALES] * d + [_NOISE])
+    limits, search = np.log([_SCALES] * d + [_NOISE]), _FINE if fine else _ROUGH
     # Cholesky at every size: gpytorch's iterative solver is random, and too rough for tiny noise.
     with gpytorch.settings.fast_computations(log_prob=False), torch.no_grad():
         first = min(starts, key=lambda logs: loss(logs).item())
-        logs = minimize(with_gradient, first, jac=True, bounds=limits, options=_SEARCH).x
+        logs = minimize(with_gradient, first, jac=True, bounds=limits, options=search).x
     return Hyperparameters(np.exp(logs[:d]), float(np.exp(logs[d])))

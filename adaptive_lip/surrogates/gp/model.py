@@ -12,6 +12,9 @@ from .inducing import Hyperparameters, posterior_mean
 from .kernel_sum import KernelSum
 
 _SUBSET = 300  # samples that the hyperparameters are learnt on
+# In more than three inputs so few are too sparse. A second search then takes this many for each
+# input beyond two, up to a number whose cube still costs only a second or two.
+_PER_INPUT, _LARGEST_SUBSET = 250, 1000
 _WORKING, _PASSES = 100_000, 3  # more rows are fitted by a subset, which gains its worst misses
 _ROW_WORK = 4000  # floats that a typical fit writes for each row, over all its passes
 
@@ -58,11 +61,16 @@ class GaussianProcess(Surrogate):
             if sparse and len(targets) > 2 * _SUBSET:
                 close = _learn(targets, _clusters(targets, 3, _SUBSET // 3 - 1), hyper)
                 hyper = max(hyper, close, key=lambda found: found.scales.prod())
+            size = min(_PER_INPUT * (len(hyper.scales) - 2), _LARGEST_SUBSET, self.max_inducing)
+            if size > _SUBSET:
+                hyper = _learn(targets, targets.rows(int(size)), hyper, fine=True)
             self._learnt = hyper, len(targets)
         return hyper
 
 
-def _learn(targets: Targets, rows: Tensor, start: Hyperparameters | None) -> Hyperparameters:
+def _learn(
+    targets: Targets, rows: Tensor, start: Hyperparameters | None, fine: bool = False
+) -> Hyperparameters:
     """The hyperparameters of what the linear trend leaves on these rows."""
     from .likelihood import most_likely  # here, so that a stored model never imports gpytorch
 
@@ -72,7 +80,7 @@ def _learn(targets: Targets, rows: Tensor, start: Hyperparameters | None) -> Hyp
     y = y - trend @ (torch.linalg.pinv(trend) @ y)
     if y.abs().max() < 1e-10:
         return Hyperparameters(np.full(d, 0.25 * d**0.5), 1e-8)
-    return most_likely(u, y, start)
+    return most_likely(u, y, start, fine)
 
 
 def _clusters(targets: Targets, clusters: int, neighbors: int) -> Tensor:

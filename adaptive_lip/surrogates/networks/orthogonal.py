@@ -42,7 +42,7 @@ class Orthogonal(Network):
     """
 
     frozen = OrthogonalLayers
-    _gain = 4.0
+    _gains = 4.0, 4.0
     depth: int = 6
     normalization: str = "cayley"
 

@@ -42,7 +42,7 @@ class Sandwich(Network):
     """
 
     frozen = SandwichLayers
-    _gain = 24.0
+    _gains = 2.0, 24.0
     activation: str = "tanh"
 
     def _draw(self, shape: tuple[int, int, int], rng: np.random.Generator) -> dict[str, Array]:

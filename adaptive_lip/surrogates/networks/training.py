@@ -30,6 +30,9 @@ _CHECKED = 200_000  # rows that a round is judged on, before all of them are
 _REWEIGH = 50  # steps between updates of the rows' weights
 _FIRST_ROUND = 500  # steps; each later round is twice as long
 _PENALTY = 0.1  # a learnt constant may rise by 1% to lower the error by this many percent
+# The gain is (rows/_ROWS_AT_UNIT_GAIN)^(2/d), an empirical rule. It is set for at least
+# _FEWEST_ROWS, because a loop starts with few rows and keeps its first gain.
+_ROWS_AT_UNIT_GAIN, _FEWEST_ROWS = 100, 4000
 _AMPLE_RISE = 30  # half-spreads of the output: a constant that allows this rise is no constraint
 
 
@@ -45,12 +48,13 @@ class Network(Surrogate):
     """
 
     frozen: ClassVar[type[Layers]]
-    _gain: ClassVar[float]  # the length that a side of the unit cube is stretched to
+    _gains: ClassVar[tuple[float, float]]  # the least and the most `_gain`
     lipschitz: Any = None
     width: int = 32
     depth: int = 3
     steps: int = 8000
     _weights = cast(Weights | None, None)  # of the last fit, for a warm start; not an option
+    _gain = 1.0  # the length that the last fit stretched a side of the unit cube to
 
     @abstractmethod
     def _draw(self, shape: tuple[int, int, int], rng: np.random.Generator) -> dict[str, Array]:
@@ -61,13 +65,19 @@ class Network(Surrogate):
         """The body's arrays as `frozen` takes them, `bias` and `leak` among them."""
 
     def _train(self, training: Training) -> Layers:
-        trainer, left = _Trainer(self, training), count(self.steps, "steps")
-        width = max(count(self.width, "width", 2), training.samples.domain.d)
+        n, d = training.samples.u.shape
+        width, left = max(count(self.width, "width", 2), d), count(self.steps, "steps")
         depth, length, least = count(self.depth, "depth"), _FIRST_ROUND, np.inf
+        last = self._weights if training.warm else None
+        if last is None or last["bias"].shape != (depth, 1, width):
+            # Starting with finer bends than the samples can pin down would generalise badly.
+            gain = (max(n, _FEWEST_ROWS) / _ROWS_AT_UNIT_GAIN) ** (2 / d)
+            last, self._gain = None, np.clip(gain, *self._gains).item()
+        trainer = _Trainer(self, training)
         if not trainer.targets.demanded:
             left = max(left // 4, 1)
-        if training.warm and self._weights and self._weights["bias"].shape == (depth, 1, width):
-            weights = {name: w.to(trainer.u, copy=True) for name, w in self._weights.items()}
+        if last is not None:
+            weights = {name: w.to(trainer.u, copy=True) for name, w in last.items()}
             best, least = trainer.judged(weights)
         else:
             weights = trainer.start(depth, width)
