@@ -1,6 +1,6 @@
 """How fast the surrogates fit, predict and bound themselves.
 
-python -m benchmarks.surrogates [models peer optimisers large heat_network] [--quick]
+python -m benchmarks.surrogates [models peer accuracy optimisers large heat_network] [--quick]
 """
 
 import multiprocessing
@@ -8,13 +8,14 @@ import time
 import warnings
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor, wait
 from functools import partial
+from itertools import chain
 from unittest.mock import patch
 
 import numpy as np
 import psutil
 import torch
 from sklearn.gaussian_process import GaussianProcessRegressor
-from sklearn.gaussian_process.kernels import RBF, ConstantKernel
+from sklearn.gaussian_process.kernels import RBF, ConstantKernel, WhiteKernel
 
 import adaptive_lip as al
 from adaptive_lip.band import Boxes
@@ -23,6 +24,7 @@ from adaptive_lip.samples import Samples
 from adaptive_lip.surrogates.model import Training
 from adaptive_lip.surrogates.networks import training
 
+from . import held_out
 from .problems import PROBLEMS, heat
 from .sections import main
 
@@ -94,6 +96,94 @@ def peer(quick):
         error = np.abs(values - fresh.outputs).max()
         figures = f"fit {fit:.2f} s, predict {1e6 * predict / len(fresh):.2f} µs, error {error:.1g}"
         show(f"{type(model).__name__}, n = {len(samples):,}", figures, "half the peer's times")
+
+
+def friedman(a, b, c, d, e, *inert):
+    return 10 * np.sin(np.pi * a * b) + 20 * (c - 0.5) ** 2 + 10 * d + 5 * e
+
+
+def hartmann(*x):
+    rates = [
+        [10, 3, 17, 3.5, 1.7, 8],
+        [0.05, 10, 17, 0.1, 8, 14],
+        [3, 3.5, 1.7, 10, 17, 8],
+        [17, 8, 0.05, 10, 0.1, 14],
+    ]
+    centres = [
+        [0.1312, 0.1696, 0.5569, 0.0124, 0.8283, 0.5886],
+        [0.2329, 0.4135, 0.8307, 0.3736, 0.1004, 0.9991],
+        [0.2348, 0.1451, 0.3522, 0.2883, 0.3047, 0.6650],
+        [0.4047, 0.8828, 0.8732, 0.5743, 0.1091, 0.0381],
+    ]
+    squares = (np.column_stack(x)[:, None] - centres) ** 2
+    return -np.exp(-(squares * rates).sum(-1)) @ [1, 1.2, 3, 3.2]
+
+
+# The first two helped to choose the models' defaults. The rest did not.
+FUNCTIONS = [
+    (friedman, 10),
+    (hartmann, 6),
+    (held_out.six_hump_camel, 2),
+    (held_out.sobol_g, 2),
+    (held_out.short_column, 3),
+    (held_out.colville, 4),
+    (held_out.dixon_price, 5),
+    (held_out.genz_oscillatory, 7),
+    (held_out.bratley, 8),
+    (held_out.loeppky, 10),
+]
+
+
+class MLP:
+    """Three layers of 32, as `Sandwich` has, trained by Adam for twice its steps on the cube."""
+
+    def __init__(self, activation):
+        self.activation = activation
+
+    def fit(self, X, y, steps=4000):
+        torch.manual_seed(0)
+        layers = [(torch.nn.Linear(n, 32), self.activation()) for n in (X.shape[1], 32, 32)]
+        self.net = torch.nn.Sequential(*chain(*layers), torch.nn.Linear(32, 1))
+        self.mean, self.deviation = y.mean(), y.std()
+        u, y = self.standard(X), torch.tensor((y - self.mean) / self.deviation).float()
+        adam = torch.optim.Adam(self.net.parameters(), fused=True)
+        schedule = torch.optim.lr_scheduler.OneCycleLR(adam, 0.02, total_steps=steps)
+        for rows in torch.randint(len(u), (steps, 512)):
+            adam.zero_grad()
+            (self.net(u[rows])[:, 0] - y[rows]).square().mean().backward()
+            adam.step()
+            schedule.step()
+        return self
+
+    def standard(self, X):
+        return torch.tensor((X - 0.5) * 12**0.5).float()
+
+    def predict(self, X):
+        return self.net(self.standard(X)).detach().numpy()[:, 0] * self.deviation + self.mean
+
+
+def accuracy(quick):
+    """The largest error on 10,000 fresh points, beside scikit-learn's GP and plain networks."""
+    for function, d in FUNCTIONS:
+        X, fresh = np.split(np.random.default_rng(1).random((14_000, d)), [4000])
+        y, truth = function(*X.T), function(*fresh.T)
+        # From its default scale of 1, and with no noise term, the peer often takes all for noise.
+        rbf = RBF(np.full(d, d**0.5 / 4), (0.03, 1e3))
+        kernel = ConstantKernel() * rbf + WhiteKernel(1e-2, (1e-10, 1))
+        for name, model, n in [
+            ("GaussianProcess", al.GaussianProcess(), 1000),
+            ("scikit-learn", GaussianProcessRegressor(kernel, normalize_y=True), 1000),
+            ("Sandwich", al.Sandwich(), 4000),
+            ("MLP, tanh", MLP(torch.nn.Tanh), 4000),
+            ("MLP, GELU", MLP(torch.nn.GELU), 4000),
+        ]:
+            n, start = n // 5 if quick else n, time.process_time()
+            with warnings.catch_warnings(action="ignore"):  # the peer's optimiser warns
+                model.fit(X[:n], y[:n])
+            seconds = time.process_time() - start
+            error = 100 * np.abs(model.predict(fresh) - truth).max() / np.ptp(truth)
+            figures = f"{error:.2g}% of the spread; {n:,} runs, {seconds:.1f} s"
+            show(f"{function.__name__}, d = {d}: {name}", figures)
 
 
 class Plain:
@@ -200,4 +290,4 @@ def heat_network(quick):
 
 if __name__ == "__main__":
     al.GaussianProcess().fit([0, 1, 2], [0, 1, 0])  # imports gpytorch, which no figure should hold
-    main(__doc__, models, peer, optimisers, large, heat_network)
+    main(__doc__, models, peer, accuracy, optimisers, large, heat_network)
