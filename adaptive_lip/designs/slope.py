@@ -4,11 +4,11 @@ from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
-from scipy.stats import qmc
 
 from ..arrays import Array, steady
 from ..assumptions.first_order.cones import Cones
 from ..geometry.picking import untried
+from ..region import sobol
 from .base import Design, Requirement
 from .lattice import Lattice, covering_lattice
 from .layout import CoverProblem, cover, probes_for
@@ -132,9 +132,7 @@ class _Designer:
         if not self.regional:
             return self.plain()[1]()
         count = int(self.lattice.size)
-        points = qmc.Sobol(self.d + 1, rng=self.need.rng).random_base2(
-            min(count.bit_length() + 4, 20)
-        )
+        points = sobol(2 ** min(count.bit_length() + 4, 20), self.d + 1, self.need.rng)
         u = np.ascontiguousarray(points[:, 1:])
         density = (self.cones.table.over(u, u) / self.typical) ** self.d
         return u[points[:, 0] < density * count / len(u)]
