@@ -1,6 +1,7 @@
 """The goals under stated assumptions, held against the envelopes U and L of slow references."""
 
 import pickle
+import re
 
 import numpy as np
 import pytest
@@ -203,13 +204,108 @@ def test_batches_keep_workers_busy():
     assert loop.result().stop == "target" and loop.result().calls > 18 * rounds
 
 
-def test_verify_refuses_an_answer_that_was_changed(tmp_path):
-    result = run(al.Maximum(0.2), store=(store := tmp_path / "runs.db"))
+@pytest.mark.parametrize(
+    "goal, changes",
+    [
+        (al.Maximum(0.2), [{"high": 1.0}, {"low": -1e9, "high": 0.0}, {"x": np.zeros(1)}]),
+        (al.Spec(high=0.5), [{"verdict": "undecided", "margin": -0.6}, {"verdict": "holds"}]),
+        (al.Spec(high=1.2), [{"margin": 0.21}]),
+        (al.SafeSet(high=0.5, within=0.2), [{"share": (0.5, 1.0)}, {"share": (0.0, 0.1)}]),
+        (al.Relative(0.2, floor=0.2), [{"bound": 0.01}]),
+    ],
+    ids=repr,
+)
+def test_verify_refuses_an_answer_that_was_changed(goal, changes, tmp_path):
+    store = tmp_path / "runs.db"
+    result = run(goal, lambda x: np.sin(x[0]), [(0, 3)], surrogate="interpolant", store=store)
     ledger = Ledger(result.domain, store)
     saved = ledger.get("result")
-    saved["answer"]["facts"]["high"] = (result.answer.low + result.answer.high) / 2
+    facts = saved["answer"]["facts"]
+    for change in changes:
+        saved["answer"]["facts"] = facts | change
+        ledger.put("result", saved)
+        assert "does not follow" in al.verify(store).problem
+
+
+@pytest.mark.parametrize("goal", [0.1, al.Relative(0.1)], ids=repr)
+def test_verify_refuses_a_guard_that_is_clamped_to_another_range(goal, tmp_path):
+    store, assume = tmp_path / "runs.db", [ONE, al.Range(1, 2)]
+    result = run(goal, lambda x: x[0] / 2 + 1, LINE, assume, surrogate="interpolant", store=store)
+    assert al.verify(store)
+    ledger = Ledger(result.domain, store)
+    saved = ledger.get("result")
+    saved["model"]["limits"] = np.array([[1.0], [1.1]])
     ledger.put("result", saved)
-    assert "does not follow" in al.verify(store).problem
+    assert not al.verify(store)
+
+
+def told(goal, X, y, assume=ONE, **options):
+    loop = al.Loop(None, LINE * len(X[0]), assume, target=goal, **options)
+    loop.tell(X, y)
+    return loop.result()
+
+
+@pytest.mark.parametrize("goal", [al.Maximum(0.01), al.Minimum(0.01)], ids=repr)
+@pytest.mark.parametrize("y", [0, 1e-3, -7.77777777])
+def test_the_printed_interval_holds_the_extreme(goal, y):
+    answer = told(goal, [[0.5]], [y], al.Lipschitz(246.908), surrogate="interpolant").answer
+    low, high = map(float, re.search(r"between (\S+) and (\S+),", repr(answer)).groups())
+    assert low <= answer.low and answer.high <= high
+
+
+def test_the_constant_of_a_relative_guard_counts_the_slope_of_its_limit():
+    # The flat model is far too high, so the guard gives L + ε, which is 1.5·L.
+    X = np.linspace(0, 1, 11)[:, None]
+    result = told(al.Relative(0.5), X, 1 + X[:, 0], surrogate="interpolant")
+    flat = al.Polynomial(degree=1).fit(X, np.full(11, 9.0), domain=result.domain)
+    terms = np.array([5.0]), None, np.array([[0.5], [0.0]])
+    guard = al.Guarded().hold(flat, (ONE,), result.corridor, *terms)
+    assert 1.4 < np.diff(guard.predict(X)).max() * 10 <= guard.lipschitz_
+
+
+@pytest.mark.parametrize("level, rise", [(0, 0), (2, 0), (1e15, 1)])
+def test_a_spec_ends_when_the_runs_have_no_spread_to_go_by(level, rise):
+    goal, slope = al.Spec(high=level + 2 * rise), al.Lipschitz(rise + 0.05)
+    result = run(goal, lambda x: level + rise * x[0], LINE, slope, max_calls=100)
+    assert result.stop == "undecided"
+
+
+@pytest.mark.parametrize("within", [1e15, 3e15, 1e16, 1e17])
+def test_a_margin_is_not_rounded_up_beside_a_large_tolerance(within):
+    result = told(1, [[0.5]], [0.0], surrogate="interpolant")
+    for high in np.linspace(0.6, 9, 7):
+        assert result.query(al.Spec(high=high, within=within)).margin <= high - 0.5
+
+
+def test_a_face_is_used_only_if_every_output_asked_about_is_monotone():
+    slopes = al.Slopes([([0, -1, -1], [1, 0, 1])])  # rising, falling and free
+    result = told(1, [[0.75]], [[0, 0, 0]], slopes, surrogate="interpolant")
+    for output, reach in (None, 0.75), (0, 0.25), (1, 0.75), (2, 0.75):
+        assert reach <= result.query(al.Maximum(0.1, output=output)).high < reach + 0.02
+    assert -0.77 < result.query(al.Minimum(0.1, output=0)).low <= -0.75
+    assert 0.23 < result.query(al.Spec(high=[1, 1, np.inf])).margin <= 0.25
+    assert 0.03 < result.query(al.Spec(low=[-0.8, -np.inf, -np.inf], high=1)).margin <= 0.05
+
+
+def test_a_safe_set_is_settled_and_measured_as_the_cones_say():
+    result = told(1, [[0.5]], [[0, 0]], surrogate="interpolant")  # so that |f| ≤ |x − 0.5|
+    for within, settled in (0.69, False), (0.71, True):
+        labels = result.query(al.SafeSet(high=[0.2, 9], within=within))
+        assert labels.settled == settled and 0.399 < labels.share[0] <= 0.4 and labels.share[1] == 1
+    assert labels.safe([[0.29], [0.31], [2]]).tolist() == [False, True, False]
+    assert 0.6 <= result.query(al.SafeSet(low=[0.2, -9], within=0.1)).share[1] < 0.601
+
+
+@pytest.mark.parametrize("goal", [0.3, al.Relative(0.2), al.Relative(0.01, floor=0.3)], ids=repr)
+def test_a_relative_answer_counts_how_far_a_guard_lets_a_poor_model_stray(goal):
+    X = np.linspace(0, 1, 21)[:, None]
+    y = 1 + np.minimum(X[:, 0], 0.2) * 4 + (X[:, 0] > 0.8) * (0.8 - X[:, 0]) * 4
+    result = told(goal, X, y, al.Lipschitz(5), surrogate=al.Guarded(al.Polynomial(degree=1)))
+    X = np.linspace(0, 1, 401)[:, None]
+    f = np.array(result.interval(X))
+    for rtol, floor in (0.5, 0), (0.05, 0), (0.5, 0.6):
+        errors = abs(f - result.predict(X)) / np.maximum(f, floor / rtol)
+        assert errors.max() <= result.query(al.Relative(rtol, floor=floor)).bound
 
 
 def test_replay_finds_the_rows_that_answer():

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, fields
 from typing import Any, ClassVar, Self
 
-from ..arrays import Plain
+from ..arrays import Plain, same
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -32,6 +32,10 @@ class Answer:
     def implies(self, claim: Self) -> bool:
         """Whether an earlier answer to the same goal says nothing that this one does not."""
         return self.settled or not claim.settled
+
+    def agrees(self, claim: Self, *names: str) -> bool:
+        """Whether both have the same of these attributes, which follow from the runs alone."""
+        return all(same(getattr(self, name), getattr(claim, name)) for name in names)
 
     def facts(self) -> Plain:
         """Its attributes, as plain data."""

@@ -35,9 +35,9 @@ class Extreme(Answer):
     output: int | None
 
     def implies(self, claim: Self) -> bool:
-        slack = 1e-6 * (claim.high - claim.low) if np.isfinite(claim.high - claim.low) else 0
+        slack = 1e-6 * (self.high - self.low) if np.isfinite(self.high - self.low) else 0
         inside = self.low >= claim.low - slack and self.high <= claim.high + slack
-        return inside and super().implies(claim)
+        return inside and self.agrees(claim, "x", "output") and super().implies(claim)
 
 
 class Maximum(Goal):
@@ -99,9 +99,10 @@ class Maximum(Goal):
         low, high = ends if self.sign > 0 else (-ends[1], -ends[0])
         within = float(self.within)
         digits = int(np.clip(np.log10(abs(ends[0]) / within + 1) + 4, 5, 17))
-        step = 10.0 ** (1 - digits) * max(abs(ends[0]), within)  # so that printing widens it
+        # Each end moves out by a unit of its last digit, so that printing never narrows the two.
+        down, up = 10.0 ** (1 - digits) * np.abs([low, high])
         sentence = (
-            f"the {name} is between {low - step:.{digits}g} and {high + step:.{digits}g}"
+            f"the {name} is between {low - down:.{digits}g} and {high + up:.{digits}g}"
             + f", which is not yet within {self.within:g}" * (not settled)
             + f". The {'highest' if self.sign > 0 else 'lowest'} run is "
             + f"{samples.describe(run, output)}."

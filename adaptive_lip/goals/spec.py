@@ -20,6 +20,7 @@ from .evidence import Evidence, Known
 from .faces import face_of_extreme
 
 _WITHIN = 1e-3  # of the spread seen: the default for `within`
+_RESOLVED = 64 * ROUNDING  # of an output's size: the least default that rounding leaves room for
 
 
 class Limited(Goal):
@@ -64,10 +65,12 @@ class Verdict(Answer):
         return self.verdict == "holds"
 
     def implies(self, claim: Self) -> bool:
-        if claim.verdict == "violated":
-            return self.verdict == "violated" and self.margin <= claim.margin
-        agrees = self.passed or not claim.passed
-        return agrees and self.margin >= claim.margin - 1e-6 * abs(claim.margin)
+        if not (self.agrees(claim, "x", "output") and super().implies(claim)):
+            return False
+        if "violated" in (self.verdict, claim.verdict):
+            return self.agrees(claim, "verdict", "margin")
+        follows = claim.verdict in (self.verdict, "undecided")
+        return follows and self.margin >= claim.margin - 1e-6 * abs(claim.margin)
 
 
 class Spec(Limited):
@@ -94,7 +97,10 @@ class Spec(Limited):
         spread = spread if len(spread) <= FIELD else np.full_like(spread, spread.max())
         # Far from its limit an output needs no precision, though its runs may all be equal.
         size = np.maximum(spread, np.nan_to_num(-nearest, posinf=1))
-        return np.maximum(_WITHIN * size, 2 * samples.noise) + 1e-100
+        largest = np.abs(samples.y).max(0, initial=0)
+        # Runs that all lie on the limit have no spread, and their own size stands in for it.
+        size = np.where(size > 0, size, np.where(largest > 0, largest, 1))
+        return np.maximum(_WITHIN * size, 2 * samples.noise + _RESOLVED * largest)
 
     def excess(self, f: Known, samples: Samples) -> Tensor:
         return self.overshoot(f.low, f.high, samples) - f.low.new_tensor(self._leeway(samples))
@@ -152,10 +158,11 @@ class Spec(Limited):
         samples = evidence.samples
         within = (self.tolerance(samples) + samples.noise).reshape(samples.shape)
         strict = _Strict(low=self.low, high=self.high, within=within)
-        overshoot = (strict.largest_share(evidence) - 1) * strict.tolerance(samples)
-        limited = np.isfinite(self.limits(samples)).any(0)
-        margin = -float(overshoot[limited].max())
-        return margin - ROUNDING * abs(margin)
+        shares = strict.largest_share(evidence)
+        # A share is 1 + overshoot/tolerance, and that sum has rounded.
+        spare = 1 - shares - ROUNDING * np.maximum(np.abs(shares), 1)
+        margins = np.where(shares <= 1, spare.clip(0), spare) * strict.tolerance(samples)
+        return float(margins[np.isfinite(self.limits(samples)).any(0)].min())
 
     def _beyond(self, values: Array, samples: Samples) -> Array:
         """Shape (b, m): how far runs are past the limits, less the noise."""

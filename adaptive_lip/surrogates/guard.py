@@ -122,6 +122,8 @@ class Guard(Frozen):
 
     def lipschitz(self, lengths: Tensor, box: Boxes) -> Tensor:
         sides = lengths.new_tensor(self.corridor.steepness(host(lengths)))
+        if self.inner and len(self.relative):  # ε moves too, as in L + ε = (1 + rtol)·L
+            sides = sides * (1 + self.relative[0])
         return torch.maximum(sides, self.inner.lipschitz(lengths, box)) if self.inner else sides
 
 
@@ -256,7 +258,9 @@ class GuardedSurrogate(Surrogate):
             [given.domain.state(), given.X, given.y, given.noise, store_assumptions(stated)]
             for given, stated in [(corridor.samples, self.assumptions_), (samples, assumptions)]
         )
-        return same(mine, theirs)
+        # A clamp to any range but the stated one could move it out of the corridor.
+        clamp = self.limits_ is None or same(self.limits_, stated_range(assumptions, samples))
+        return clamp and same(mine, theirs)
 
     def own_finding(self, samples: Samples, assumptions: tuple[Assumption, ...]) -> Finding | None:
         """The guard's own bound, if it rests on these samples and assumptions."""
