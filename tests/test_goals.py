@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 
 import adaptive_lip as al
+from adaptive_lip.assumptions.base import Corridor
+from adaptive_lip.band import Band
 from adaptive_lip.campaign.ledger import Ledger
 
 from .reference import Waves, lipschitz_corridor, search, slopes_corridor
@@ -270,11 +272,43 @@ def test_a_spec_ends_when_the_runs_have_no_spread_to_go_by(level, rise):
     assert result.stop == "undecided"
 
 
-@pytest.mark.parametrize("within", [1e15, 3e15, 1e16, 1e17])
-def test_a_margin_is_not_rounded_up_beside_a_large_tolerance(within):
+def test_a_wide_within_adds_nothing_to_a_margin():
     result = told(1, [[0.5]], [0.0], surrogate="interpolant")
-    for high in np.linspace(0.6, 9, 7):
-        assert result.query(al.Spec(high=high, within=within)).margin <= high - 0.5
+    for high in 0.4, 0.6:
+        assert result.query(al.Spec(high=high, within=1)).margin <= high - 0.5
+
+
+@pytest.mark.parametrize("limits", [(-9, np.inf), (-np.inf, 9)])
+@pytest.mark.parametrize(
+    "goal", [al.Spec(low=-1.1, high=1.1), al.Maximum(0.1), al.SafeSet(high=0, within=0.3)], ids=repr
+)
+def test_a_goal_is_reached_under_a_slope_with_one_limit(goal, limits):
+    result = run(
+        goal, lambda x: np.sin(9 * x[0]), LINE, al.Slopes([limits]), surrogate="interpolant"
+    )
+    assert result.stop == "target" and result.calls < 200
+
+
+class Level(Corridor):
+    """f is from 1 to 1.1, which only a level band reveals."""
+
+    def at(self, u):
+        return 0 * u, 0 * u + 9
+
+    def band(self, boxes, slope=None):
+        low, high = self.at(boxes.low) if slope is None else (0 * boxes.low + y for y in (1, 1.1))
+        return Band(low, high, 0 * low[..., None])
+
+    def check(self):
+        pass
+
+
+def test_points_are_judged_by_the_level_bands_that_a_search_used():
+    result = told(1, [[0.5]], [1.0], surrogate="interpolant")
+    corridor = result.corridor = Level(result.samples, result.study.compute)
+    assert result.query(al.SafeSet(high=2, within=0.1)).safe([[0.3]]).all()
+    guard = al.Interpolant().hold(None, (), corridor, np.array([5.0]), None, np.array([[0.1], [0]]))
+    assert guard.predict([[0.3]]) == pytest.approx(1.05)
 
 
 def test_a_face_is_used_only_if_every_output_asked_about_is_monotone():

@@ -1,6 +1,7 @@
 """What a goal must supply: an excess that is at most 0 wherever the goal is settled."""
 
 from abc import ABC, abstractmethod
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -122,8 +123,9 @@ class Goal(ABC):
         max_cells: int | None = None,
     ) -> Refinement:
         """The search for places where the goal is open: those with a score over 1."""
-        tolerance = self.tolerance(error.corridor.samples)
-        share = Share(self.share, error, region, tolerance)
+        samples = error.corridor.samples
+        room = None if self.about_model else partial(self.room, samples=samples)
+        share = Share(self.share, error, region, self.tolerance(samples), room)
         return Refinement(share, np.ones(error.columns), leaves, max_cells)
 
     def largest_share(self, evidence: Evidence, *, decide: bool = False) -> Array:

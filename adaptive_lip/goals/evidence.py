@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
@@ -17,6 +18,7 @@ from ..region import Region
 from ..samples import Samples
 from ..search.refinement import RTOL, Refinement, modest_cells
 from ..surrogates.model import Model
+from .faces import past_holes
 
 _VOLUME_CELLS = 400_000  # boxes, at most, that are looked at to measure a part of the domain
 _VOLUME_GAP = 1e-4  # of the domain: undecided boxes that hold less are not split further
@@ -57,7 +59,11 @@ class Known:
 
 
 class Share(CorridorObjective):
-    """A goal's `share` as an objective. It is at most 1 where the goal is settled."""
+    """A goal's `share` as an objective. It is at most 1 where the goal is settled.
+
+    Args:
+        room: the goal's, as a function of f's values, if one side of the corridor can settle it.
+    """
 
     def __init__(
         self,
@@ -65,9 +71,10 @@ class Share(CorridorObjective):
         error: CorridorObjective,
         region: Region,
         tolerance: Array,
+        room: Callable[[Array], Any] | None = None,
     ) -> None:
         super().__init__(error.corridor)
-        self.share, self.error, self.region = share, error, region
+        self.share, self.error, self.region, self.room = share, error, region, room
         self.footprint, self.effort = error.footprint, error.effort
         self.rounding = np.minimum(self.rounding / tolerance, RTOL)
         self.allowance = np.minimum(self.allowance / tolerance, RTOL)
@@ -78,6 +85,9 @@ class Share(CorridorObjective):
     def over(self, boxes: Boxes) -> tuple[Tensor, Tensor]:
         shares = self.share(Known(self.error, boxes), self.corridor.samples)
         return shares, torch.zeros_like(shares)
+
+    def aimed(self, holes: Array) -> Array:
+        return past_holes(self.corridor, holes, self.room) if self.room else holes
 
 
 class Evidence:

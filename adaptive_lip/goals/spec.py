@@ -158,11 +158,10 @@ class Spec(Limited):
         samples = evidence.samples
         within = (self.tolerance(samples) + samples.noise).reshape(samples.shape)
         strict = _Strict(low=self.low, high=self.high, within=within)
-        shares = strict.largest_share(evidence)
-        # A share is 1 + overshoot/tolerance, and that sum has rounded.
-        spare = 1 - shares - ROUNDING * np.maximum(np.abs(shares), 1)
-        margins = np.where(shares <= 1, spare.clip(0), spare) * strict.tolerance(samples)
-        return float(margins[np.isfinite(self.limits(samples)).any(0)].min())
+        overshoot = (strict.largest_share(evidence) - 1) * strict.tolerance(samples)
+        limited = np.isfinite(self.limits(samples)).any(0)
+        margin = -float(overshoot[limited].max())
+        return margin - ROUNDING * abs(margin)
 
     def _beyond(self, values: Array, samples: Samples) -> Array:
         """Shape (b, m): how far runs are past the limits, less the noise."""

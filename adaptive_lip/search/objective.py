@@ -43,6 +43,10 @@ class Objective(ABC):
         Each has shape (b, columns). A box where that slack matters most is split evenly.
         """
 
+    def aimed(self, holes: Array) -> Array:
+        """Where samples would best lower it at some points (k, d). By default, at those."""
+        return holes
+
     def split(self, boxes: Boxes, evenly: Tensor | None = None) -> tuple[Boxes, Boxes]:
         """The two halves of each box. `evenly` (b,) asks for a cut across its longest side."""
         return self.region.split(boxes, boxes.low.new_ones(self.region.d))

@@ -103,13 +103,14 @@ class Refinement:
     def find_holes(self, excused: Excuse | None = None) -> tuple[Array, Array]:
         """Bring every box under the target, or find the places that are most over it.
 
-        Returns a point (k, d) in each box that may be over, and the value seen there as a share of
+        Returns a point (k, d) for each box that may be over, and the value seen there as a share of
         the target. Points that are `excused` do not hide lesser holes elsewhere.
         """
         self._excused, self._deepest = excused, 1.0
         self._run(None)
         holes = self.leaves[self.leaves.score > 1]
-        return host(self._probes(holes.boxes, holes.score)), host(holes.seen)
+        points = self.objective.aimed(host(self._probes(holes.boxes, holes.score)))
+        return points.clip(self.region.low, self.region.high), host(holes.seen)
 
     def finding(self, bounds: Array | None = None, notes: tuple[str, ...] = ()) -> Finding:
         leaves = self.leaves
