@@ -8,8 +8,9 @@ import pytest
 
 import adaptive_lip as al
 from adaptive_lip.assumptions.base import Corridor
-from adaptive_lip.band import Band
+from adaptive_lip.band import Band, Boxes
 from adaptive_lip.campaign.ledger import Ledger
+from adaptive_lip.surrogates.enclosed import Enclosed
 
 from .reference import Waves, lipschitz_corridor, search, slopes_corridor
 
@@ -309,6 +310,26 @@ def test_points_are_judged_by_the_level_bands_that_a_search_used():
     assert result.query(al.SafeSet(high=2, within=0.1)).safe([[0.3]]).all()
     guard = al.Interpolant().hold(None, (), corridor, np.array([5.0]), None, np.array([[0.1], [0]]))
     assert guard.predict([[0.3]]) == pytest.approx(1.05)
+
+
+class Tent(Enclosed):
+    """Its slope is 1 − |u − peak|, which it encloses with nothing to spare."""
+
+    forward = None
+
+    def gradient(self, boxes):
+        most = 1 - (self.peak.clamp(boxes.low, boxes.high) - self.peak).abs()
+        least = 1 - (boxes.centre - self.peak).abs() - boxes.half
+        return (most + least)[:, None] / 2, (most - least)[:, None] / 2
+
+    def ceiling(self, lengths, box):
+        return 9 / lengths
+
+
+@pytest.mark.parametrize("peak", [0.1234, 0.3137, 0.777])
+def test_the_search_for_a_models_constant_misses_no_peak(peak):
+    cube = Boxes.cube(1)
+    assert 1 <= Tent(peak=[peak]).lipschitz(cube.high[0], cube) <= 1.02
 
 
 def test_a_face_is_used_only_if_every_output_asked_about_is_monotone():
