@@ -10,6 +10,8 @@ import adaptive_lip as al
 from adaptive_lip.assumptions.base import Corridor
 from adaptive_lip.band import Band, Boxes
 from adaptive_lip.campaign.ledger import Ledger
+from adaptive_lip.estimation.estimate import Estimate
+from adaptive_lip.estimation.patchwork import chart
 from adaptive_lip.surrogates.enclosed import Enclosed
 
 from .reference import Waves, lipschitz_corridor, search, slopes_corridor
@@ -330,6 +332,19 @@ class Tent(Enclosed):
 def test_the_search_for_a_models_constant_misses_no_peak(peak):
     cube = Boxes.cube(1)
     assert 1 <= Tent(peak=[peak]).lipschitz(cube.high[0], cube) <= 1.02
+
+
+def test_a_models_distance_from_the_interpolant_is_bounded_and_not_only_searched():
+    X = np.linspace(0, 1, 15)[:, None]
+    result = told(
+        1, X, np.exp(-30 * (X[:, 0] - 0.43) ** 2), al.Lipschitz(9), surrogate="interpolant"
+    )
+    samples, compute = result.samples, result.study.compute
+    line = al.Polynomial(degree=1).fit(X, result.y).on(result.domain, compute)
+    estimate = Estimate.of(chart(samples), samples, (), compute)
+    u = np.linspace(0, 1, 20_001)[:, None]
+    gap = abs(compute.map(line, u, 1) - compute.map(estimate.blend, u, 1)).max()
+    assert gap <= estimate.proven(line, samples, np.array([0.1])).gaps[0] <= gap + 0.11
 
 
 def test_a_face_is_used_only_if_every_output_asked_about_is_monotone():
