@@ -122,15 +122,16 @@ class _Layout:
     ) -> tuple[Array, Index]:
         problem, d, level, m = self.problem, self.d, self.level, self.level.shape[1]
         unit, sides = probes / problem.sides, problem.sides[None]
-        gauge = Gauge(sides, sides, np.ones(2 * m), problem.norm, problem.table)
-        tree = ConeTree(self.points / sides, np.hstack([level, -level]), gauge, problem.sides)
-        lowest = tree.lowest(unit, unit, min(d + 4, len(self.points)))
         rows, output, side = np.arange(len(unit)), column % m, column // m
-        columns = [output, output + m] if problem.guarded else [column, column]
-        near = (
-            lowest[rows[:, None], np.transpose(columns)] if m > 1 or not problem.guarded else lowest
-        )
-        near = np.ascontiguousarray(near)
+        # A goal may watch only some outputs, and only one side of them.
+        pairs = np.column_stack([output, output + m] if problem.guarded else [column, column])
+        watched = np.flatnonzero(np.bincount(pairs.ravel())) if len(pairs) else np.arange(2)
+        gauge = Gauge(sides, sides, np.ones(len(watched)), problem.norm, problem.table)
+        heights = np.hstack([level, -level])[:, watched]
+        tree = ConeTree(self.points / sides, heights, gauge, problem.sides)
+        near = tree.lowest(unit, unit, min(d + 4, len(self.points)))
+        if m > 1 or not problem.guarded:
+            near = np.ascontiguousarray(near[rows[:, None], np.searchsorted(watched, pairs)])
         steep = problem.steepness(probes[:, None, None], self.points[near])
         shares, plane = np.full((len(rows), 2), 0.5), np.zeros((len(rows), d + 1))
         gain = np.ones(len(rows))

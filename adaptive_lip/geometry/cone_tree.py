@@ -148,6 +148,16 @@ def _search(
                 node, reach, useful = stack[top], floor * reaches[top], 0
                 for c in range(begin, end):
                     useful += least[node, c] + factor[c] * reach < best[c]
+                slope = floor
+                if useful and regional and reaches[top] > 0:
+                    # Every step to the node also spans the way to its nearest point.
+                    for j in range(d):
+                        hull[0, j] = min(low[q, j], last[node, j])
+                        hull[1, j] = max(high[q, j], first[node, j])
+                    slope = min(largest(table, hull[0], hull[1], work), 1e300)
+                    reach, useful = slope * reaches[top], 0
+                    for c in range(begin, end):
+                        useful += least[node, c] + factor[c] * reach < best[c]
                 if not useful:
                     continue
                 if node < leaves:
@@ -163,7 +173,7 @@ def _search(
                 start, count = np.uintp(spans[node, 0]), np.uintp(spans[node, 1] - spans[node, 0])
                 _reaches(up, down, norm, g, low, high, q, points, start, count, steps)
                 for c in range(begin, end):
-                    rate, limit, useful = factor[c] * floor, best[c], 0
+                    rate, limit, useful = factor[c] * slope, best[c], 0
                     for s in range(count):
                         useful += heights[c, start + s] + rate * steps[s] < limit
                     if not useful:
