@@ -125,10 +125,10 @@ class Evidence:
     def largest(self, share: Share, *, decide: bool = False) -> Array:
         """Shape (m,): at least the largest share over its region."""
         search = Refinement(share, np.ones(share.columns), max_cells=self.max_cells)
-        if decide and search.missed:
+        # It looks for holes as a loop does, since tightening may stop just short of the target.
+        is_open = (search.missed and share.exact) or len(search.find_holes()[0])
+        if decide and is_open and search.missed:
             return np.full(share.columns, np.inf)
-        if not search.missed:  # as a loop does, since tightening may stop just short of the target
-            search.find_holes()
         return search.tighten(1e9 if decide else self.rtol).bounds
 
     @torch.no_grad()

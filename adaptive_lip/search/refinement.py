@@ -30,6 +30,7 @@ _SEARCH = 0.2  # the share of that effort that goes on placing holes, once one i
 _PROBES = 256  # boxes of a chunk, at least, in which the objective is also taken at a point
 _HOLE = 1.5  # a box over the target is left unsplit once its bound is this near a value in it
 _SHALLOW = 0.2  # of the deepest hole's excess over the target
+_PASSES = 8  # of the search for holes, at most
 _TOO_CLOSE = 1e-4  # in a tiny box, an error within this share of the target counts as over
 
 
@@ -106,9 +107,14 @@ class Refinement:
         Returns a point (k, d) for each box that may be over, and the value seen there as a share of
         the target. Points that are `excused` do not hide lesser holes elsewhere.
         """
-        self._excused, self._deepest = excused, 1.0
-        self._run(None)
-        holes = self.leaves[self.leaves.score > 1]
+        self._excused = excused
+        for _ in range(_PASSES):
+            self._deepest = 1.0
+            self._run(None)
+            holes = self.leaves[self.leaves.score > 1]
+            # Boxes may be waiting on a deep hole that smaller boxes have since closed.
+            if self.objective.exact or self.spent or self._deepest == 1 or (holes.seen > 1).any():
+                break
         points = self.objective.aimed(host(self._probes(holes.boxes, holes.score)))
         return points.clip(self.region.low, self.region.high), host(holes.seen)
 
@@ -216,6 +222,8 @@ class Refinement:
             seen[chosen] = (
                 self._probe(self._probes(boxes[chosen], score[chosen])) / self.unit
             ).amax(1)
+            if not self.objective.exact:  # it may be higher at a point than on the box around it
+                seen = torch.minimum(seen, score)
         threshold = self._threshold(rtol)
         settled = (bounds <= threshold).all(1) | self._is_sliver(boxes) & self._is_tiny(boxes)
         if rtol is None:

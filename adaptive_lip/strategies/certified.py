@@ -78,8 +78,10 @@ class Certified(Strategy):
         for self.part, (goal, region) in enumerate(parts):
             leaves = self.leaves if len(parts) == 1 or self.part == earlier == 0 else None
             self.search, self._holes = goal.search(error, region, leaves, cells), None
-            # If the goal is plainly open, a design may follow, and that needs no holes.
-            if not (met := not self.search.missed and not len(self.holes()[0])):
+            # If the goal is plainly open, a design may follow, and that needs no holes. Where the
+            # corridor is not exact, a point may look open inside a box that is settled.
+            plainly = self.search.missed and (error.exact or self.search.objective is error)
+            if not (met := not plainly and not len(self.holes()[0])):
                 break
         self.last_bound = np.inf  # under other goals, the error is bounded only at the end
         if self.search.objective is error:
