@@ -244,7 +244,9 @@ class Refinement:
         self._deepest = max(self._deepest, float(seen.where(~excused, 0).max()))
         shallow = min(1 + _SHALLOW * (self._deepest - 1), 1e300)
         waits = (score <= shallow) & (seen <= 1) | excused & (score <= 1 + _SHALLOW)
-        waits |= self._is_sliver(boxes) & (self._deepest > 1)
+        # An objective that is not exact has steps, which no box is small enough to resolve.
+        unresolved = self._is_sliver(boxes) | self._is_tiny(boxes) & (not self.objective.exact)
+        waits |= unresolved & (self._deepest > 1)
         # A bound on a box allows more for rounding than one at a point, however small the box.
         rounding = ALLOWANCES * self.compute.tensor(self.objective.allowance) / self.unit
         close = _TOO_CLOSE + rounding.max()
