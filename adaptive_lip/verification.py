@@ -46,7 +46,7 @@ class Verification:
         bound, kind: as stored. An estimate that is `verified` is intact, and still not proven.
         problem: why the bound is not confirmed, or None.
         stale: whether the store has changed since its result was written.
-        answer: the stored answer in words, under any goal but a limit on the absolute error.
+        answer: the answer as it was proven again, in words, under any goal but a limit on the absolute error.
     """
 
     bound: float
@@ -111,17 +111,15 @@ def verify(
     if np.isinf(certificate.bound):
         notes.append("The store claims no finite bound over the whole domain.")
     try:
-        _check(ledger, saved, certificate, surrogate, device)
-        problem = None
+        answer, problem = _check(ledger, saved, certificate, surrogate, device), None
     except (_Unconfirmed, AssumptionError) as error:
-        problem = str(error)
-    absolute = not isinstance(saved["study"]["target"], dict)
-    answer = "" if absolute else saved["answer"]["facts"]["sentence"]
+        answer, problem = "", str(error)
     facts = certificate.bound, certificate.kind, certificate.premise
     return Verification(*facts, problem, stale, tuple(notes), answer)
 
 
-def _check(ledger: Ledger, saved: Plain, certificate: Certificate, own: Any, device: Any) -> None:
+def _check(ledger: Ledger, saved: Plain, certificate: Certificate, own: Any, device: Any) -> str:
+    """Returns the answer in words, as it was proven again, if the goal has one."""
     study = Study.restore(saved["study"], ledger.domain, own, device)
     every = study.samples(ledger.X, ledger.outputs)
     _check_terms(study, saved, certificate, every)
@@ -132,10 +130,10 @@ def _check(ledger: Ledger, saved: Plain, certificate: Certificate, own: Any, dev
     if len(samples):
         corridor.check()
     claim = np.minimum(certificate.bounds.ravel(), certificate.bound)
-    if study.goal.error_limit(samples) is None and len(samples):
-        _check_answer(saved, study, certificate, corridor, own)
+    asked = study.goal.error_limit(samples) is None and len(samples)
+    answer = _check_answer(saved, study, certificate, corridor, own).sentence if asked else ""
     if (claim == np.inf).all():
-        return
+        return answer
     if own is None and _is_own(saved["model"]):
         raise InputError(
             "The runs agree with the assumptions, but the bound is about a model of your own, and "
@@ -153,11 +151,12 @@ def _check(ledger: Ledger, saved: Plain, certificate: Certificate, own: Any, dev
         _survey(error, claim)
     else:
         _prove(error, claim, study, len(certificate.cells))
+    return answer
 
 
 def _check_answer(
     saved: Plain, study: Study, certificate: Certificate, corridor: Corridor, own: Any
-) -> None:
+) -> Answer:
     """Answer the goal again, more finely if need be, and see that the stored answer follows."""
     samples = corridor.samples
 
@@ -173,10 +172,12 @@ def _check_answer(
     for rtol in _FINER:
         evidence = Evidence(certificate, lambda: corridor, model, rtol, study.method.max_cells)
         claim = Answer.restore(saved["answer"], study.goal, evidence)
-        if claim.kind != certificate.kind or (saved["stop"] == "target" and not claim.passed):
+        overstated = saved["stop"] == "target" and not claim.passed
+        unbroken = saved["stop"] == "violated" and not study.goal.broken(samples)
+        if claim.kind != certificate.kind or overstated or unbroken:
             raise _Unconfirmed("Its answer does not agree with its certificate or its stop.")
         if (answer := study.goal.answer(evidence)).implies(claim):
-            return
+            return answer
     raise _Unconfirmed(f"The stored answer does not follow from the runs. They give: {answer}")
 
 

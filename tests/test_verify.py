@@ -187,3 +187,21 @@ def test_a_result_that_lacks_a_field_is_a_store_error(field, tmp_path, monkeypat
     monkeypatch.setattr(Ledger, "get", without_field)
     with pytest.raises(al.StoreError, match="damaged"):
         al.verify(path)
+
+
+def test_the_answer_and_the_stop_are_proven_and_not_quoted(tmp_path):
+    path = tmp_path / "spec.db"
+    al.Loop(lambda x: x[0], [(0, 1)], al.Lipschitz(2), target=al.Spec(high=2), store=path).run()
+    ledger = Ledger(Ledger.read(path).domain, path)
+    saved = ledger.get("result")
+    saved["answer"]["facts"]["sentence"] = "anything goes."
+    ledger.put("result", saved)
+    assert (found := al.verify(path)) and "holds everywhere" in found.answer
+    ledger.put("result", saved | {"stop": "violated"})
+    assert not al.verify(path)
+
+
+def test_a_target_by_name_is_verified(tmp_path):
+    options = {"target": {"a": 0.3, "b": 0.4}, "store": tmp_path / "named.db"}
+    al.Loop(lambda x: {"a": x[0], "b": -x[0]}, [(0, 1)], al.Lipschitz(2), **options).run()
+    assert (found := al.verify(options["store"])) and not found.answer
