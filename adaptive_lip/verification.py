@@ -46,7 +46,7 @@ class Verification:
         bound, kind: as stored. An estimate that is `verified` is intact, and still not proven.
         problem: why the bound is not confirmed, or None.
         stale: whether the store has changed since its result was written.
-        answer: the answer as it was proven again, in words, under any goal but a limit on the absolute error.
+        answer: in words, as it was proven again; none under a limit on the absolute error.
     """
 
     bound: float

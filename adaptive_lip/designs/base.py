@@ -22,6 +22,7 @@ class Requirement:
             L under it, side by side (b, 2m). `tolerance` is then the least of that.
         merit: from f (b, m) to how much a run there would help by its value alone, or to None.
         region: the only part of the domain that needs runs, if not all of it does.
+        draft: whether only a part of the design will be run, so that it may be rough.
     """
 
     tolerance: Array
@@ -32,6 +33,7 @@ class Requirement:
     room: Callable[[Array], Array] | None = None
     merit: Callable[[Array], Array | None] | None = None
     region: Region | None = None
+    draft: bool = False
 
 
 @dataclass(frozen=True, eq=False)

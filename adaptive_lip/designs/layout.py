@@ -17,10 +17,8 @@ from .relaxation import apart, relax
 
 _ROUGH = 1.4  # the error down to which samples are only added
 _ROUNDS = 14  # in which the limit comes down from there; as many again may follow
-_AIM, _LIMIT = (
-    0.975,
-    0.99,
-)  # samples move to bring errors to the first; over the second, one is added
+_AIM = 0.975  # samples move to bring the errors down to this
+_LIMIT = 0.99  # and one is added where an error is over this
 _NUDGE = 1e-3  # of the shortest reach of a cone: the step of a finite difference
 _SWEEPS = 10  # of moves, in each round
 _KEPT = 0.65  # of the probes, from one round to the next
@@ -67,16 +65,20 @@ def probes_for(samples: float, d: int, outputs: int) -> float:
 
 
 def cover(
-    problem: CoverProblem, fixed: Array, rng: np.random.Generator, most: float
+    problem: CoverProblem, fixed: Array, rng: np.random.Generator, most: float, patience: int = 1
 ) -> Array | None:
-    """The points to add to `fixed` (at least one), or None if that takes over `most` in all."""
+    """The points to add to `fixed` (at least one), or None if that takes over `most` in all.
+
+    Args:
+        patience: multiplies the rounds. An uneven layout has to even out over more scales, and
+            gains from slower steps.
+    """
     layout = _Layout(problem, fixed, rng)
     while len(layout.points) <= most:
         layout.sweep(aim=np.inf, soft=0.25, sweeps=4)
         if layout.add(_ROUGH, spacing=1) <= len(layout.points) / 50:
             break
-    # An uneven layout has to even out over more scales, and gains from slower steps.
-    rounds = _ROUNDS * (1 if problem.rooms is None else 2)
+    rounds = _ROUNDS * patience
     for step in range(rounds + _ROUNDS):
         if len(layout.points) > most:
             return None

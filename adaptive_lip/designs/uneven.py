@@ -15,9 +15,8 @@ _OUTPUTS = 8  # beyond so many, a layout is too slow to optimise
 _INPUTS = 6  # and beyond so many that vary
 _PROBES = 2e6  # the most that a layout may use
 _POINTS = 8192  # at which the density of runs is summed
-_TRUST = (
-    0.98  # a guarded design's forecast is flattened by this factor, which errs on the safe side
-)
+_TRUST = 0.98  # a guarded design's forecast is flattened by this, which errs on the safe side
+_PATIENCE = 4  # times a draft's rounds go into a layout that is run whole
 _MOST = 4  # times the expected calls: a layout that grows past this is given up
 
 
@@ -67,7 +66,8 @@ class _Layout:
             fixed = u[(u == self.box.low)[:, ~self.free].all(1)][:, self.free] * problem.sides
             quick = probes_for(lattice.size, self.d, len(self.rates)) <= _PROBES
             most = len(fixed) + _MOST * lattice.size + 50
-            found = cover(problem, fixed, self.need.rng, most) if quick and len(fixed) else None
+            terms = self.need.rng, most, 1 if self.need.draft else _PATIENCE
+            found = cover(problem, fixed, *terms) if quick and len(fixed) else None
             return self._lifted(np.empty((0, self.d)) if found is None else found / problem.sides)
 
         return Design(lattice.size, per_axis, points_to_run)

@@ -66,14 +66,20 @@ class StagedPlanner:
             self.climbs, peaks = 0, pending[:0]
         if len(expected := np.vstack([pending, peaks])):  # plan as if they had returned as forecast
             corridor = self.study.corridor(corridor.samples.plus(expected, need.forecast(expected)))
-        design = design_for(corridor, need)
-        points = design.points() if design else pending[:0]
-        points = points[untried(points, tried)]
-        points = points[~among_failures(points, samples.u, request.failed, corridor.aspect)]
+
+        def layout(draft: bool) -> Array:
+            design = design_for(corridor, replace(need, draft=draft))
+            points = design.points() if design else pending[:0]
+            points = points[untried(points, tried)]
+            return points[~among_failures(points, samples.u, request.failed, corridor.aspect)]
+
+        points = layout(draft=True)
         self.staged = self.fit
         total, before = known + len(points), self.total
         trusted &= not len(peaks) and abs(total - before) < _STEADY * total
         self.total, self.done = total, trusted or known >= _LAST * total
+        if self.done and len(points):
+            points = min(points, layout(draft=False), key=lambda found: len(found) or np.inf)
         stage = len(points) if self.done else max(int((_GROWTH - 1) * known), request.wanted)
         points = np.vstack([peaks, evenly_ordered(points, corridor.aspect, self.rng)[:stage]])
         return points if len(points) else None
