@@ -6,6 +6,7 @@ from .errors import InputError
 from .published.loops import Covering, WorstCells
 from .strategies.base import Strategy
 from .strategies.certified import Certified
+from .strategies.estimated.answering import Answering
 from .strategies.estimated.strategy import Estimating
 from .strategies.on_mesh import OnMesh
 from .study import Study
@@ -14,10 +15,10 @@ from .study import Study
 def strategy_for(study: Study, rng: np.random.Generator) -> Strategy:
     method, corridor = study.method, study.corridor(samples := study.no_samples())
     estimated = method.name == "estimate" or not (corridor.closes or method.published)
-    if (estimated or method.published) and study.goal.error_limit(samples) is None:
+    if method.published and study.goal.error_limit(samples) is None:
         raise InputError(
-            f"{study.goal} needs method='refine', and assumptions that bound f. Otherwise "
-            "target must be a number."
+            f"method={method.name!r} bounds an absolute error, so target must be a number. For "
+            f"{study.goal}, use method='refine', the default."
         )
     if estimated:
         if study.mesh:
@@ -26,7 +27,7 @@ def strategy_for(study: Study, rng: np.random.Generator) -> Strategy:
                 "To estimate the error at the nodes alone, leave out mesh and its axes: the field "
                 "is then the output."
             )
-        return Estimating(study, rng)
+        return (Answering if study.goal.error_limit(samples) is None else Estimating)(study, rng)
     if study.coverage:
         raise InputError(
             "coverage sets the audit of an estimate, and these assumptions give a certified bound. "

@@ -19,6 +19,7 @@ from .certificates.audit import CONFIDENCE, COVERAGE, Audit, runs_needed, share
 from .certificates.certificate import Cells, Certificate, rounded_up
 from .certification import certify, certify_samples
 from .errors import AssumptionError, InputError, check_options
+from .estimation.evidence import evidence_of, learnt_in
 from .estimation.held_out import audit_rows, fresh_runs
 from .estimation.learnt import Learnt
 from .goals.absolute import Absolute, read_goal
@@ -123,7 +124,7 @@ class Result:
     @cached_property
     def evidence(self) -> Evidence:
         corridor, cells = partial(getattr, self, "corridor"), self.study.method.max_cells
-        return Evidence(self.certificate, corridor, self.fitted, max_cells=cells)
+        return evidence_of(self.certificate, corridor, self.fitted, max_cells=cells)
 
     @property
     def met(self) -> bool:
@@ -141,8 +142,7 @@ class Result:
     @property
     def learnt(self) -> Learnt | None:
         """What an estimate learnt about the simulator; None if the bound rests on no such thing."""
-        found = (item for item in self.certificate.assumptions if isinstance(item, Learnt))
-        return next(found, None)
+        return learnt_in(self.certificate)
 
     @property
     def uncovered(self) -> Cells:

@@ -20,9 +20,9 @@ from .certificates.certificate import Certificate, rounded_up
 from .compute import host
 from .errors import AssumptionError, InputError
 from .estimation.estimate import METHOD as ESTIMATE
+from .estimation.evidence import evidence_of
 from .estimation.learnt import Learnt
 from .goals.answer import Answer
-from .goals.evidence import Evidence
 from .persistence import saved_model
 from .published.bounds import published_bound
 from .samples import Samples
@@ -170,7 +170,7 @@ def _check_answer(
         return found
 
     for rtol in _FINER:
-        evidence = Evidence(certificate, lambda: corridor, model, rtol, study.method.max_cells)
+        evidence = evidence_of(certificate, lambda: corridor, model, rtol, study.method.max_cells)
         claim = Answer.restore(saved["answer"], study.goal, evidence)
         overstated = saved["stop"] == "target" and not claim.passed
         unbroken = saved["stop"] == "violated" and not study.goal.broken(samples)
@@ -231,7 +231,7 @@ def _survey(error: CorridorObjective, claim: Array) -> None:
     """An estimate has no proof to repeat. Its model must still lie within what was learnt."""
     samples = error.corridor.samples
     u = np.vstack([samples.u, samples.region.probes(_PROBES)])
-    shares = error.corridor.compute.map(error.at, u, error.footprint) / np.maximum(claim, 1e-300)
+    shares = error.corridor.compute.map(error.at, u, error.footprint) / claim.clip(1e-300, 1e300)
     worst = np.nan_to_num(shares, nan=0, posinf=np.inf).max(1).argmax()
     _refute(error, _SURVEYED * claim, u[worst])
 

@@ -33,7 +33,8 @@ class Audit:
     Attributes:
         X, y: the runs, drawn uniformly after the surrogate was fixed.
         errors: |y − surrogate|, shape (n, m).
-        tolerance: shape (m,); the target or bound, plus any stated noise.
+        tolerance: shape (m,); the target or bound, plus any stated noise. Under another goal than
+            an absolute error, shape (n, m): the error at each run that would change the answer.
         coverage: the share that it set out to show.
         attempt: the k-th audit of a study takes 2^−k of the risk, so all together keep to it.
         failures: runs that gave no output. The statement is about where the simulator runs.
@@ -75,9 +76,11 @@ class Audit:
     def __repr__(self) -> str:
         failed = f"; {self.failures:,} more gave no output" * bool(self.failures)
         percent = floor(1000 * self.share) / 10
+        pointwise = self.tolerance.ndim == 2
+        limit = "what the answer allows" if pointwise else brief(self.tolerance.squeeze())
         return (
             f"At {100 * self.confidence:g}% confidence, at least {percent:g}% of the domain is "
-            f"within {brief(self.tolerance.squeeze())} ({self.runs:,} unseen runs, "
+            f"within {limit} ({self.runs:,} unseen runs, "
             f"{self.misses:,} over, the worst off by {self.worst:.3g}{failed})."
         )
 

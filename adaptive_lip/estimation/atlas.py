@@ -13,11 +13,12 @@ from ..arrays import Array, Index, Mask, Plain
 from ..samples import Samples
 from .kernel import Kernel, parameters, tune
 from .patch import OVERLAP, REACH, Outlook, Patch, Runs
+from .survey import Survey
 
 _CAPACITY = (48, 100, 200, 320, 500, 700, 900)  # runs in one patch, by the number of inputs
 _STALE = 0.2  # a kernel is chosen again once the runs have grown by this share
 _NARROWEST = 1e-6  # side of a box that is still split
-_CANDIDATES = 200  # places in one patch, among which a round chooses
+CANDIDATES = 200  # places in one patch, among which a round chooses
 _WIDEST = 3.0  # the most that one surprise multiplies the bars around it
 _SCATTER = 0.02  # of the allowed error: what a fit may put down to noise that nobody stated
 
@@ -65,6 +66,7 @@ class Atlas:
 
     def __init__(self, d: int, unit: Array, noise: Array, *, smoothing: bool = False) -> None:
         self.unit, self.noise, self.size, self.surprises = unit, noise, 0, np.empty(0)
+        self.signs = np.zeros_like(unit)  # of the outputs whose logarithm is fitted
         self._scatter = 1e9 if smoothing else _SCATTER + (noise / unit).max()
         self._capacity = _CAPACITY[min(d, len(_CAPACITY)) - 1]
         self._regions = [_Region(np.zeros(d), np.ones(d))]
@@ -78,11 +80,33 @@ class Atlas:
         """Shape (patches, m): the highest bar in each."""
         return np.array([patch.survey.peaks for patch in self.patches])
 
+    @property
+    def surveys(self) -> list[Survey]:
+        """For each patch, its bar as a share of the `room`."""
+        return [patch.survey for patch in self.patches]
+
+    @property
+    def shares(self) -> Array:
+        """Shape (patches, m): the highest such share in each."""
+        return np.array([survey.peaks for survey in self.surveys])
+
+    def scaled(self, y: Array) -> Array:
+        """Outputs as they are fitted. `unit` and `noise` are on this scale."""
+        return y
+
+    def absolute(self, errors: Array, sizes: Array) -> Array:
+        """Errors of `scaled` outputs in the outputs' own units, where those have such sizes."""
+        return np.where(self.signs, sizes * np.expm1(np.minimum(errors, 50)), errors)
+
+    def room(self, u: Array, values: Array) -> Array:
+        """The bar that will do at points (b, d) with these `scaled` values (b, m)."""
+        return np.ones_like(values)
+
     def fit(self, samples: Samples, surprises: Array | float = 1.0) -> None:
         """Take in the samples past `size`, each of which was off by so many times its bar."""
         new = np.broadcast_to(np.clip(surprises, 1, _WIDEST), len(samples) - len(self.surprises))
         every, noise = np.append(self.surprises, new), self.noise / self.unit
-        runs = Runs(samples.u, samples.y / self.unit, every, noise, self._scatter)
+        runs = Runs(samples.u, self.scaled(samples.y) / self.unit, every, noise, self._scatter)
         waiting, done = self._regions[::-1], []
         with one_thread():
             while waiting:
@@ -102,12 +126,19 @@ class Atlas:
                 bars[near] = np.maximum(bars[near], region.patch.bar(u[near]))
         return bars
 
+    def share(self, u: Array) -> Array:
+        """Shape (b,): the largest bar at each point, over its `room`."""
+        return (self.bar(u) / self.room(u, self.predict(u))).max(1)
+
     def predict(self, u: Array) -> Array:
-        """Shape (b, m): at each point, the interpolant of the patch that holds it."""
+        """Shape (b, m): at each point, the interpolant of the patch that holds it, `scaled`."""
+        values = [patch.value(x[None]) for patch, x in zip(self.owners(u), u, strict=True)]
+        return np.reshape(values, (len(u), len(self.unit))) * self.unit
+
+    def owners(self, u: Array) -> list[Patch]:
         nearest = np.argmin([region.distance(u) for region in self._regions], axis=0)
         patches = self.patches
-        values = [patches[i].value(x[None]) for i, x in zip(nearest, u, strict=True)]
-        return np.vstack(values) * self.unit
+        return [patches[i] for i in nearest]
 
     def unexplained(self) -> Array:
         """Shape (size,): each run's error when it is left out, allowing for how isolated it is."""
@@ -121,18 +152,19 @@ class Atlas:
         self, most: int, level: float, pending: Array, allowed: Callable[[Array], Mask]
     ) -> Array:
         """Worst first, the places whose bar would stay above `level` with all before them run."""
-        patches, chosen = self.patches, list(pending)
-        heap = [(-patch.survey.values[0], i) for i, patch in enumerate(patches)]
+        patches, surveys, chosen = self.patches, self.surveys, list(pending)
+        heap = [(-survey.values[0], i) for i, survey in enumerate(surveys)]
         heapq.heapify(heap)
         outlooks: dict[int, tuple[Outlook, int]] = {}
         with one_thread():
             while heap and -heap[0][0] > level and len(chosen) < len(pending) + most:
                 i = heapq.heappop(heap)[1]
                 if i not in outlooks:
-                    points = patches[i].survey.points
-                    if not len(points := points[allowed(points)][:_CANDIDATES]):
+                    points = surveys[i].points
+                    if not len(points := points[allowed(points)][:CANDIDATES]):
                         continue
-                    outlooks[i] = Outlook(patches[i], points), 0
+                    room = self.room(points, patches[i].value(points) * self.unit)
+                    outlooks[i] = Outlook(patches[i], points, room), 0
                 outlook, seen = outlooks[i]
                 outlook.expect(np.reshape(chosen[seen:], (-1, pending.shape[1])))
                 outlooks[i] = outlook, len(chosen)
@@ -144,10 +176,11 @@ class Atlas:
 
     def turning_points(self, level: float) -> Array:
         """The interpolant's peaks and troughs where the bar is above `level`, highest bar first."""
+        pairs = zip(self.patches, self.surveys, strict=True)
         with one_thread():
-            found = [p.turning_points() for p in self.patches if p.survey.values[0] > level]
+            found = [p.turning_points() for p, survey in pairs if survey.values[0] > level]
         points = np.vstack([np.empty((0, len(self._regions[0].low))), *found])
-        bars = self.bar(points).max(1)
+        bars = self.share(points)
         return points[np.argsort(-bars)[: np.count_nonzero(bars > level)]]
 
     def runs_to_reach(self, aim: float) -> float:
@@ -155,7 +188,7 @@ class Atlas:
         patches, d = self.patches, len(self._regions[0].low)
         sizes = np.array([len(patch.sites) for patch in patches])
         powers = [min(d / (patch.kernel.order + 1), 1.5) for patch in patches]
-        growth = np.maximum(self.peaks.max(1) / aim, 1) ** powers
+        growth = np.maximum(self.shares.max(1) / aim, 1) ** powers
         return float(self.size * min(sizes @ growth / sizes.sum(), 20))
 
     def state(self) -> Plain:

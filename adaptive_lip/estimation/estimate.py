@@ -20,6 +20,7 @@ from ..search.refinement import RTOL, Refinement
 from ..surrogates.clamped import stated_limits
 from ..surrogates.frozen import Frozen
 from ..surrogates.model import ModelError
+from .allowance import Allowance
 from .atlas import Atlas
 from .flaws import conflict
 from .learnt import Learnt
@@ -46,6 +47,7 @@ class Estimate:
         gaps: the second, shape (m,), over the whole domain.
         worst: shape (regions, d); a place in each region where a run would tell most.
         notes: sentences on how the gaps were found.
+        allowance: what was probed for a goal other than an absolute error.
     """
 
     blend: Blend
@@ -55,6 +57,7 @@ class Estimate:
     worst: Array
     compute: Compute
     notes: tuple[str, ...] = ()
+    allowance: Allowance | None = None
 
     @classmethod
     def of(
@@ -66,6 +69,12 @@ class Estimate:
         errors = atlas.peaks * atlas.unit + host(blend.slop) / 16
         worst = np.array([patch.survey.points[0] for patch in atlas.patches])
         own = cls(blend, errors, atlas.noise, np.zeros_like(errors[0]), worst, compute)
+        if atlas.signs.any():  # an error of a logarithm, its noise included, grows with the value
+            sizes = own._highest(lambda u: blend(u).abs(), 0, np.abs(samples.y).max(0) + 1e-300)[0]
+            noise = np.where(atlas.signs, 0, atlas.noise)
+            own = replace(
+                own, errors=atlas.absolute(errors + atlas.noise, sizes) - noise, noise=noise
+            )
         if not stated:
             return own
         corridor = corridor_of(stated, samples, compute)
@@ -75,7 +84,7 @@ class Estimate:
             return torch.maximum(low - value, value - high).clamp(min=0)
 
         peaks, places = own._highest(breach, corridor.footprint, atlas.unit)
-        return own._raised(2 * peaks - atlas.noise, places)
+        return own._raised(2 * peaks - own.noise, places)
 
     @property
     def bounds(self) -> Array:
@@ -144,9 +153,23 @@ class Estimate:
         room = target * (1 - 1e-12) - self.noise - self.gaps
         return replace(self, errors=np.maximum(self.errors, room))
 
+    def within(self, allowance: Allowance, doubt: Doubt | None, note: str) -> Self:
+        """Narrowed to what was probed for a goal. Beyond that, a fatal doubt leaves no bound."""
+
+        def widest(u: Tensor) -> Tensor:
+            return self.compute.tensor(allowance.widths(host(self.blend(u))).max(0))
+
+        claimed = _SEARCH_MARGIN * self._highest(widest, 0, allowance.tolerance)[0] - self.noise
+        errors = self.errors + (doubt.extra if doubt and doubt.fatal else 0)
+        if allowance.goal.about_model:  # every bar was probed, and for nothing finer than this
+            errors = np.where(np.isfinite(claimed), claimed, errors)
+        errors = np.minimum(errors, claimed)
+        return replace(self, errors=errors, allowance=allowance, notes=(note, *self.notes))
+
     def learnt(self, samples: Samples) -> Learnt:
         errors = (self.errors + self.noise).reshape(-1, *samples.shape)
-        return Learnt(samples.domain.state(), self.blend.arrays(), errors)
+        probed = self.allowance.state() if self.allowance else None
+        return Learnt(samples.domain.state(), self.blend.arrays(), errors, probed)
 
     def certificate(
         self,
@@ -202,7 +225,7 @@ class Estimate:
             return self.compute.map(function, u, footprint + blend.forward_footprint) / scale
 
         owned = np.split(host(blend.sites), host(blend.starts[1:-1].long()))
-        for low, high, sites in zip(host(blend.low), host(blend.high), owned, strict=True):
+        for (low, high), sites in zip(blend.boxes, owned, strict=True):
             reach = OVERLAP * (high - low)
             low, high = np.clip([low - reach, high + reach], 0, 1)
             tries = [scattered(low, high, rng) for _ in range(max(2, 16 // len(owned)))]

@@ -14,15 +14,15 @@ _CORNERED = 6  # with more inputs than this, the corners are too many to run the
 _ROUNDED = 0.02  # of the domain: how far a told run may be from the point that was asked for
 
 
-def opening_size(d: int) -> int:
-    """The evenly spread runs that come before any is placed by the bar."""
-    return max(24 + 8 * d + 2**d * (d <= _CORNERED), 2 * fewest_runs(d))
+def opening_size(d: int, *, brief: bool = False) -> int:
+    """The evenly spread runs that come first. They are `brief` if only the best value counts."""
+    return max(24 + (8 - brief) * d + 2**d * (d <= _CORNERED - brief), (2 - brief) * fewest_runs(d))
 
 
-def opening(d: int, seed: int) -> Array:
+def opening(d: int, seed: int, *, brief: bool = False) -> Array:
     """An even spread with the corners early in it, and enough to spare for runs that fail."""
     spread = qmc.Halton(d, rng=seed).random(4 * opening_size(d))
-    if d > _CORNERED:
+    if d > _CORNERED - brief:
         return spread
     corners = np.indices((2,) * d).reshape(d, -1).T
     return np.vstack([spread[: 4 * d], corners, spread[4 * d :]])

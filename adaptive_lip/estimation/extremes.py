@@ -37,24 +37,34 @@ def long_tailed(y: Array) -> Mask:
     return _tail_lengths(y) > _LONG_TAIL
 
 
-def sets_record(samples: Samples, known: int, noise: Array) -> bool:
+def sets_record(atlas: Atlas, samples: Samples, known: int) -> bool:
     """Whether the runs after the first `known` go well beyond their range, however small it is."""
-    old, new = samples.y[:known], samples.y[known:]
+    old, new = np.split(atlas.scaled(samples.y), [known])
     beyond = np.maximum(new - old.max(0), old.min(0) - new)
     rounding = 1e-12 * np.abs(old).max(0)
-    return bool((beyond > _RECORD * np.ptp(old, axis=0) + 2 * noise + rounding).any())
+    return bool((beyond > _RECORD * np.ptp(old, axis=0) + 2 * atlas.noise + rounding).any())
 
 
 def new_lead(atlas: Atlas, samples: Samples, known: int) -> bool:
     """Whether a run after the first `known` calls for another search: a record, or an outlier."""
     worst = _outlier(atlas.unexplained(), samples.u)
-    return sets_record(samples, known, atlas.noise) or (worst is not None and worst >= known)
+    return sets_record(atlas, samples, known) or (worst is not None and worst >= known)
 
 
-def places_to_try(atlas: Atlas, samples: Samples) -> Array:
-    """Unit points (k, d) with no run yet, where the simulator may be extreme; likeliest first."""
-    places = np.vstack([_by_ranks(samples.u, samples.y), _by_errors(atlas, samples.u)])
-    apart = cdist(places, samples.u, "chebyshev").min(1) > _NEW
+def places_to_try(atlas: Atlas, samples: Samples, heights: Array | None = None) -> Array:
+    """Unit points (k, d) with no run yet, where the simulator may be extreme; likeliest first.
+
+    Args:
+        heights: shape (n, k); if given, only the maxima of these are searched for.
+    """
+    y = atlas.scaled(samples.y) if heights is None else heights
+    by_ranks = _by_ranks(samples.u, y, troughs=heights is None)
+    return unvisited(np.vstack([by_ranks, _by_errors(atlas, samples.u)]), samples.u)
+
+
+def unvisited(places: Array, runs: Array) -> Array:
+    """The places that are near no run, and near no place before them."""
+    apart = cdist(places, runs, "chebyshev").min(1, initial=np.inf) > _NEW
     repeated = np.tril(cdist(places, places, "chebyshev") <= _NEW, -1).any(1)
     return places[apart & ~repeated]
 
@@ -67,7 +77,7 @@ def flanks(atlas: Atlas, samples: Samples, even: int) -> Array:
     """
     d, lines = samples.domain.d, []
     steps = np.multiply.outer(np.append(_STEPS, -_STEPS), np.eye(d)).swapaxes(0, 1)
-    for y in (samples.y, -samples.y):
+    for y in (atlas.scaled(samples.y), -atlas.scaled(samples.y)):
         tails = _tail_lengths(np.vstack([y[:even], y.max(0)]))
         sharpest = np.argsort(-tails)[: min(np.count_nonzero(tails > _LONG_TAIL), _OUTPUTS)]
         for row in np.unique(y[:, sharpest].argmax(0)):
@@ -75,12 +85,12 @@ def flanks(atlas: Atlas, samples: Samples, even: int) -> Array:
     return np.reshape([line[atlas.bar(line).max(1).argmax()] for line in lines], (-1, d))
 
 
-def _by_ranks(u: Array, y: Array) -> Array:
+def _by_ranks(u: Array, y: Array, *, troughs: bool) -> Array:
     """Where the ranks of the outputs (n, m) point to their highest and their lowest values."""
     varying = np.flatnonzero(np.ptp(y, axis=0))
     if not len(varying):
         return u[:0]
-    tails = np.array([_tail_lengths(y[:, varying]), _tail_lengths(-y[:, varying])])
+    tails = np.array([_tail_lengths(y[:, varying]), _tail_lengths(-y[:, varying])])[: 1 + troughs]
     chosen = np.argsort(-tails.max(0))[:_OUTPUTS]
     y, tails, d = y[:, varying[chosen]], tails[:, chosen], u.shape[1]
     rows = _informative(y)

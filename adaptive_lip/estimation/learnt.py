@@ -18,6 +18,7 @@ from ..compute import Compute, host
 from ..domain import Domain
 from ..errors import InputError
 from ..samples import Samples
+from .allowance import Allowance
 from .kernel import ORDERS
 from .patchwork import Blend
 from .survey import scattered
@@ -53,12 +54,16 @@ class Learnt(Assumption):
     Args:
         domain, blend: the states of the domain and of the interpolant.
         errors: shape (regions,) + the output's shape.
+        allowance: the state of what was probed for a goal. It narrows the errors, place by place.
     """
 
     estimated = True
 
-    def __init__(self, domain: Plain, blend: Plain, errors: Array) -> None:
+    def __init__(
+        self, domain: Plain, blend: Plain, errors: Array, allowance: Plain | None = None
+    ) -> None:
         self.domain, self.blend, self.errors = Domain.restore(domain), Blend(**blend), errors
+        self.allowance = Allowance.restore(allowance, self.domain) if allowance else None
 
     def corridor(self, samples: Samples, compute: Compute) -> "Tube":
         if samples.domain != self.domain:
@@ -68,7 +73,8 @@ class Learnt(Assumption):
         return Tube(self, samples, compute)
 
     def arguments(self) -> Plain:
-        return {"domain": self.domain.state(), "blend": self.blend.arrays(), "errors": self.errors}
+        own = {"domain": self.domain.state(), "blend": self.blend.arrays(), "errors": self.errors}
+        return own | ({"allowance": self.allowance.state()} if self.allowance else {})
 
     @property
     def kinked(self) -> Any:
@@ -124,7 +130,7 @@ class Learnt(Assumption):
         """Of the slopes and of the curvature in axis coordinates, each (regions, 2, d, m)."""
         blend, rng, slopes, bends = self.blend, np.random.default_rng(0), [], []
         compute, sites, d = Compute(blend.device), host(blend.sites), self.domain.d
-        for low, high in zip(host(blend.low), host(blend.high), strict=True):
+        for low, high in blend.boxes:
             step = _STEP * (high - low)
             own = sites[((sites >= low) & (sites <= high)).all(1)]
             u = np.vstack([scattered(low, high, rng), rng.permutation(own)[:100]])
@@ -146,24 +152,29 @@ class Learnt(Assumption):
 
 
 class Tube(Corridor):
-    """The interpolant, give or take the regions' errors, blended as it is."""
+    """The interpolant ± an error, which passes smoothly from one region's value to the next's."""
 
     exact, closes, yields = True, False, True
 
     def __init__(self, learnt: Learnt, samples: Samples, compute: Compute) -> None:
         super().__init__(samples, compute)
-        self.blend = learnt.blend.on(compute.device)
+        self.blend, self.probed = learnt.blend.on(compute.device), learnt.allowance
         self.errors = compute.tensor(learnt.errors.reshape(len(learnt.errors), -1))
 
     def at(self, u: Tensor) -> tuple[Tensor, Tensor]:
         centre = self.blend(u)
-        error = torch.minimum(self.blend.shares(u) @ self.errors, self.errors.amax(0))
-        return centre - error, centre + error
+        above = below = self._error(self.blend.shares(u))
+        if self.probed:
+            above, below = self.compute.tensor(self.probed.widths(host(centre))).minimum(above)
+        return centre - below, centre + above
+
+    def _error(self, shares: Tensor) -> Tensor:
+        """An infinite error times a share of 0 is NaN, which `fmin` passes over."""
+        return torch.fmin(shares @ self.errors, self.errors.amax(0))
 
     def band(self, boxes: Boxes, slope: Tensor | None = None) -> Band:
         band = self.blend.band(boxes)
-        error = torch.minimum(self.blend.share_range(boxes)[1] @ self.errors, self.errors.amax(0))
-        error = error * (1 + ROUNDING)
+        error = self._error(self.blend.share_range(boxes)[1]) * (1 + ROUNDING)
         band = Band(band.low - error, band.high + error, band.slope)
         return band if slope is None else band.tilted(slope, boxes)
 

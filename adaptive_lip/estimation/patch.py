@@ -8,7 +8,7 @@ import numpy as np
 from scipy.linalg import lapack, solve_triangular
 from scipy.spatial.distance import cdist
 
-from ..arrays import Array, Index
+from ..arrays import Array, Index, Mask
 from .kernel import Kernel, matern, parameters
 from .survey import FEW_INPUTS, Survey, around, scattered, survey
 
@@ -56,6 +56,7 @@ class Patch:
     Attributes:
         weights, offset: the interpolant is offset + kernel(u, sites) @ weights.
         left_out: shape (n, m); the error at each run of the interpolant of all the others.
+        misfit: shape (n, m); its own error at each run, beyond the noise.
         unexplained: shape (n,); the largest of those beyond the noise, over the power function.
     """
 
@@ -80,7 +81,7 @@ class Patch:
         precision = np.maximum((self._whiten**2).sum(0) - self._mean_weights**2, 1e-3)[:, None]
         self.left_out = self.weights / precision
         self._hardest = np.abs(self.left_out).max(0).argmax()  # the output that is fitted worst
-        self._misfit = np.maximum(np.abs(gram @ self.weights + self.offset - y) - self.noise, 0)
+        self.misfit = np.maximum(np.abs(gram @ self.weights + self.offset - y) - self.noise, 0)
         # The kernel was chosen on these very runs, so their errors flatter it.
         errors = np.maximum(np.abs(self.left_out) - self.noise, 0)
         self.unexplained = (errors * np.sqrt(precision)).max(1)
@@ -89,6 +90,17 @@ class Patch:
         errors *= n / max(n - chosen, n / 2)
         self._smooth = (_SMOOTH * errors) ** 2 * precision
         self._rough = (_ROUGH * errors * precision ** (_ROUGH_POWER / 2)) ** 4
+
+    def box(self, margin: float) -> Array:
+        """Shape (2, d): its corners, moved out by a share of its sides, within the domain."""
+        sides = self.high - self.low
+        return np.clip([self.low - margin * sides, self.high + margin * sides], 0, 1)
+
+    @property
+    def inside(self) -> Mask:
+        """Which of its runs lie where its bar is surveyed."""
+        low, high = self.box(OVERLAP / 2)
+        return ((self.sites >= low) & (self.sites <= high)).all(1)
 
     def value(self, u: Array) -> Array:
         """Shape (b, m): the interpolant at points (b, d)."""
@@ -107,7 +119,7 @@ class Patch:
         """The bar over the box. The same runs always give the same survey."""
         rng = np.random.default_rng([len(self.members), self.members[-1]])
         (n, d), sides = self.sites.shape, self.high - self.low
-        low, high = np.clip([self.low - OVERLAP / 2 * sides, self.high + OVERLAP / 2 * sides], 0, 1)
+        low, high = self.box(OVERLAP / 2)
         spread = scattered(low, high, rng)
         # As many tries again go between the suspect runs and their neighbours.
         odds = np.abs(self.left_out).max(1) + 1e-300
@@ -123,14 +135,12 @@ class Patch:
             centres = self.sites[[output.argmin(), output.argmax(), odds.argmax()]]
             starts.append(around(centres, spread, rng))
         found = survey(self.bar, low, high, np.vstack(starts), self.sites, rng)
-        inside = ((self.sites >= low) & (self.sites <= high)).all(1)
-        peaks = np.maximum(found.peaks, 2 * self._misfit[inside].max(0, initial=0))
+        peaks = np.maximum(found.peaks, 2 * self.misfit[self.inside].max(0, initial=0))
         return Survey(found.points, found.values, peaks)
 
     def turning_points(self) -> Array:
         """The interpolant's top and bottom, if inside the box. It would round off a spike there."""
-        rng, sides = np.random.default_rng(len(self.members)), self.high - self.low
-        low, high = np.clip([self.low - OVERLAP * sides, self.high + OVERLAP * sides], 0, 1)
+        rng, (low, high) = np.random.default_rng(len(self.members)), self.box(OVERLAP)
 
         def height(sign: int, u: Array) -> Array:
             return self.basis(u) @ (sign * self.weights[:, [self._hardest]])
@@ -171,12 +181,12 @@ class Patch:
 
 
 class Outlook:
-    """The bar that a patch expects at some candidates, once runs not yet made are in."""
+    """A patch's bar at some candidates, over their `room`, once planned runs are in."""
 
-    def __init__(self, patch: Patch, candidates: Array) -> None:
+    def __init__(self, patch: Patch, candidates: Array, room: Array | float = 1.0) -> None:
         self.patch, self.candidates, self._view = patch, candidates, patch._view(candidates)
         self._variance, smooth, rough = patch._scales(self._view)
-        self._scales = smooth.max(1, keepdims=True), rough.max(1, keepdims=True)
+        self._scales = [(scale / room).max(1, keepdims=True) for scale in (smooth, rough)]
         self._planned = patch._view(candidates[:0])
         self._factor, self._shared = np.empty((0, 0)), np.empty((0, len(candidates)))
         # Where the variance is down to rounding or noise it no longer keeps runs apart.

@@ -11,6 +11,7 @@ from torch import Tensor
 from ..arrays import ROUNDING, Array
 from ..assumptions.combined import read_assumptions
 from ..band import Band, Boxes
+from ..compute import host
 from ..program.tracing import Traced
 from ..samples import Samples
 from ..surrogates.base import Surrogate
@@ -28,7 +29,8 @@ class Blend(Frozen):
     """Σ w_p g_p / Σ w_p, held between `limits`; g_p(u) = offset_p + Σ_i weights_i k_p(u, site_i).
 
     w_p is 1/2 on the faces of box p, and falls smoothly to 0 a little beyond them. Patch p owns the
-    rows from starts[p] to starts[p + 1] of `sites` and `weights`.
+    rows from starts[p] to starts[p + 1] of `sites` and `weights`. Where `signs` (m,) is not 0, the
+    sum is a logarithm, and the output is that sign times its exponential.
     """
 
     low: Tensor
@@ -40,6 +42,7 @@ class Blend(Frozen):
     sites: Tensor
     weights: Tensor
     limits: Tensor
+    signs: Tensor
     norms: Tensor
     slop: Tensor
 
@@ -54,6 +57,7 @@ class Blend(Frozen):
         sums = torch.stack([self.weights[rows].abs().sum(0) for rows in self._rows])
         self.derive("slop", ROUNDING * (sums + self.offsets.abs()))
         self.derive("norms", torch.zeros(0))
+        self._logged = "signs" in arrays
 
     @classmethod
     def of(cls, atlas: Atlas, limits: Array) -> Self:
@@ -68,16 +72,27 @@ class Blend(Frozen):
             sites=np.vstack([patch.sites for patch in patches]),
             weights=np.vstack([patch.weights for patch in patches]) * atlas.unit,
             limits=limits,
+            **({"signs": atlas.signs} if atlas.signs.any() else {}),
         )
+
+    @property
+    def boxes(self) -> list[tuple[Array, Array]]:
+        return list(zip(host(self.low), host(self.high), strict=True))
 
     def forward(self, u: Tensor) -> Tensor:
         shares = self.shares(u)
         if isinstance(u, Traced):  # a program has fixed work, so it skips no patch
             parts = (shares[:, p, None] * self._value(p, u) for p in range(len(self.offsets)))
-            return reduce(torch.add, parts).clamp(*self.limits)
+            return self._output(reduce(torch.add, parts))
         value = u.new_zeros(len(u), self.offsets.shape[1])
         for p, rows in _users(shares):
             value[rows] += shares[rows, p, None] * self._value(p, u[rows])
+        return self._output(value)
+
+    def _output(self, value: Tensor) -> Tensor:
+        if self._logged:
+            logs = self.signs.abs()
+            value = (1 - logs) * value + self.signs * (logs * value).exp()
         return value.clamp(*self.limits)
 
     def shares(self, u: Tensor) -> Tensor:
@@ -95,6 +110,22 @@ class Blend(Frozen):
         return lows.nan_to_num(0).clamp(0, 1), highs.nan_to_num(0).clamp(0, 1)
 
     def band(self, boxes: Boxes) -> Band:
+        band = self._sum_band(boxes)
+        if self._logged:
+            band = _exponential(band, boxes, self.signs)
+        (floor, ceiling), swing = self.limits, boxes.swing(band.slope)
+        low = band.low.clamp(floor - swing, ceiling - swing)
+        return Band(low, band.high.clamp(floor + swing, ceiling + swing), band.slope)
+
+    def lipschitz(self, lengths: Tensor, box: Boxes) -> Tensor:
+        constants = self._sum_lipschitz(lengths, box)
+        if not self._logged:
+            return constants
+        band = self._sum_band(box)
+        largest = (band.high + box.swing(band.slope))[0].exp() * (1 + 1e-9)
+        return torch.where(self.signs != 0, largest * constants, constants)
+
+    def _sum_band(self, boxes: Boxes) -> Band:
         shares, (least, most) = self.shares(boxes.centre), self.share_range(boxes)
         own = [(p, rows, self._band(p, boxes[rows])) for p, rows in _users(most)]
         slope = boxes.low.new_zeros(len(boxes), self.offsets.shape[1], boxes.low.shape[1])
@@ -115,11 +146,9 @@ class Blend(Frozen):
                 drift[rows] += gap * torch.where(gap > 0, most[rows, p, None], least[rows, p, None])
             return torch.minimum(hull, central + drift) + ROUNDING * (central.abs() + hull.abs())
 
-        (floor, ceiling), swing = self.limits, boxes.swing(slope)
-        low = (-top(-1)).clamp(floor - swing, ceiling - swing)
-        return Band(low, top(1).clamp(floor + swing, ceiling + swing), slope)
+        return Band(-top(-1), top(1), slope)
 
-    def lipschitz(self, lengths: Tensor, box: Boxes) -> Tensor:
+    def _sum_lipschitz(self, lengths: Tensor, box: Boxes) -> Tensor:
         stretch = torch.linalg.matrix_norm(self.metrics / lengths[:, None], 2)
         steepest = self._norms() * (stretch / (2 * self.orders - 1).sqrt())[:, None]
         if len(steepest) == 1:
@@ -229,6 +258,23 @@ def chart(samples: Samples, unit: Array | None = None) -> Atlas:
     atlas = Atlas(samples.domain.d, scale, samples.noise, smoothing=unit is None)
     atlas.fit(samples)
     return atlas
+
+
+def _exponential(band: Band, boxes: Boxes, signs: Tensor) -> Band:
+    """A band of sign·exp(v), given one of v. Outputs whose sign is 0 keep theirs."""
+    swing, least, most = boxes.swing(band.slope), band.low.exp(), band.high.exp()
+    rate = ((band.low + band.high) / 2).exp().nan_to_num(0).clamp(max=1e150)
+    # For |t| ≤ swing, 1 + t ≤ exp(t) ≤ t + exp(swing) − swing. Both planes then take one slope.
+    low = least - (rate - least).abs() * swing
+    high = most * (swing.exp() - swing) + (most - rate).abs() * swing
+    high = high.nan_to_num(np.inf, np.inf)
+    slop = ROUNDING * high * (1 + band.high.abs())
+    low, high = (low - slop).nan_to_num(-np.inf, -np.inf, -np.inf), high + slop
+    return Band(
+        torch.where(signs > 0, low, torch.where(signs < 0, -high, band.low)),
+        torch.where(signs > 0, high, torch.where(signs < 0, -low, band.high)),
+        band.slope * torch.where(signs != 0, signs * rate, 1)[..., None],
+    )
 
 
 def _users(shares: Tensor) -> Iterator[tuple[int, Tensor]]:

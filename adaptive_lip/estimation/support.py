@@ -47,7 +47,7 @@ class Doubt:
 
 def doubt_about(atlas: Atlas, samples: Samples) -> Doubt | None:
     """What the runs leave open at the places where the simulator is likeliest to be extreme."""
-    u, y, d = samples.u, samples.y, samples.domain.d
+    u, y, d = samples.u, atlas.scaled(samples.y), samples.domain.d
     spread = np.maximum(np.ptp(y, axis=0), 1e-300) + 4 * atlas.noise
     if len(samples) < fewest_runs(d):
         note = f"An estimate needs at least {fewest_runs(d)} runs inside the domain."
@@ -71,6 +71,7 @@ def doubt_about(atlas: Atlas, samples: Samples) -> Doubt | None:
         reason = "The estimate takes the simulator to go on beyond its runs, with no limit reached"
     else:
         return None
+    extra = atlas.absolute(extra, np.abs(samples.y).max(0))
     named = samples.domain.from_unit(places[:_NAMED])
     listed = "; ".join(f"({samples.domain.describe(x)})" for x in named)
     extra, margin = np.where(unknown, np.inf, extra), _FAR_MARGIN if unexplored else 1.0

@@ -4,12 +4,15 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from scipy.optimize import minimize
 from scipy.spatial.distance import cdist
 
 from ..arrays import Array
 
 FEW_INPUTS = 3  # up to this many, scattered tries come near every corner and edge
 _CLIMBERS, _TRIES = 12, 6  # the best points that are climbed from, and random steps from each
+_ZOOMS, _ALONG = 5, 9  # times that a line is narrowed around its best point, and points on it
+_STEP = 5e-4  # of a side, for finite differences: an interpolant's rounding rules out a finer one
 _SWEEPS = 3  # times that each input is tried at its two faces
 
 
@@ -65,6 +68,41 @@ def survey(
         peaks = np.maximum(peaks, outputs.max(0))
     order = np.argsort(-values)
     return Survey(points[order], values[order], peaks)
+
+
+def along_axes(
+    height: Callable[[Array], Array],
+    low: Array,
+    high: Array,
+    starts: Array,
+    rng: np.random.Generator,
+) -> Array:
+    """The highest point on a line through each start, along a random axis. It finds thin ridges."""
+    (k, d), places = starts.shape, np.linspace(-1, 1, _ALONG)[:, None, None]
+    reach = np.eye(d)[rng.integers(d, size=k)] * (high - low) / 2
+    best = np.where(reach > 0, (low + high) / 2, starts)
+    for _ in range(_ZOOMS):
+        tries = np.clip(best + places * reach, low, high)
+        best = tries[height(tries.reshape(-1, d)).reshape(_ALONG, k).argmax(0), range(k)]
+        reach = reach * 2 / (_ALONG - 1)
+    return best
+
+
+def climb(
+    height: Callable[[Array], Array], low: Array, high: Array, start: Array
+) -> tuple[Array, float]:
+    """The local maximum in a box that a start leads to, and its height."""
+    d, sides = len(start), high - low
+    steps = _STEP * np.vstack([np.zeros(d), np.eye(d), -np.eye(d)])
+
+    def depth(t: Array) -> tuple[float, Array]:
+        tries = np.clip(t + steps, 0, 1)
+        here, up, down = np.split(-height(low + tries * sides), [1, d + 1])
+        return here[0], (up - down) / (tries[1 : d + 1] - tries[d + 1 :]).diagonal()
+
+    first, options = np.clip((start - low) / sides, 0, 1), {"maxfun": 40, "ftol": 1e-6, "maxls": 8}
+    found = minimize(depth, first, jac=True, bounds=[(0, 1)] * d, options=options)
+    return low + found.x * sides, -depth(found.x)[0]
 
 
 def _to_faces(function: Callable[[Array], Array], low: Array, high: Array, starts: Array) -> Array:

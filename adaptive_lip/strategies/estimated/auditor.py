@@ -49,14 +49,14 @@ class Auditor:
         return points
 
     def judge(
-        self, samples: Samples, predict: Callable[[Array], Array], target: Array
+        self, samples: Samples, measure: Callable[[Samples], tuple[Array, Array]]
     ) -> Audit | None:
-        """What the audit's runs show so far; None before the first."""
+        """What the runs so far show; None before the first. `measure` gives errors and limits."""
         if not len(runs := self._runs(samples)):
             return None
-        errors = np.abs(predict(runs.X).reshape(runs.y.shape) - runs.y)
+        errors, limits = measure(runs)
         facts = {"attempt": self.kept.audits, "failures": self.kept.audit_failures}
-        return Audit(runs.X, runs.outputs, errors, target + samples.noise, self.coverage, **facts)
+        return Audit(runs.X, runs.outputs, errors, limits + samples.noise, self.coverage, **facts)
 
     def remaining(self, samples: Samples) -> str:
         left = self.size - len(self._runs(samples))

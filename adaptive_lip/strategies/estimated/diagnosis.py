@@ -14,6 +14,7 @@ CONFLICT = (
     "No surrogate can be within the target of both. Withdraw the mistaken one with `forget`, or, "
     "if the simulator is that noisy, state noise= and loosen the target."
 )
+_OTHER_MODEL = "Use surrogate='auto' or Guarded(...), a larger model, or a looser target."
 # Runs before a bound that does not fall is given up on. Waves may need that many to be resolved,
 # but in many inputs more runs are hardly closer together.
 _PATIENCE, _SHORT_PATIENCE, _MANY_INPUTS = 20_000, 3_000, 10
@@ -45,8 +46,25 @@ def discontinuity(
 def poor_model(study: Study, gaps: Array) -> str:
     return (
         f"{study.surrogate!r} may be {brief(gaps)} away from what the runs show, against a target "
-        f"of {study.goal}, and more runs cannot mend that. Use surrogate='auto' or "
-        "Guarded(...), a larger model, or a looser target."
+        f"of {study.goal}, and more runs cannot mend that. {_OTHER_MODEL}"
+    )
+
+
+def unsettled(study: Study, x: Array) -> str:
+    """A remedy, if the bars are low and the goal is still open at a point."""
+    remedy = "Check the assumptions, or loosen the target."
+    if study.surrogate is not None and study.goal.about_model:
+        remedy = f"{study.surrogate!r} is too far from what the runs show. {_OTHER_MODEL}"
+    return f"More runs do not settle {study.goal} at {study.domain.describe(x)}. {remedy}"
+
+
+def checked(probes: int, *, rivals: bool) -> str:
+    """What an answer was tested on, besides the audit."""
+    return (
+        f"It was checked on {probes:,} runs, none of them a surprise: "
+        + "at the rival peaks, along each input from the best run, " * rivals
+        + "at the likely extremes, and where the error bar came nearest to changing the answer. "
+        "Where the answer does not hang on it, the bar was not probed."
     )
 
 

@@ -47,6 +47,8 @@ def _imitate(
     """
     target, domain, compute = study.tolerance(samples), samples.domain, study.compute
     allowed = np.maximum(target - estimate.bounds.max(0), SHARE * estimate.errors.max(0))
+    if study.goal.about_model and study.goal.error_limit(samples) is None:
+        allowed = SHARE * study.margin(samples)  # the errors are large where the goal allows it
     rng, lesson, tries = np.random.default_rng(seed), samples, []
     for turn in range(1 + _LESSONS * isinstance(model, Surrogate)):
         model = _trained(model, lesson, study, seed, warm=turn > 0)

@@ -33,6 +33,7 @@ class Memory:
         aim: the highest bar that will do, in the atlas's units.
         turn: counts the changes, so that the later of two memories is known.
         opened: how much of the opening has been proposed.
+        chosen: the runs when it was last chosen whether to fit a logarithm.
         searched: whether the likely extremes have been proposed since a run last gave a lead.
         probes: runs since the last surprise that were made while the bars were under the aim.
         last_look, lowest: (runs, highest bar) at the last look for a jump, and at the lowest bar.
@@ -48,6 +49,7 @@ class Memory:
     aim: float
     turn: int = 0
     opened: int = 0
+    chosen: int = 0
     searched: bool = False
     probes: int = 0
     last_look: list[float] = field(default_factory=lambda: [0, np.inf])

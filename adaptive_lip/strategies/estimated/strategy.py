@@ -13,6 +13,7 @@ from ...certificates.audit import COVERAGE, Audit
 from ...certificates.certificate import Certificate
 from ...designs.forecast import Forecast
 from ...estimation import exploration, extremes
+from ...estimation.allowance import seeks_best
 from ...estimation.atlas import Atlas, fewest_runs
 from ...estimation.estimate import SLACK, Estimate
 from ...estimation.flaws import LineSearch, conflict
@@ -52,6 +53,8 @@ class Estimating(Strategy):
     def __init__(self, study: Study, rng: np.random.Generator) -> None:
         super().__init__(study, rng)
         self.d = study.domain.d
+        self.climbs = seeks_best(study.goal, study.no_samples())
+        self.opening_size = exploration.opening_size(self.d, brief=self.climbs)
         self.coverage = COVERAGE if study.coverage is None else study.coverage
         model = study.surrogate
         self.named = not (model is None or model.guarded or isinstance(model, Patchwork))
@@ -98,14 +101,15 @@ class Estimating(Strategy):
             trouble = region.describe(samples.domain) if region.outlined else None
             return Standing(np.inf, trouble=trouble, failing=region.outlined)
         if self.frozen:
-            bound = float(self._estimate(samples).up_to(target).bounds.max())
+            bound = float(self._stand_by(samples)[0].bounds.max())
             met = self.audit is not None or not self.coverage
             return Standing(bound, met, remaining=None if met else self._auditor.remaining(samples))
         if len(samples) < fewest_runs(self.d) or self.named:
             return Standing(np.inf, trouble=kept.trouble)
         bounds = SLACK * self.atlas.peaks * self.atlas.unit + self.atlas.noise
+        bounds = self.atlas.absolute(bounds, np.abs(samples.y).max(0))
         bound, left = float(max(bounds.max(), target.max())), None
-        if self.atlas.peaks.max() <= kept.aim:
+        if self.atlas.shares.max() <= kept.aim:
             runs = max(self._probes_needed(len(samples)) - kept.probes, 1) + self._auditor.size
             left = f"The estimate has yet to be tested, which takes at least {runs:,} more runs."
         return Standing(bound, trouble=kept.trouble, remaining=left)
@@ -145,15 +149,12 @@ class Estimating(Strategy):
 
     def conclude(self, samples: Samples) -> tuple[Model, Certificate]:
         study, kept, target = self.study, self.kept, self.study.tolerance(samples)
-        model, estimate, doubt = self._settle(samples)[0], self._estimate(samples), None
-        if not self.frozen:
-            doubt = self.doubt(samples)
-            estimate = estimate.widened(doubt)
-        estimate = estimate.up_to(target)
+        model, (estimate, doubt) = self._settle(samples)[0], self._stand_by(samples)
         assumptions = (*study.assumptions, estimate.learnt(samples))
         if study.surrogate is not None:
             corridor = corridor_of(assumptions, samples, study.compute)
-            model = study.surrogate.finished(model, assumptions, corridor, estimate.bounds.max(0))
+            limits = estimate.bounds.max(0), None, study.goal.error_share(samples)
+            model = study.surrogate.finished(model, assumptions, corridor, *limits)
         assert model is not None
         clash = conflict(samples, diagnosis.HARMLESS * target)
         notes = (*([clash] if clash else []), *kept.notes, *study.method.unused)
@@ -177,7 +178,7 @@ class Estimating(Strategy):
             self.assess(samples)
         runs = self.atlas.runs_to_reach(self.kept.aim)
         if not self.frozen:
-            runs = max(runs, n, exploration.opening_size(self.d)) + self._probes_needed(n)
+            runs = max(runs, n, self.opening_size) + self._probes_needed(n)
         return Forecast(max(ceil(runs) + self._auditor.size, n))
 
     def memory(self) -> Plain:
@@ -199,7 +200,7 @@ class Estimating(Strategy):
 
     def _stage(self, n: int, pending: int, streak: int) -> Stage:
         """What is due with n runs, given the longest streak of failures at one place."""
-        if pending and n < exploration.opening_size(self.d) / 2:
+        if pending and n < self.opening_size / 2:
             return Stage.OPENING
         if self.line:
             return Stage.LOCATING_A_JUMP
@@ -209,18 +210,22 @@ class Estimating(Strategy):
             return Stage.OPENING
         if self.frozen:
             return Stage.AUDITING
-        return Stage.REFINING if self.atlas.peaks.max() > self.kept.aim else Stage.PROBING
+        return Stage.REFINING if self.atlas.shares.max() > self.kept.aim else Stage.PROBING
 
     def _opening(self, samples: Samples, request: Request) -> Array:
         """What is left of the even start. A wide pool of workers gets up to twice as much."""
-        kept, have = self.kept, len(samples) + len(request.pending)
-        size = exploration.opening_size(self.d)
-        if not kept.opened:
+        size = self.opening_size
+        if not self.kept.opened:
             size = int(np.clip(request.wanted, size, 2 * size))
-        if have >= size or kept.opened >= 4 * size:
+        return self._spread(samples, request, size)
+
+    def _spread(self, samples: Samples, request: Request, size: int) -> Array:
+        """The next points of the even start, until there are `size` runs in all."""
+        kept, have = self.kept, len(samples) + len(request.pending)
+        if have >= size or kept.opened >= 4 * max(size, self.opening_size):
             return request.pending[:0]
         kept.turn += 1
-        points = exploration.opening(self.d, kept.seed)[kept.opened :]
+        points = exploration.opening(self.d, kept.seed, brief=self.climbs)[kept.opened :]
         promising = exploration.promising(points, samples.u, request.failed)
         rows = np.flatnonzero(promising)[: size - have]
         kept.opened += int(rows[-1]) + 1 if len(rows) else len(points)
@@ -241,7 +246,7 @@ class Estimating(Strategy):
         """The places with the highest bars, and a few where runs are sparsest."""
         n, busy = len(samples), len(request.pending)
         most = max(4, int(_GROWTH * n), min(request.wanted + busy, n)) - busy
-        level = max(_LEVEL * self.kept.aim, self.atlas.peaks.max() / _DEPTH)
+        level = max(_LEVEL * self.kept.aim, self.atlas.shares.max() / _DEPTH)
         first = samples.u[:0] if self.kept.searched else self._search(samples)
         picks = self._highest_bars(samples, request, first, most, level)
         extra = int(_EXPLORE * len(picks) + rng.random())
@@ -258,10 +263,13 @@ class Estimating(Strategy):
         if starting or not kept.searched:
             first.append(self._search(samples))
         if starting:
-            first.append(extremes.flanks(self.atlas, samples, exploration.opening_size(self.d)))
-            first.append(self.atlas.turning_points(0.05 * kept.aim)[: most // 2])
+            first.append(self._first_probes(samples, most))
         most = max(most, not len(request.pending))  # it takes a new run to move on
         return self._highest_bars(samples, request, np.vstack(first), most, -np.inf)
+
+    def _first_probes(self, samples: Samples, most: int) -> Array:
+        flanks = extremes.flanks(self.atlas, samples, self.opening_size)
+        return np.vstack([flanks, self.atlas.turning_points(0.05 * self.kept.aim)[: most // 2]])
 
     def _search(self, samples: Samples) -> Array:
         self.kept.searched = True
@@ -281,30 +289,39 @@ class Estimating(Strategy):
 
     def _probes_needed(self, n: int) -> int:
         """How many runs at the weakest places must be no surprise before an audit."""
-        return max(4 * (self.d + 1), isqrt(n))
+        return max(self.d + 8 if self.climbs else 4 * self.d + 4, isqrt(n))
 
     # What the new runs show.
 
     def _open_atlas(self, samples: Samples) -> None:
-        if hasattr(self, "atlas"):
-            return
+        if not hasattr(self, "atlas"):
+            saved, self._saved, self._settled = self._saved, None, None
+            self.atlas = self._new_atlas(samples, saved)
+
+    def _reopen_atlas(self, samples: Samples) -> None:
+        del self.atlas
+        self._open_atlas(samples)
+        self.kept.lowest = [len(samples), np.inf]
+
+    def _new_atlas(self, samples: Samples, saved: Plain | None) -> Atlas:
         target, noise = self.study.tolerance(samples), samples.noise + self.kept.roughness
-        self.atlas = Atlas(self.d, np.where(noise < target, target - noise, target), noise)
-        saved, self._saved, self._settled = self._saved, None, None
+        atlas = Atlas(self.d, np.where(noise < target, target - noise, target), noise)
         if saved:
-            self.atlas.recall(saved, samples)
+            atlas.recall(saved, samples)
         else:
-            self.atlas.fit(samples)
+            atlas.fit(samples)
+        return atlas
 
     def _learn(self, samples: Samples) -> None:
         """Test the predictions that were made for the new runs, and then take them in."""
         atlas, kept, known = self.atlas, self.kept, self.atlas.size
         if not len(new := samples.take(slice(known, None))):
             return
-        blend, highest = Blend.of(atlas, stated_limits((), samples)), atlas.peaks.max()
+        blend, highest = Blend.of(atlas, stated_limits((), samples)), atlas.shares.max()
         compute, trusted = self.study.compute, known >= fewest_runs(self.d)
-        errors = compute.map(blend.to(compute.device), new.u, blend.forward_footprint) - new.y
-        errors, bars = (np.abs(errors) - atlas.noise) / atlas.unit, atlas.bar(new.u)
+        values = atlas.scaled(compute.map(blend.to(compute.device), new.u, blend.forward_footprint))
+        errors = (np.abs(values - atlas.scaled(new.y)) - atlas.noise) / atlas.unit
+        errors, bars = np.array([errors, atlas.bar(new.u)]) / atlas.room(new.u, values)
         # A surprise matters if it comes near the highest bar, or near the aim.
         matters = min(SLACK * highest, kept.aim) / 2 + _NEGLIGIBLE / 2
         expected = trusted and (errors <= np.maximum(_EXPECTED * bars, matters)).all()
@@ -312,28 +329,35 @@ class Estimating(Strategy):
         atlas.fit(samples, (errors / np.maximum(bars, _NEGLIGIBLE)).max(1) if trusted else 1.0)
         if extremes.new_lead(atlas, samples, known):
             kept.searched = False
-        if extremes.sets_record(samples, known, atlas.noise):  # the bars so far knew nothing of it
+        if extremes.sets_record(atlas, samples, known):  # the bars so far knew nothing of it
             kept.lowest = [len(samples), np.inf]
 
     def _advance(self, samples: Samples) -> None:
-        """Freeze the fit for an audit if it is good enough, or look for why it is not."""
-        kept, n, highest = self.kept, len(samples), self.atlas.peaks.max()
         if isinstance(self.study.surrogate, Wrapped):
             function = self.study.surrogate.for_samples(samples, self.study.compute)
             values = self.study.compute.map(function, samples.u, function.forward_footprint)
             self._judge_model(np.abs(values - samples.y).max(0) - self.atlas.noise)
+        self._move_on(samples)
+
+    def _move_on(self, samples: Samples) -> None:
+        """Freeze the fit for an audit if it is good enough, or look for why it is not."""
+        kept, n, highest = self.kept, len(samples), self.atlas.shares.max()
         if highest > kept.aim:
-            if n >= max(_LOOKS * kept.last_look[0], exploration.opening_size(self.d)):
+            if n >= max(_LOOKS * kept.last_look[0], self.opening_size):
                 self._look_for_flaws(samples, highest)
         elif kept.probes >= self._probes_needed(n) and kept.searched and not kept.unsure:
-            estimate, target = self._estimate(samples), self.study.tolerance(samples)
-            if not (over := (estimate.bounds > target).any(1)).any():
-                kept.audit_points = np.empty((0, self.d))
-                return
-            kept.probes, self._over_target = 0, estimate.worst[over]
-            self._judge_model(gaps := estimate.gaps)
-            # Aim lower: at what the model's gap leaves of the target, and by a tenth at least.
-            kept.aim = min(0.9 * kept.aim, max(0.95 - (gaps / self.atlas.unit).max(), 0.05))
+            self._freeze(samples)
+
+    def _freeze(self, samples: Samples) -> None:
+        """If the model too is within the target. If not, run where it is not."""
+        kept, estimate, target = self.kept, self._estimate(samples), self.study.tolerance(samples)
+        if not (over := (estimate.bounds > target).any(1)).any():
+            kept.audit_points = np.empty((0, self.d))
+            return
+        kept.probes, self._over_target = 0, estimate.worst[over]
+        self._judge_model(gaps := estimate.gaps)
+        # Aim lower: at what the model's gap leaves of the target, and by a tenth at least.
+        kept.aim = min(0.9 * kept.aim, max(0.95 - (gaps / self.atlas.unit).max(), 0.05))
 
     def _judge_model(self, gaps: Array) -> None:
         """Give up on a model whose distance from the runs leaves too little of the target."""
@@ -344,7 +368,7 @@ class Estimating(Strategy):
         """Start a line search if the highest bar has not halved; give up if it has long stalled."""
         kept, n = self.kept, len(samples)
         if highest > kept.last_look[1] / 2:
-            ends = self.atlas.patches[self.atlas.peaks.max(1).argmax()].suspects()
+            ends = self.atlas.patches[self.atlas.shares.max(1).argmax()].suspects()
             if (ends[0] != ends[1]).any():
                 self.line, self._line_asked = LineSearch.between(ends, samples.y.shape[1]), False
         kept.last_look = [n, highest]
@@ -359,35 +383,56 @@ class Estimating(Strategy):
         ran = distances <= line.spacing / 20
         if not (ran.all() or overdue):
             return
-        kept, target = self.kept, self.study.tolerance(samples)
+        kept, target = self.kept, self._target_near(samples, samples.y[rows[ran]])
         harmless = diagnosis.HARMLESS * target + 4 * samples.noise + kept.roughness
         self.line, self._line_asked = line.closer(samples.y[rows[ran]], ran, harmless), False
         if not (self.line and self.line.finished):
             return
         line, self.line = self.line, None
+        noisy, tolerance = (
+            line.is_noise(int((line.size / harmless).argmax())),
+            self.study.tolerance(samples),
+        )
+        if noisy and not self.study.goal.about_model:  # noise is taken to be alike everywhere
+            target = tolerance
         sizes, note, kept.trouble = diagnosis.discontinuity(line, samples, target, harmless)
-        kept.notes.append(note)
-        if line.is_noise(int((sizes / harmless).argmax())) or not kept.trouble:
-            # Go on with a fit that smooths it over.
-            kept.roughness, kept.lowest = np.maximum(sizes, kept.roughness), [len(samples), np.inf]
-            del self.atlas
-            self._open_atlas(samples)
+        kept.notes += [note]
+        if noisy if kept.trouble else (sizes <= diagnosis.FATAL * tolerance).all():
+            kept.roughness = np.maximum(sizes, kept.roughness)  # which the next fit smooths over
+            self._reopen_atlas(samples)
 
     def _holds(self, samples: Samples) -> bool:
         """Whether the frozen fit has stood up to the runs since. Sets `audit` if that passed."""
-        target = self.study.tolerance(samples)
-        if (self._estimate(samples).bounds > target).any():
-            return False
-        if extremes.sets_record(samples, self.atlas.size, self.atlas.noise):
+        if self._strays(samples) or extremes.sets_record(self.atlas, samples, self.atlas.size):
             return False
         # The first release froze a fit with no search for extremes.
         if not self.kept.searched and (doubt := self.doubt(samples)) and doubt.extra.any():
             return False
-        audit = self._auditor.judge(samples, lambda X: self.conclude(samples)[0].predict(X), target)
+        audit = self._auditor.judge(samples, partial(self._audited, samples))
         self.audit = audit if audit and audit.passed else None
         return not (audit and audit.misses)
 
+    def _strays(self, samples: Samples) -> bool:
+        """Whether a run since the fit was frozen is off by over half of what is allowed."""
+        return bool((self._estimate(samples).bounds > self.study.tolerance(samples)).any())
+
+    def _audited(self, samples: Samples, runs: Samples) -> tuple[Array, Array]:
+        """The model's errors on an audit's runs, and the errors that are allowed."""
+        values = self.conclude(samples)[0].predict(runs.X).reshape(runs.y.shape)
+        return np.abs(values - runs.y), self.study.tolerance(samples)
+
+    def _target_near(self, samples: Samples, y: Array) -> Array:
+        """Shape (m,): the error that is allowed where the outputs are like these."""
+        return self.study.tolerance(samples)
+
     # The model and its estimate.
+
+    def _stand_by(self, samples: Samples) -> tuple[Estimate, Doubt | None]:
+        """The estimate to state, with further margins unless its bars have been probed."""
+        estimate, doubt = self._estimate(samples), None
+        if not self.frozen:
+            estimate = estimate.widened(doubt := self.doubt(samples))
+        return estimate.up_to(self.study.tolerance(samples)), doubt
 
     def _estimate(self, samples: Samples) -> Estimate:
         return self._settle(samples)[1].tested(samples.take(slice(self.atlas.size, None)))

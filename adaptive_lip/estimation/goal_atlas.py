@@ -1,0 +1,198 @@
+"""Patches whose bars are weighed against the room that a goal leaves at each place."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+from scipy.spatial import KDTree
+from scipy.spatial.distance import cdist
+
+from ..arrays import Array, Mask, Plain
+from ..goals.base import Goal
+from ..samples import Samples
+from .allowance import Allowance, seeks_best
+from .atlas import CANDIDATES, Atlas, fewest_runs, one_thread
+from .extremes import long_tailed
+from .patch import OVERLAP, Patch
+from .survey import Survey, along_axes, around, climb, scattered, survey
+
+_NO_ROOM = 0.1  # of the unit: where there is less room, the lack counts as a bar
+_DRIFT = 3.0  # a fit starts afresh once the goal's tolerance has changed by this factor
+_TIGHTEST = 4  # runs with the least room, around which the bars are surveyed more closely
+_STEPS = np.geomspace(0.025, 1, 12)  # of the domain: how far from the best run a probe may go
+_RIVALS = 8  # runs that are better than all their neighbours, from which the fit is climbed
+_APART = 0.1  # of the domain: a rival is at least so far from any better run or summit
+_WATCHED, _WATCH = 3, 0.15  # the best rivals are watched, out to this share of the diagonal
+_CAUTION = 3.0  # at such a rival, the room is 1 + this times less
+_LOG_NOISE = 0.1  # of rtol: the most relative noise under which a logarithm is fitted
+
+
+class GoalAtlas(Atlas):
+    """An atlas for any goal. Its `shares` are the bars over the room, and are settled under 1.
+
+    Args:
+        allowance: the goal, and the noise and the limits in the outputs' own units.
+        signs: shape (m,); the sign of each output whose logarithm is fitted, and 0 for the others.
+    """
+
+    def __init__(self, allowance: Allowance, unit: Array, noise: Array, signs: Array) -> None:
+        super().__init__(allowance.samples.domain.d, unit, noise)
+        self.allowance, self.signs = allowance, signs
+        self._surveys: list[Survey] = []
+
+    @classmethod
+    def of(cls, allowance: Allowance) -> "GoalAtlas":
+        """Fitted to the samples: to the logarithm of an output, if that leaves less to refine."""
+        samples, size = allowance.samples, np.abs(allowance.samples.y).min(0)
+        unit, rtol = _unit(allowance), _rtol(allowance.goal, samples)
+        atlas = cls(allowance, unit, allowance.noise, np.zeros_like(unit))
+        atlas.fit(samples)
+        signs = np.sign(samples.y[0])
+        allowed = (signs * samples.y > 0).all(0) & (allowance.noise < _LOG_NOISE * rtol * size)
+
+        def fitted(logged: Mask) -> GoalAtlas:
+            noise = np.divide(allowance.noise, size, out=allowance.noise.copy(), where=logged)
+            other = cls(allowance, np.where(logged, rtol - noise, unit), noise, signs * logged)
+            other.fit(samples)
+            return other
+
+        if len(samples) < fewest_runs(samples.domain.d) or not allowed.any():
+            return atlas
+        other = fitted(allowed)
+        better = allowed & (other.shares.max(0) < atlas.shares.max(0))
+        return other if (better == allowed).all() else fitted(better) if better.any() else atlas
+
+    def suits(self, allowance: Allowance) -> bool:
+        """Whether later runs keep the signs, and about the tolerance, that it was made for."""
+        logged, drift = self.signs != 0, np.abs(np.log(_unit(allowance) / self.unit))
+        same_sign = (self.signs * allowance.samples.y > 0).all(0)
+        return bool(np.where(logged, same_sign, drift < np.log(_DRIFT)).all())
+
+    def fit(self, samples: Samples, surprises: Array | float = 1.0) -> None:
+        super().fit(samples, surprises)
+        self.allowance = replace(self.allowance, samples=samples)
+        with one_thread():
+            self._summits = self._climbed(samples)
+            self._surveys = list(map(self._survey, self.patches))
+
+    @property
+    def surveys(self) -> list[Survey]:
+        return self._surveys
+
+    def scaled(self, y: Array) -> Array:
+        return np.log(self.signs * y, out=y.copy(), where=self.signs != 0)
+
+    def room(self, u: Array, values: Array) -> Array:
+        return np.maximum(self._wary(u, self._room(values)), _NO_ROOM)
+
+    def summits(self, gain: float = -np.inf) -> Array:
+        """The fit's best places near the best run and its rivals, that gain so much on it."""
+        points, gains = self._summits
+        return points[gains > gain]
+
+    def heights(self, samples: Samples) -> Array:
+        """Shape (n, k): the goal's merit, and the long-tailed outputs that may overtake it."""
+        merits = np.asarray(self.allowance.goal.merit(samples.y, samples))
+        sides = np.hstack([samples.y, -samples.y])
+        limited = np.isfinite(self.allowance.room(samples.y)).any(1).ravel()
+        return np.c_[merits, sides[:, limited & long_tailed(sides) & (samples.y.shape[1] > 1)]]
+
+    def along_inputs(self, best: Array) -> Array:
+        """On the line along each input through a point, the place with the highest share."""
+        steps = np.multiply.outer(np.append(_STEPS, -_STEPS), np.eye(len(best))).swapaxes(0, 1)
+        found = []
+        for line in np.clip(best + steps, 0, 1):
+            line = line[(line != best).any(1)]
+            found.append(line[self.share(line).argmax()])
+        return np.array(found)
+
+    def state(self) -> Plain:
+        return super().state() | {"unit": self.unit, "noise": self.noise, "signs": self.signs}
+
+    def _physical(self, values: Array) -> Array:
+        """The inverse of `scaled`, short of an overflow."""
+        return np.where(self.signs, self.signs * np.exp(values.clip(-700, 700)), values)
+
+    def _room(self, values: Array) -> Array:
+        """On the nearer side of `scaled` values, in the atlas's units."""
+        if not self.signs.any():
+            return self.allowance.room(values).min(0) / self.unit
+        room = self.allowance.room(values := self._physical(values)).min(0)
+        logs = np.log1p(np.maximum(room, 0) / np.where(self.signs, np.abs(values), 1))
+        return np.where(self.signs, logs, room) / self.unit
+
+    def _wary(self, u: Array, room: Array) -> Array:
+        """Less room near a rival peak, as a fit that has seen only its flank rounds it off."""
+        apart = cdist(u, self.summits()[1 : 1 + _WATCHED], "sqeuclidean").min(1, initial=np.inf)
+        caution = 1 + _CAUTION * np.exp(-apart / (_WATCH**2 * u.shape[1]))[:, None]
+        return np.maximum(room / caution, np.minimum(room, 1 + _CAUTION))
+
+    def _share(self, patch: Patch, u: Array, bars: Array | None = None) -> Array:
+        room = self._wary(u, self._room(patch.value(u) * self.unit))
+        bars = patch.bar(u) if bars is None else bars
+        return (bars + np.maximum(_NO_ROOM - room, 0)) / np.maximum(room, _NO_ROOM)
+
+    def _survey(self, patch: Patch) -> Survey:
+        """From where the bars are high, and from where the room is small."""
+        rng, (low, high) = np.random.default_rng(self.size), patch.box(OVERLAP / 2)
+
+        def tightness(u: Array) -> Array:
+            return -self._room(patch.value(u) * self.unit).min(1)
+
+        spread, inside = scattered(low, high, rng), patch.sites[patch.inside]
+        summits = self.summits()[((self.summits() >= low) & (self.summits() <= high)).all(1)]
+        tightest = patch.sites[np.argsort(-tightness(patch.sites))[:_TIGHTEST]]
+        starts = [patch.survey.points, summits, around(np.vstack([tightest, summits]), spread, rng)]
+        if not len(self.summits()):  # the room is then least along a thin edge, as of a safe set
+            starts.append(along_axes(tightness, low, high, spread[:100], rng))
+        found = survey(partial(self._share, patch), low, high, np.vstack(starts), patch.sites, rng)
+        misfit = self._share(patch, inside, 2 * patch.misfit[patch.inside]).max(0, initial=0)
+        # The highest shares crowd around one place, so the rest are thinned to reach a round too.
+        kept = np.arange(len(found.points))[:: max(len(found.points) // CANDIDATES, 1)]
+        kept = np.union1d(kept, np.arange(min(len(found.points), CANDIDATES // 4)))
+        return Survey(found.points[kept], found.values[kept], np.maximum(found.peaks, misfit))
+
+    def _climbed(self, samples: Samples) -> tuple[Array, Array]:
+        """Local maxima (k, d) of the goal's merit on the fit, and their gains on the best run."""
+        goal, u, d = self.allowance.goal, samples.u, samples.domain.d
+        if not seeks_best(goal, samples) or len(u) < fewest_runs(d):
+            return u[:0], np.empty(0)
+        merits = np.asarray(goal.merit(samples.y, samples))
+
+        def merit(patch: Patch, points: Array) -> Array:
+            values = self._physical(patch.value(points) * self.unit).clip(*self.allowance.limits)
+            return np.asarray(goal.merit(values, samples))
+
+        neighbours = KDTree(u).query(u, min(d + 2, 6))[1]
+        rivals = np.flatnonzero(merits >= merits[neighbours].max(1))
+        starts = u[rivals[np.argsort(-merits[rivals])][: 50 * _RIVALS]]
+        starts = starts[_apart(starts)][:_RIVALS]
+        # The fit may also have a peak between the runs, or in a corner.
+        tries = [(merit(p, p.survey.points), p.survey.points) for p in self.patches]
+        heights, points = map(np.concatenate, zip(*tries, strict=True))
+        starts, found = np.vstack([starts, points[np.argsort(-heights)[:2]]]), []
+        for patch, start in zip(self.owners(starts), starts, strict=True):
+            low, high = patch.box(OVERLAP / 2)
+            found.append(climb(partial(merit, patch), low, high, start))
+        points, heights = map(np.array, zip(*found, strict=True))
+        order = np.argsort(-heights)
+        order = order[_apart(points[order])]
+        return points[order], heights[order] - merits.max()
+
+
+def _apart(points: Array) -> Mask:
+    """Which points are far from all those before them."""
+    return ~np.tril(cdist(points, points, "chebyshev") < _APART, -1).any(1)
+
+
+def _unit(allowance: Allowance) -> Array:
+    """What the noise leaves of the tolerance, and never so little that outputs overflow in it."""
+    tolerance, size = allowance.tolerance, np.abs(allowance.samples.y).max(0)
+    unit = np.where(allowance.noise < tolerance, tolerance - allowance.noise, tolerance)
+    return np.maximum(unit, 1e-12 * size + 1e-100)
+
+
+def _rtol(goal: Goal, samples: Samples) -> Array:
+    """Shape (m,): the relative error that a goal allows, or 0 if it is about something else."""
+    terms = goal.error_share(samples)
+    return np.zeros(samples.y.shape[1]) if terms is None else terms[0]
