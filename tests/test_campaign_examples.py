@@ -43,3 +43,15 @@ def test_the_replay_example_shows_a_saving_and_a_shortfall():
     found = runpy.run_path(str(EXAMPLES / "replay.py"))
     assert found["enough"].calls < found["enough"].needed["stored"]
     assert len(found["short"].next_points)
+
+
+@pytest.mark.skipif(not shutil.which("ngspice"), reason="ngspice is not installed")
+def test_the_filter_is_signed_off(tmp_path):
+    folder = shutil.copytree(
+        EXAMPLES / "ngspice", tmp_path / "filter", ignore=shutil.ignore_patterns("*.db")
+    )
+    program = Path(sysconfig.get_path("scripts"), "adaptive-lip")
+    subprocess.run([program, "run", "study.toml"], cwd=folder, check=True)
+    result = al.load(folder / "study.db")
+    assert (result.answer.kind, result.answer.verdict) == ("estimated", "holds")
+    assert 12.14 < result.y.max() <= 12.5 - result.answer.margin
