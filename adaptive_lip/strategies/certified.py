@@ -48,7 +48,7 @@ class Certified(Strategy):
         self.model_counts = study.goal.about_model and not self.surrogate.guarded
         self.trainer = Trainer(study, rng, self.surrogate.bare())
         self.planner, self.filler = Planner(study, rng), HoleFiller(study, rng)
-        self.stages: dict[int, StagedPlanner] = defaultdict(lambda: StagedPlanner(study, rng))
+        self.stages: dict[int, StagedPlanner] = defaultdict(partial(StagedPlanner, study, rng))
         self.leaves: Leaves | None = None  # boxes whose bounds still hold, from the last round
         self.part = 0  # the first part of the goal that is still open
         self.spent = False  # whether the last search for holes ran out of work
