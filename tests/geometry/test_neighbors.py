@@ -57,7 +57,7 @@ def test_missing_faiss_is_named(monkeypatch):
 @pytest.mark.skipif(not FAISS_GPU, reason="faiss-gpu is not installed")
 def test_faiss_gpu_in_its_own_process():
     script = (
-        "from tests.test_neighbors import *; rng = np.random.default_rng(0);"
+        "from tests.geometry.test_neighbors import *; rng = np.random.default_rng(0);"
         "assert_nearest(rng.random((999, 4)), rng.random((99, 4)), 3, Compute.of('auto', 'faiss'))"
     )
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)

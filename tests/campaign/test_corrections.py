@@ -17,7 +17,7 @@ from adaptive_lip.campaign.provenance import fingerprint
 from adaptive_lip.campaign.store import sqlite_uri
 from adaptive_lip.strategies.certified import Certified
 
-from .stores import make
+from ..stores import make
 
 LINE = {"x": (0, 1)}
 

@@ -186,7 +186,7 @@ def test_runs_that_conflict_are_named():
 )
 def test_an_estimate_that_the_first_release_stored_goes_on(name, step, value, stop, runs, tmp_path):
     """The stores were cut short during the audit, and during a line search."""
-    store = shutil.copy(Path(__file__).parent / "stores" / f"estimate-{name}-1.db", tmp_path)
+    store = shutil.copy(Path(__file__).parents[1] / "stores" / f"estimate-{name}-1.db", tmp_path)
     assert al.load(store).predict([[0.3, 0.6]]) == pytest.approx(value, rel=1e-9)
     result = run(lambda X: wave(X) + step * (X.sum(1) > 0.86), store=store)
     assert (result.stop, len(result.X)) == (stop, runs)

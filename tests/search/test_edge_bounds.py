@@ -14,7 +14,7 @@ from adaptive_lip.geometry.table import Table
 from adaptive_lip.search.leaves import Leaves
 from adaptive_lip.strategies.trainer import Trainer
 
-from .reference import lipschitz_corridor, slopes_corridor, worst_case
+from ..reference import lipschitz_corridor, slopes_corridor, worst_case
 
 LINE, SQUARE = [(0, 1)], [(0, 1)] * 2
 

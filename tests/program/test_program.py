@@ -10,8 +10,8 @@ from adaptive_lip.goals.base import Goal
 from adaptive_lip.program.base import Program
 from adaptive_lip.program.tracing import trace
 
-from .test_export import BOX, CASES, points, rising, told
-from .test_surrogates import Plane, PlaneFunction
+from ..export.test_export import BOX, CASES, points, rising, told
+from ..surrogates.test_surrogates import Plane, PlaneFunction
 
 W = torch.tensor(np.random.default_rng(0).normal(size=(3, 4)))
 

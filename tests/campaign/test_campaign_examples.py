@@ -10,7 +10,7 @@ import pytest
 
 import adaptive_lip as al
 
-EXAMPLES = Path(__file__).parents[1] / "examples"
+EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
 def cooled(rate, minutes):

@@ -11,7 +11,7 @@ import pytest
 
 import adaptive_lip as al
 
-from .test_cli import call, data, error, folder  # noqa: F401
+from ..cli.test_cli import call, data, error, folder  # noqa: F401
 
 
 def write(files):

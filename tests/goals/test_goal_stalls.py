@@ -4,7 +4,7 @@ import numpy as np
 
 import adaptive_lip as al
 
-from .reference import Waves
+from ..reference import Waves
 
 
 def test_boxes_do_not_wait_on_a_hole_that_has_closed():

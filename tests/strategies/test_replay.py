@@ -192,5 +192,5 @@ def test_the_command_reports_and_writes_the_next_points(tmp_path):
 
 
 def test_the_example_runs(capsys):
-    runpy.run_path(str(Path(__file__).parents[1] / "examples" / "replay.py"))
+    runpy.run_path(str(Path(__file__).parents[2] / "examples" / "replay.py"))
     assert "random order takes" in capsys.readouterr().out

@@ -13,7 +13,7 @@ from adaptive_lip.designs.base import Requirement
 from adaptive_lip.designs.lookup import design_for
 from benchmarks.problems import PROBLEMS
 
-from .curved import (
+from ..curved import (
     assert_holds,
     corridor,
     design,

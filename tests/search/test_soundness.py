@@ -11,7 +11,7 @@ from adaptive_lip.band import Boxes
 from adaptive_lip.compute import Compute
 from adaptive_lip.samples import Samples
 
-from .reference import Waves, lipschitz_corridor, search, slopes_corridor, worst_case
+from ..reference import Waves, lipschitz_corridor, search, slopes_corridor, worst_case
 
 KINDS = ("euclidean", "taxicab", "max", "slopes", "monotone", "both", "noise", "range", "regional")
 seeds = st.integers(0, 2**32)

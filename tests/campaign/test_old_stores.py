@@ -8,12 +8,12 @@ from numpy.testing import assert_allclose
 import adaptive_lip as al
 from adaptive_lip.campaign.store import FORMAT
 
-from .stores.make import DOMAIN, SLOPES, simulator
+from ..stores.make import DOMAIN, SLOPES, simulator
 
 
 @pytest.mark.parametrize("version", range(1, FORMAT + 1))
 def test_a_store_of_every_format_opens_and_resumes(version, tmp_path):
-    original = Path(__file__).parent / "stores" / f"format-{version}.db"
+    original = Path(__file__).parents[1] / "stores" / f"format-{version}.db"
     path, facts = (
         shutil.copy(original, tmp_path),
         json.loads(original.with_suffix(".json").read_text()),

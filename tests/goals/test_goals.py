@@ -14,7 +14,7 @@ from adaptive_lip.estimation.estimate import Estimate
 from adaptive_lip.estimation.patchwork import chart
 from adaptive_lip.surrogates.enclosed import Enclosed
 
-from .reference import Waves, lipschitz_corridor, search, slopes_corridor
+from ..reference import Waves, lipschitz_corridor, search, slopes_corridor
 
 SQUARE, LINE = [(-np.pi, np.pi)] * 2, [(0, 1)]
 ONE = al.Lipschitz(1)

@@ -13,7 +13,7 @@ from adaptive_lip.compute import Compute
 from adaptive_lip.designs.face_lattice import thinnest
 from benchmarks.problems import heat, plate, sine
 
-from .curved import (
+from ..curved import (
     assert_holds,
     corridor,
     design,
