@@ -235,7 +235,8 @@ class Result:
             count, rng = runs_needed(coverage, confidence), generator(rng)
             runs = fresh_runs(simulator, self.domain, count, rng, **running)
             held_out, failures = (runs.X, runs.outputs), len(runs.failures)
-        return audit_rows(model.predict, held_out, self.samples, target, failures=failures, **terms)
+        seen, goal = self.samples, self.study.goal
+        return audit_rows(model.predict, held_out, seen, target, goal, failures=failures, **terms)
 
     def plot(self, *, inputs: Any = None, through: Any = None, output: Any = None) -> "Figure":
         """The surrogate and the runs, the bound on each cell, and the bound as the calls grew.

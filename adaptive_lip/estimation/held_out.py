@@ -17,6 +17,7 @@ from ..certificates.certificate import Certificate
 from ..domain import Domain
 from ..errors import AssumptionError, InputError
 from ..geometry.picking import untried
+from ..goals.base import Goal
 from ..region import region_of
 from ..samples import Samples
 
@@ -46,9 +47,17 @@ def fresh_runs(
 
 
 def audit_rows(
-    predict: Callable[[Array], Array], held_out: Any, seen: Samples, limit: Array, **terms: Any
+    predict: Callable[[Array], Array],
+    held_out: Any,
+    seen: Samples,
+    limit: Array,
+    goal: Goal | None = None,
+    **terms: Any,
 ) -> Audit:
-    """Whether a model is within `limit`, shape (m,), on rows (X, y) that it has not seen."""
+    """Whether a model is within `limit`, shape (m,), on rows (X, y) that it has not seen.
+
+    A `goal` whose room varies with the value sets the limit at each row instead.
+    """
     if not isinstance(held_out, tuple | list) or len(held_out) != 2:
         raise InputError(f"held_out must be a pair (X, y); got {held_out!r:.80}.")
     runs = Samples.of(held_out[0], held_out[1], seen.domain).in_order(seen.names)
@@ -61,8 +70,10 @@ def audit_rows(
             f"Held-out {runs.describe(int(new.argmin()))} is among the runs that the bound rests "
             "on. An audit needs rows that were drawn uniformly at random and kept aside."
         )
-    errors = np.abs(predict(runs.X).reshape(runs.y.shape) - runs.y)
-    return Audit(runs.X, runs.outputs, errors, limit + seen.noise, **terms)
+    values = predict(runs.X).reshape(runs.y.shape)
+    if goal and (room := goal.room(values, seen)):
+        limit = np.where(runs.y > values, *room)
+    return Audit(runs.X, runs.outputs, np.abs(values - runs.y), limit + seen.noise, **terms)
 
 
 def audited(
