@@ -1,11 +1,12 @@
 """Runs of the simulator, checked and converted for the code that bounds and trains."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
-from .arrays import Array, Index, Shape, non_negative
+from .arrays import Array, Index, Mask, Shape, non_negative
 from .domain import Domain
 from .errors import InputError
 from .outputs import UNNAMED, Outputs, by_output, flat_names, per_output
@@ -84,6 +85,12 @@ class Samples:
         own = tuple(self.names[j] for j in columns) if self.names else ()
         return replace(self, y=self.y[:, columns], noise=self.noise[columns], names=own)
 
+    @cached_property
+    def past_faces(self) -> Mask:
+        """Shape (n,): which runs rounding has put past a face, along an input that varies."""
+        domain = self.domain
+        return ((domain.low > self.X) | (domain.high < self.X))[:, domain.free].any(1)
+
     @property
     def rounding_notes(self) -> list[str]:
         """What a certificate must say of runs that are in the domain only up to rounding."""
@@ -93,7 +100,8 @@ class Samples:
             name = domain.names[j]
             notes.append(
                 f"Some runs lie up to {past[j]:.2g} past the range of {name}, by rounding. They "
-                "are used where they lie, so the assumptions must reach that far."
+                "are used where they lie, so the assumptions must reach that far, and a regional "
+                "constant with the value that it has just inside."
                 if domain.free[j]
                 else f"Some runs have the fixed input {name} off by up to {past[j]:.2g}, by "
                 "rounding. They are taken as made at its value, so noise must cover any effect."

@@ -91,6 +91,9 @@ class Maximum(Goal):
             sentence = f"nothing is known of the {name}, as there is no run."
             return Extreme(evidence.kind, False, sentence, -np.inf, np.inf, None, None)
         sure, shares = self._sure(samples), self.largest_share(evidence)
+        if (past := samples.past_faces).any():  # these count for what they prove on the face
+            lower, upper = evidence.corridor.interval(samples.u[past].clip(0, 1))
+            sure[past] = np.minimum(sure[past], lower if self.sign > 0 else -upper)
         run, output = map(int, np.unravel_index(sure.argmax(), sure.shape))
         level, settled = self._level(samples), bool((shares <= 1).all())
         excess = float(((shares - 1) * self.tolerance(samples))[self._asked(samples)].max())
@@ -98,6 +101,7 @@ class Maximum(Goal):
         ends: list[float] = [float(sure.max()), float(min(top, level) if settled else top)]
         low, high = ends if self.sign > 0 else (-ends[1], -ends[0])
         within = float(self.within)
+        settled &= not past.any() or high - low <= within
         digits = int(np.clip(np.log10(abs(ends[0]) / within + 1) + 4, 5, 17))
         # Each end moves out by a unit of its last digit, so that printing never narrows the two.
         down, up = 10.0 ** (1 - digits) * np.abs([low, high])

@@ -136,7 +136,7 @@ class Spec(Limited):
         if not len(samples):
             sentence = f"{self} is undecided, as there is no run."
             return Verdict(evidence.kind, False, sentence, "undecided", -np.inf, None, None)
-        beyond = self._beyond(samples.y, samples)
+        beyond = self._of_runs(samples)
         run, output = map(int, np.unravel_index(beyond.argmax(), beyond.shape))
         worst, nearest = samples.describe(run, output), float(beyond.max())
         if nearest > 0:
@@ -168,8 +168,13 @@ class Spec(Limited):
         low, high = self.limits(samples)
         return np.maximum(values - high, low - values) - samples.noise
 
+    def _of_runs(self, samples: Samples) -> Array:
+        """`_beyond` at the runs. One that lies past a face shows no violation in the domain."""
+        beyond = self._beyond(samples.y, samples)
+        return np.where(samples.past_faces[:, None], np.minimum(beyond, 0), beyond)
+
     def _nearest(self, samples: Samples) -> Array:
-        return self._beyond(samples.y, samples).max(0, initial=-np.inf)
+        return self._of_runs(samples).max(0, initial=-np.inf)
 
     def _leeway(self, samples: Samples) -> Array:
         """Shape (m,): once a run is within `within` of a limit, f need only be known to that."""

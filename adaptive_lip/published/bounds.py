@@ -37,7 +37,7 @@ def published_bound(
 
     every = len(samples) <= ALL_PAIRS
     corridor = corridor_on(np.arange(len(samples) if every else 1))
-    constants = Constants.of(function, corridor, method.name)
+    constants = Constants.of(function, corridor, method.name, samples)
 
     def formula() -> Finding:
         if method.name == "grid":

@@ -11,6 +11,8 @@ from ..assumptions.base import Corridor
 from ..band import Boxes
 from ..compute import Compute, host
 from ..errors import InputError
+from ..mesh import Product
+from ..samples import Samples
 from ..search.finding import Finding
 from ..surrogates.frozen import Frozen
 from ..surrogates.model import ModelError
@@ -36,12 +38,18 @@ class Constants:
 
     @classmethod
     @torch.no_grad()
-    def of(cls, function: Frozen, corridor: Corridor, method: str) -> Self:
-        """Refuses if either constant is infinite."""
+    def of(
+        cls,
+        function: Frozen,
+        corridor: Corridor,
+        method: str,
+        every: Samples | Product | None = None,
+    ) -> Self:
+        """Refuses if either constant is infinite. Give `every` sample if the corridor has some."""
         samples, compute, lengths = corridor.samples, corridor.compute, corridor.lengths
         k_f = simulator_constant(corridor, method)
-        cube = Boxes.cube(len(lengths), compute.device)
-        k_g = host(function.lipschitz(compute.tensor(lengths), cube))
+        hull = Boxes(*compute.tensor(_reach(samples if every is None else every))[:, None])
+        k_g = host(function.lipschitz(compute.tensor(lengths), hull))
         if not np.isfinite(k_g).all():
             raise InputError(
                 f"method={method!r} needs a model with a finite Lipschitz constant, and this one "
@@ -76,6 +84,16 @@ class Constants:
 
     def __str__(self) -> str:
         return f"K_f = {self.k_f.max():.4g} and K_g = {self.k_g.max():.4g}"
+
+
+def _reach(samples: Samples | Product) -> Array:
+    """Shape (2, d): the box around the cube and the samples, as g may be steeper past a face."""
+    product = samples if isinstance(samples, Product) else Product.plain(samples)
+    ends = np.empty((2, len(product.meshed)))
+    ends[:, ~product.meshed] = product.u.min(0, initial=0), product.u.max(0, initial=1)
+    for j, axis in zip(np.flatnonzero(product.meshed), product.nodes, strict=True):
+        ends[:, j] = axis.min(initial=0), axis.max(initial=1)
+    return ends
 
 
 def simulator_constant(corridor: Corridor, method: str) -> Array:

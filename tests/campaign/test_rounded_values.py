@@ -132,3 +132,23 @@ def test_the_commands_keep_a_rounded_face(command, tmp_path):
     flags = f"--domain a=0:{TURN} --lipschitz 1 --target 0.39 --json".split()
     data = json.loads(CliRunner().invoke(app, [command, str(tmp_path / "runs.csv"), *flags]).stdout)
     assert data["outside"] == 1 and data["met"]
+
+
+def test_a_run_past_a_face_is_no_extreme_and_no_violation():
+    loop, X = al.Loop(None, [(0, 1.996)], al.Lipschitz(1), target=1), np.linspace(0, 2, 201)
+    loop.tell(X[:, None], X)
+    result = loop.result()
+    highest = result.query(al.Maximum(0.01))
+    assert highest.low <= 1.996 <= highest.high
+    assert result.query(al.Spec(high=1.998)).verdict == "holds"
+
+
+@pytest.mark.parametrize("method", ["voronoi", "mesh", "grid"])
+def test_a_published_bound_allows_for_a_model_that_steepens_past_a_face(method):
+    end, angles = 1.005001, np.linspace(0, np.pi, 400)
+    Z, domain = (1 + np.cos(angles))[:, None] * end / 2, [(0, end)]
+    model = al.Polynomial(degree=60).fit(Z, np.cos(60 * angles), domain=domain)
+    K, X = model.predict([[1.01]])[0] / 0.025, np.r_[np.linspace(0, 0.985, 1000), 1.01][:, None]
+    y, truth = (K * np.maximum(points[:, 0] - 0.985, 0) for points in (X, Z))
+    bound = al.certify(model, X, y, domain, al.Lipschitz(K), method=method).bound
+    assert bound >= abs(truth - model.predict(Z)).max()
