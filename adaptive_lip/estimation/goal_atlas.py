@@ -24,6 +24,7 @@ _RIVALS = 8  # runs that are better than all their neighbours, from which the fi
 _APART = 0.1  # of the domain: a rival is at least so far from any better run or summit
 _WATCHED, _WATCH = 3, 0.15  # the best rivals are watched, out to this share of the diagonal
 _CAUTION = 3.0  # at such a rival, the room is 1 + this times less
+_SIDES = 8  # with more limited sides than this, only the long-tailed are searched
 _LOG_NOISE = 0.1  # of rtol: the most relative noise under which a logarithm is fitted
 
 
@@ -91,11 +92,15 @@ class GoalAtlas(Atlas):
         return points[gains > gain]
 
     def heights(self, samples: Samples) -> Array:
-        """Shape (n, k): the goal's merit, and the long-tailed outputs that may overtake it."""
+        """Shape (n, k): the goal's merit, and the limited sides of outputs that may overtake it."""
         merits = np.asarray(self.allowance.goal.merit(samples.y, samples))
         sides = np.hstack([samples.y, -samples.y])
         limited = np.isfinite(self.allowance.room(samples.y)).any(1).ravel()
-        return np.c_[merits, sides[:, limited & long_tailed(sides) & (samples.y.shape[1] > 1)]]
+        if limited.sum() > _SIDES:
+            limited &= long_tailed(sides)
+        elif limited.sum() == 1:  # the merit ranks the runs as that side does
+            limited[:] = False
+        return np.c_[merits, sides[:, limited]]
 
     def along_inputs(self, best: Array) -> Array:
         """On the line along each input through a point, the place with the highest share."""

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+from scipy.spatial import KDTree
 
 from ...arrays import Array, Plain
 from ...assumptions.combined import corridor_of
@@ -27,6 +28,7 @@ _AIM, _CLIMBING_AIM = 0.8, 0.95
 _CLAIM = 0.6  # of the aim: the least that is claimed, however low the bars are
 _LOWER, _LEAST_AIM = 0.7, 0.2  # while the answer stays open, the aim falls by this factor, to this
 _WORTH = 0.25  # tolerances: the least gain on the best run that a run is spent on
+_FLANK = 0.03  # of the room: a smaller error does not reopen the fit, whatever its bar
 _CLIMBS = 8  # the opening comes in about so many parts, each with a run where the fit is best
 _AGAIN, _LAST_CHOICE = 3, 1500  # a logarithm is tried again as the runs triple, up to so many
 
@@ -140,6 +142,14 @@ class Answering(Estimating):
         new, claim = samples.take(slice(self.atlas.size, None)), self._claim
         values = self._interpolated(samples, new.u)
         allowed = np.minimum(claim.widths(values), claim.room(values) / 2 + claim.noise)
+        if not self.goal.about_model:  # far beyond its bar, a run may be on the flank of a peak
+            bars = np.maximum(SLACK * self.atlas.bar(new.u) * self.atlas.unit, claim.tolerance)
+            flank = np.maximum(bars, _FLANK * claim.room(values)) + claim.noise
+            # Beside a jump it is as far off, but does not beat its neighbours.
+            near = KDTree(samples.u[: self.atlas.size]).query(new.u, self.d + 2)[1]
+            around = samples.y[near]
+            beats = np.array([new.y > around.max(1), new.y < around.min(1)])
+            allowed = np.where(beats, np.minimum(allowed, flank), allowed)
         errors = np.array([new.y - values, values - new.y])
         return bool((errors > allowed).any()) or not self.atlas.suits(self._allowance(samples))
 
