@@ -7,8 +7,9 @@ import numpy as np
 from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
-from ..arrays import Array, Mask, Plain
+from ..arrays import FIELD, Array, Mask, Plain
 from ..goals.base import Goal
+from ..goals.spec import Spec
 from ..samples import Samples
 from .allowance import Allowance, seeks_best
 from .atlas import CANDIDATES, Atlas, fewest_runs, one_thread
@@ -24,6 +25,7 @@ _RIVALS = 8  # runs that are better than all their neighbours, from which the fi
 _APART = 0.1  # of the domain: a rival is at least so far from any better run or summit
 _WATCHED, _WATCH = 3, 0.15  # the best rivals are watched, out to this share of the diagonal
 _CAUTION = 3.0  # at such a rival, the room is 1 + this times less
+_RESOLVED = 0.15  # of its spread: how closely an output under a spec is fitted, at least
 _SIDES = 8  # with more limited sides than this, only the long-tailed are searched
 _LOG_NOISE = 0.1  # of rtol: the most relative noise under which a logarithm is fitted
 
@@ -80,6 +82,21 @@ class GoalAtlas(Atlas):
     def surveys(self) -> list[Survey]:
         return self._surveys
 
+    @property
+    def resolution(self) -> Array:
+        """Shape (m,): the most room that is used, however far an output is from its limits.
+
+        A spec's room can be many times the spread of the runs. The flank of a peak that breaks it
+        would then pass for a small error of the fit.
+        """
+        allowance, samples = self.allowance, self.allowance.samples
+        if not isinstance(allowance.goal, Spec):
+            return np.full(len(self.unit), np.inf)
+        limited = np.isfinite(allowance.goal.limits(samples)).any(0)
+        spread = np.ptp(samples.y, axis=0)
+        spread = spread if len(spread) <= FIELD else spread.max()
+        return np.where(limited, np.maximum(_RESOLVED * spread, (1 + _CAUTION) * self.unit), np.inf)
+
     def scaled(self, y: Array) -> Array:
         return np.log(self.signs * y, out=y.copy(), where=self.signs != 0)
 
@@ -121,7 +138,7 @@ class GoalAtlas(Atlas):
     def _room(self, values: Array) -> Array:
         """On the nearer side of `scaled` values, in the atlas's units."""
         if not self.signs.any():
-            return self.allowance.room(values).min(0) / self.unit
+            return np.minimum(self.allowance.room(values).min(0), self.resolution) / self.unit
         room = self.allowance.room(values := self._physical(values)).min(0)
         logs = np.log1p(np.maximum(room, 0) / np.where(self.signs, np.abs(values), 1))
         return np.where(self.signs, logs, room) / self.unit

@@ -238,3 +238,20 @@ def test_full_batches_from_a_new_process_each_and_then_another_goal(goal, tmp_pa
     later = run(lambda x: decades(x) ** 0.5, al.Minimum(0.01), store=store)
     assert later.stop == "target" and np.array_equal(later.X[: result.calls], result.X)
     assert later.answer.low <= decades(DENSE.T).min() ** 0.5 <= later.answer.high
+
+
+@pytest.mark.parametrize(
+    ("seed", "d", "width", "shape", "goal"),
+    [
+        (6, 4, 0.02, lambda x, bump: 0.2 * x[1] + bump, al.Spec(high=1.1)),
+        (0, 4, 0.02, lambda x, bump: [x[0], 0.2 * x[1] + bump], al.Spec(high=1.1)),
+        (6, 3, 0.006, lambda x, bump: 0.3 - bump, al.Spec(low=-1, high=1)),
+    ],
+)
+def test_a_spec_follows_a_flank_that_is_far_from_its_limit(seed, d, width, shape, goal):
+    centre = np.random.default_rng(100 + seed).uniform(0.15, 0.85, d)
+
+    def f(x):
+        return shape(x, 2 * np.exp(-((x - centre) ** 2).sum() / width))
+
+    assert run(f, goal, [(0, 1)] * d, rng=seed).stop == "violated"

@@ -142,6 +142,7 @@ class Answering(Estimating):
         new, claim = samples.take(slice(self.atlas.size, None)), self._claim
         values = self._interpolated(samples, new.u)
         allowed = np.minimum(claim.widths(values), claim.room(values) / 2 + claim.noise)
+        allowed = np.minimum(allowed, self.atlas.resolution + claim.noise)
         if not self.goal.about_model:  # far beyond its bar, a run may be on the flank of a peak
             bars = np.maximum(SLACK * self.atlas.bar(new.u) * self.atlas.unit, claim.tolerance)
             flank = np.maximum(bars, _FLANK * claim.room(values)) + claim.noise
