@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from scipy.spatial import KDTree
 
 from ..campaign.ledger import Ledger
 from ..errors import InputError
@@ -78,6 +77,8 @@ class Destination:
 
 def all_told(path: Path, store: Path, outputs: Sequence[str]) -> bool:
     """Whether every cell of a table is a name, a point of this store or a result that it has."""
+    from scipy.spatial import KDTree  # slow to import, and every command loads this file
+
     try:
         ledger = Ledger.read(store)
         domain, inputs = ledger.domain, ledger.domain.names
