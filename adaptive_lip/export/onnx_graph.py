@@ -18,8 +18,20 @@ from .torch_module import Portable
 
 _OPSET, _IR_VERSION = 18, 8
 _LARGEST = 2e9  # bytes; protobuf's limit
+_ERF_FLAT, _ERF_TERMS = 6.0, 100  # erf is 1 past there, and so many terms reach it in float64
 _ARITHMETIC = ("add", "sub", "mul", "div")
-_SAME_NAME = (*_ARITHMETIC, "where", "abs", "neg", "sqrt", "exp", "log", "tanh", "transpose")
+_SAME_NAME: tuple[str, ...] = (
+    *_ARITHMETIC,
+    "where",
+    "abs",
+    "neg",
+    "sqrt",
+    "exp",
+    "log",
+    "tanh",
+    "transpose",
+)
+_SAME_NAME += ("floor", "sin", "pow")
 _OPERATORS = {kind: kind.capitalize() for kind in _SAME_NAME}
 _OPERATORS |= {"maximum": "Max", "minimum": "Min", "matmul": "Gemm", "detach": "Identity"}
 _OPERATORS |= {"lt": "Less", "le": "LessOrEqual", "gt": "Greater", "ge": "GreaterOrEqual"}
@@ -31,7 +43,7 @@ def serialized(module: Portable, metadata: dict[str, str]) -> bytes:
     width, names = len(module.domain.names), count()
     body, top = _Graph(names), _Graph(names)
     values: dict[str, Any] = {"x": "chunk", **module.program.constants}
-    for step in module.program.operations:
+    for step in module.program.dense:
         values[step.result] = last = _write(body, step, [values[name] for name in step.operands])
     if sum(len(constant.raw_data) for constant in body.constants) > _LARGEST:
         raise InputError("This model is over the 2 GB that an ONNX file holds. Use to_torch().")
@@ -93,7 +105,7 @@ class _Graph:
 def _write(graph: _Graph, step: Operation, operands: list[Any]) -> str:
     """Add the nodes for one operation, and return the name of their result."""
     node, x, dim = graph.node, operands[0], step.attributes.get("dim")
-    if step.kind in _ARITHMETIC:
+    if step.kind in (*_ARITHMETIC, "pow"):
         operands = [_exact(graph, *operands), _exact(graph, *operands[::-1])]
     match step.kind:
         case kind if kind in _OPERATORS:
@@ -102,8 +114,20 @@ def _write(graph: _Graph, step: Operation, operands: list[Any]) -> str:
             return node("Concat" if step.kind == "cat" else "Gather", *operands, axis=dim)
         case "sum" | "amax":
             return node("ReduceSum" if step.kind == "sum" else "ReduceMax", x, [dim], keepdims=0)
-        case "argmin":
-            return node("ArgMin", x, axis=dim, keepdims=0)
+        case "argmin" | "lowest":
+            return node("ArgMin", x, axis=step.attributes.get("dim", -1), keepdims=0)
+        case "long":
+            return node("Cast", x, to=TensorProto.INT64)
+        case "cos":  # onnxruntime has this one, and the next three, in float32 or not at all
+            return node("Sin", node("Add", x, _exact(graph, np.array(np.pi / 2), x)))
+        case "sigmoid":
+            return node("Div", 1.0, node("Add", node("Exp", node("Neg", x)), 1.0))
+        case "expm1":  # 2·tanh(x/2)/(1 − tanh(x/2)) keeps its digits near 0
+            half = node("Tanh", node("Mul", x, 0.5))
+            near = node("Div", node("Add", half, half), node("Sub", 1.0, half))
+            return node("Where", node("Less", x, 1.0), near, node("Sub", node("Exp", x), 1.0))
+        case "erf":
+            return _erf(graph, x)
         case "reshape":
             return node("Reshape", x, step.shape)
         case "zeros_like":
@@ -113,6 +137,18 @@ def _write(graph: _Graph, step: Operation, operands: list[Any]) -> str:
             mended = node("Mul", node("Log", rounded), node("Div", x, node("Sub", rounded, 1.0)))
             return node("Where", node("Equal", rounded, 1.0), x, mended)
     raise InputError(f"The model uses torch's {step.kind!r}, which cannot go to ONNX here.")
+
+
+def _erf(graph: _Graph, x: str) -> str:
+    """2/√π · exp(−x²) · Σ 2ⁿx²ⁿ⁺¹/(2n + 1)!!, whose terms all have one sign."""
+    node = graph.node
+    x = node("Max", node("Min", x, _ERF_FLAT), -_ERF_FLAT)
+    square = node("Mul", x, x)
+    total = node("Expand", 1.0, node("Shape", x))
+    for n in range(_ERF_TERMS, 0, -1):
+        total = node("Add", node("Div", node("Mul", total, square), n + 0.5), 1.0)
+    total = node("Mul", node("Mul", total, x), node("Exp", node("Neg", square)))
+    return node("Mul", total, _exact(graph, np.array(2 / np.sqrt(np.pi)), x))
 
 
 def _exact(graph: _Graph, operand: Any, other: Any) -> Any:

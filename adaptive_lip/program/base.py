@@ -1,7 +1,8 @@
 """The operations that a program may hold, and running one in torch."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 from math import prod
 from typing import Self
 
@@ -14,6 +15,7 @@ from ..arrays import Array, Plain
 ELEMENTWISE = (
     *("add", "sub", "mul", "div", "pow", "maximum", "minimum", "where", "zeros_like", "detach"),
     *("abs", "neg", "sqrt", "exp", "expm1", "log", "log1p", "tanh", "sigmoid", "sin", "cos"),
+    *("erf", "floor"),
     *("eq", "lt", "le", "gt", "ge", "logical_and", "logical_or"),
 )
 OPERATIONS: dict[str, Callable[..., Tensor]] = {
@@ -22,6 +24,8 @@ OPERATIONS: dict[str, Callable[..., Tensor]] = {
     "transpose": torch.t,
     "cat": lambda *parts, dim: torch.cat(parts, dim),
     "gather": lambda x, index, dim: x[(slice(None),) * dim + (index,)],  # as numpy.take
+    "long": Tensor.long,
+    "lowest": lambda values, *tree: values.min(-1).indices,  # see `tracing.lowest`
 }
 _LARGEST_VALUE = 125_000  # floats (1 MB), so that a chunk's working values stay in the cache
 
@@ -41,19 +45,23 @@ class Operation:
 class Program:
     """From the value "x", of shape (b, `width`), to its last operation's result, of shape (b, m).
 
-    An operand names "x", a constant or an earlier result. Each point is computed by itself.
+    An operand names "x", a constant or an earlier result. Each point is computed by itself. Where
+    a `where` has one condition for each point, compiled code works out only the side that it takes.
     """
 
     width: int
     constants: dict[str, Array]
     operations: list[Operation]
 
+    def __post_init__(self) -> None:
+        self.dense  # noqa: B018  torch's compiler cannot trace the first use of a cached property
+
     def __call__(self, x: Tensor, constants: Mapping[str, Tensor] | None = None) -> Tensor:
         """Run it in torch. `constants` may be tensors that the caller keeps on x's device."""
         constants = constants or {name: torch.as_tensor(c) for name, c in self.constants.items()}
         values = {"x": x, **constants}
-        last_use = {name: step for step in self.operations for name in step.operands}
-        for step in self.operations:
+        last_use = {name: step for step in self.dense for name in step.operands}
+        for step in self.dense:
             operands = [values[name] for name in step.operands]
             for name in step.operands:
                 if last_use[name] is step:
@@ -61,10 +69,22 @@ class Program:
             values[step.result] = OPERATIONS[step.kind](*operands, **step.attributes)
         return values[step.result]
 
+    @cached_property
+    def dense(self) -> list[Operation]:
+        """The operations that an array library needs: it searches no tree, and tries every item."""
+        needed, steps = {self.operations[-1].result}, []
+        for step in reversed(self.operations):
+            if step.result in needed:
+                steps.append(
+                    replace(step, operands=step.operands[:1]) if step.kind == "lowest" else step
+                )
+                needed.update(steps[-1].operands)
+        return steps[::-1]
+
     @property
     def rows(self) -> int:
         """How many points to evaluate together."""
-        return max(1, _LARGEST_VALUE // max(abs(prod(step.shape)) for step in self.operations))
+        return max(1, _LARGEST_VALUE // max(abs(prod(step.shape)) for step in self.dense))
 
     def state(self) -> Plain:
         return asdict(self)

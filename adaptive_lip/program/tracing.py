@@ -1,13 +1,16 @@
 """Recording a program, by running torch code on a stand-in for its input."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial, partialmethod, reduce
-from typing import Any
+from hashlib import blake2b
+from math import prod
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from ..arrays import Array
 from ..errors import InputError
 from .base import ELEMENTWISE, OPERATIONS, Operation, Program
 
@@ -16,13 +19,51 @@ _TINY = 1e-300  # a floor under a square root, which keeps its gradient finite a
 
 def trace(function: Callable[[Any], Any], width: int) -> Program:
     """The program of a function from (b, width) to (b, m), with copies of the tensors it uses."""
-    program = Program(width, {}, [])
-    x = Traced(program, "x", torch.zeros(0, width, dtype=torch.float64))
+    record = _Record({}, [])
+    x = Traced(record, "x", torch.zeros(0, width, dtype=torch.float64))
     try:
         _shaped(y := function(x), y.example)  # makes y the last result
     except (AttributeError, IndexError, RuntimeError, TypeError) as error:
         raise InputError(f"The model is not a fixed list of tensor operations: {error}") from error
-    return program
+    return Program(width, *record)
+
+
+def inlined(program: Program, x: Any) -> Any:
+    """A program's result at x, which may be a tensor or a value that is being traced."""
+    if not isinstance(x, Traced):
+        return program(x)
+    values = {"x": x} | {name: _constant(x.record, c) for name, c in program.constants.items()}
+    for step in program.operations:
+        operands = [values[name] for name in step.operands]
+        values[step.result] = _record(step.kind, *operands, **step.attributes)
+    return values[step.result]
+
+
+def selected(index: Any, values: Sequence[Any], first: int = 0) -> Any:
+    """values[index] at each point, for an index (b, 1). Compiled code works out only that one."""
+    if len(values) == 1:
+        return values[0]
+    half = len(values) // 2
+    lower, upper = selected(index, values[:half], first), values[half:]
+    return torch.where(index < first + half - 0.5, lower, selected(index, upper, first + half))
+
+
+def lowest(values: Any, floors: Any, rows: Tensor) -> Any:
+    """The argmin of `values` (b, c, n) along its last axis, which compiled code finds by a search.
+
+    Args:
+        floors: shape (b, c, nodes); no more than the least of the values under each node of a
+            complete binary tree. The root is node 1, and node i has the children 2i and 2i + 1.
+        rows: shape (nodes, 2); where each node's values start and stop.
+    """
+    return _record("lowest", values, floors, rows)
+
+
+class _Record(NamedTuple):
+    """A program so far."""
+
+    constants: dict[str, Array]
+    operations: list[Operation]
 
 
 class Traced:
@@ -30,9 +71,9 @@ class Traced:
 
     __array_ufunc__ = None  # so that a NumPy number leaves `number * traced` to this class
 
-    def __init__(self, program: Program, name: str, example: Tensor) -> None:
+    def __init__(self, record: _Record, name: str, example: Tensor) -> None:
         """`example` is its value on a batch of no points, which gives its shape and type."""
-        self.program, self.name, self.example = program, name, example
+        self.record, self.name, self.example = record, name, example
 
     @classmethod
     def __torch_function__(cls, function: Any, types: Any, args: Any, kwargs: Any = None) -> Any:
@@ -67,24 +108,35 @@ def _apply(name: str, *args: Any, **kwargs: Any) -> Any:
 
 def _record(kind: str, *operands: Any, **attributes: Any) -> Traced:
     """Add one of the `OPERATIONS` to the program of its operands."""
-    program = next(item.program for item in operands if isinstance(item, Traced))
-    values = [item if isinstance(item, Traced) else _constant(program, item) for item in operands]
+    record = next(item.record for item in operands if isinstance(item, Traced))
+    values = [item if isinstance(item, Traced) else _constant(record, item) for item in operands]
     if "dim" in attributes:
         attributes["dim"] %= values[0].example.ndim
     example = OPERATIONS[kind](*(value.example for value in values), **attributes)
-    name, sizes = f"v{len(program.operations)}", [size or -1 for size in example.shape]
-    program.operations.append(Operation(name, kind, [v.name for v in values], attributes, sizes))
-    return Traced(program, name, example)
+    name, sizes = f"v{len(record.operations)}", [size or -1 for size in example.shape]
+    record.operations.append(Operation(name, kind, [v.name for v in values], attributes, sizes))
+    return Traced(record, name, example)
 
 
-def _constant(program: Program, value: Tensor | float) -> Traced:
-    array = value.numpy(force=True) if isinstance(value, Tensor) else float(value)
-    program.constants[name := f"c{len(program.constants)}"] = np.array(array, order="C")
-    return Traced(program, name, torch.from_numpy(program.constants[name]))
+def _constant(record: _Record, value: Tensor | Array | float) -> Traced:
+    """It is named after its contents, so that a table which is used twice is kept once."""
+    given = value.numpy(force=True) if isinstance(value, Tensor) else value
+    array = np.array(given if isinstance(given, np.ndarray) else float(given), order="C")
+    digest = blake2b(f"{array.dtype}{array.shape}".encode() + array.tobytes(), digest_size=12)
+    kept = record.constants.setdefault(name := f"c{digest.hexdigest()}", array)
+    return Traced(record, name, torch.from_numpy(kept))
 
 
 def _shaped(x: Traced, like: Tensor) -> Traced:
     return _record("reshape", x, shape=[size or -1 for size in like.shape])
+
+
+def _reshape(x: Traced, *shape: Any) -> Traced:
+    """x.reshape(−1, ...), which keeps each point's numbers together."""
+    shape = tuple(shape[0]) if isinstance(shape[0], Sequence) else shape
+    if len(x.example) or shape[0] != -1 or prod(shape[1:]) != prod(x.example.shape[1:]):
+        raise InputError(f"The model's reshape to {shape} mixes points, and cannot be exported.")
+    return _record("reshape", x, shape=list(shape))
 
 
 def _index(x: Any, key: Any) -> Traced:
@@ -127,7 +179,7 @@ _REWRITES: dict[str, Callable[..., Any]] = {
     "truediv": partial(_record, "div"),
     "and": partial(_record, "logical_and"),
     "or": partial(_record, "logical_or"),
-    "matmul": partial(_record, "matmul"),
+    **{kind: partial(_record, kind) for kind in ("matmul", "long")},
     "addmm": lambda offset, first, second: first @ second + offset,
     "isinf": lambda x: x.abs() == np.inf,
     "isfinite": lambda x: x.abs() < np.inf,
@@ -138,5 +190,7 @@ _REWRITES: dict[str, Callable[..., Any]] = {
     "stack": lambda parts, dim: torch.cat([part.unsqueeze(dim) for part in parts], dim),
     "index_select": lambda x, dim, index: _record("gather", x, index, dim=dim),
     "take": lambda table, index: _record("gather", table.flatten(), index, dim=0),
+    "reshape": _reshape,
+    "square": lambda x: x * x,
     "cdist": _distances,
 }

@@ -8,7 +8,10 @@ from adaptive_lip.export import onnx_graph
 from adaptive_lip.export.torch_module import Portable
 from adaptive_lip.goals.base import Goal
 from adaptive_lip.program.base import Program
-from adaptive_lip.program.tracing import trace
+from adaptive_lip.program.derivative import differentiated
+from adaptive_lip.program.lowering import lower
+from adaptive_lip.program.native import Native
+from adaptive_lip.program.tracing import inlined, selected, trace
 
 from ..export.test_export import BOX, CASES, points, rising, told
 from ..surrogates.test_surrogates import Plane, PlaneFunction
@@ -31,18 +34,28 @@ FUNCTIONS = {
     "masks": lambda x: torch.where((x > 0.2) & (x <= 0.7) | x.isinf(), (1e-12 * x).log1p(), 0.0),
     "layers": lambda x: torch.addmm(W[0], x, W).tanh().chunk(2, 1)[1],
     "in place": in_place,
+    "curves": lambda x: (9 * x - 3).erf() + x.sigmoid() * x.sin() + x.cos() * (3 * x).expm1(),
+    "powers": lambda x: x**0.3 + (1 + x).log() * x.sqrt() + 2**x,
+    "reshapes": lambda x: (
+        (x @ W).reshape(-1, 2, 2).amax(1) * (x[:, None] * W.T).reshape(-1, 6, 2).sum(1)
+    ),
+    "cells": lambda x: W.take((11 * x).floor().long()) * x,
+    "switch": lambda x: selected((3 * x[:, :1]).floor(), [x, inlined(trace(torch.exp, 3), x), -x]),
 }
 
 
 @pytest.mark.parametrize("name", FUNCTIONS)
-def test_a_stored_program_computes_what_was_traced_in_torch_and_onnx(name):
+def test_a_stored_program_computes_what_was_traced_in_every_runtime(name):
     program = Program.restore(decode(encode(trace(FUNCTIONS[name], 3).state())))
     X = np.random.default_rng(1).random((50, 3))
     expected = FUNCTIONS[name](torch.tensor(X)).numpy()
     assert program.operations[-1].shape == [-1, expected.shape[1]]
     data = onnx_graph.serialized(Portable(program, al.Domain([(0, 1)] * 3), expected.shape[1:]), {})
-    for found in program(torch.tensor(X)).numpy(), onnx_graph.evaluate(data, X):
+    compiled = Native(code := lower(program))(X)[0]
+    for found in program(torch.tensor(X)).numpy(), onnx_graph.evaluate(data, X), compiled:
         np.testing.assert_allclose(found, expected, rtol=1e-13)
+    slopes = torch.func.jacrev(lambda x: FUNCTIONS[name](x).sum(0))(torch.tensor(X)).transpose(0, 1)
+    np.testing.assert_allclose(Native(differentiated(code))(X)[0], slopes.flatten(1), 1e-12, 1e-14)
 
 
 @pytest.mark.parametrize(
