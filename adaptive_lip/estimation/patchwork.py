@@ -1,7 +1,6 @@
 """The surrogate that comes with a learnt error bar: local kernel interpolants, smoothly joined."""
 
 from collections.abc import Iterator
-from functools import reduce
 from typing import Any, Self
 
 import numpy as np
@@ -80,14 +79,31 @@ class Blend(Frozen):
         return list(zip(host(self.low), host(self.high), strict=True))
 
     def forward(self, u: Tensor) -> Tensor:
+        if isinstance(u, Traced):
+            if len(self.offsets) == 1:
+                return self._output(self._value(0, u))
+            sums = self._traced_sums(torch.arange(len(self.offsets)), u, u.clamp(0, 1))
+            return self._output(sums[:, 1:] / sums[:, :1])
         shares = self.shares(u)
-        if isinstance(u, Traced):  # a program has fixed work, so it skips no patch
-            parts = (shares[:, p, None] * self._value(p, u) for p in range(len(self.offsets)))
-            return self._output(reduce(torch.add, parts))
         value = u.new_zeros(len(u), self.offsets.shape[1])
         for p, rows in _users(shares):
             value[rows] += shares[rows, p, None] * self._value(p, u[rows])
         return self._output(value)
+
+    def _traced_sums(self, patches: Tensor, u: Tensor, inside: Tensor) -> Tensor:
+        """Σ w_p and Σ w_p g_p, as a tree of branches that skip the patches which have no say."""
+        centres, sides = (self.low + self.high)[patches] / 2, (self.high - self.low)[patches]
+        if len(patches) == 1:
+            weight = self._weights(((inside - centres) / sides).abs())[:, None]
+            sums = torch.cat([weight, weight * self._value(int(patches), u)], 1)
+        else:
+            order = centres[:, (centres.amax(0) - centres.amin(0)).argmax()].argsort()
+            first, second = (self._traced_sums(part, u, inside) for part in patches[order].chunk(2))
+            sums = first + second
+        reach = (0.5 + OVERLAP) * sides
+        low, high = (centres - reach).amin(0), (centres + reach).amax(0)
+        near = torch.maximum(low - inside, inside - high).amax(1, keepdim=True) < 0
+        return torch.where(near, sums, 0.0)
 
     def _output(self, value: Tensor) -> Tensor:
         if self._logged:

@@ -69,6 +69,10 @@ class Program:
             values[step.result] = OPERATIONS[step.kind](*operands, **step.attributes)
         return values[step.result]
 
+    def at(self, X: Array) -> Array:
+        """Run it on an array of any length."""
+        return torch.cat(list(map(self, torch.tensor(X).split(self.rows)))).numpy()
+
     @cached_property
     def dense(self) -> list[Operation]:
         """The operations that an array library needs: it searches no tree, and tries every item."""
@@ -85,6 +89,11 @@ class Program:
     def rows(self) -> int:
         """How many points to evaluate together."""
         return max(1, _LARGEST_VALUE // max(abs(prod(step.shape)) for step in self.dense))
+
+    @property
+    def work(self) -> int:
+        """How many numbers an array library works out for one point."""
+        return sum(abs(prod(step.shape)) for step in self.dense)
 
     def state(self) -> Plain:
         return asdict(self)
