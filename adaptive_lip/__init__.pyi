@@ -10,8 +10,11 @@ from .campaign.command import Command as Command
 from .certificates.audit import Audit as Audit
 from .certificates.certificate import Certificate as Certificate
 from .certification import certify as certify
+from .constraint import Constraint as Constraint
 from .designs.forecast import Forecast as Forecast
+from .domain import Choice as Choice
 from .domain import Domain as Domain
+from .domain import Integer as Integer
 from .domain import Log as Log
 from .errors import AdaptiveLipError as AdaptiveLipError
 from .errors import AssumptionError as AssumptionError

@@ -7,12 +7,15 @@ import torch
 from scipy.stats import qmc
 from torch import Tensor
 
-from .arrays import Array
+from .arrays import Array, Mask
 from .band import Boxes
+from .compute import host
 from .domain import Domain
+from .domain.where import SLACK, Masked
 
 SMALLEST = 2.0**-44  # half-width under which a side is not cut again
 _PREFERENCE = 16  # a side that holds a preferred cut counts as so many times longer
+_MASK_PROBES = 16  # in a box, and as many of its corners, before a mask rules it out
 
 
 class Region(ABC):
@@ -27,21 +30,25 @@ class Region(ABC):
         """Shape (b,): which boxes, or points, in the hull are proven to lie outside."""
 
     @abstractmethod
-    def place(self, uniform: Array) -> Array:
-        """Points of the region, as evenly spread over it as those given are over the unit cube."""
+    def contains(self, u: Array) -> Mask:
+        """Shape (n,): at which points the simulator may be run."""
+
+    @abstractmethod
+    def nearest(self, u: Array) -> Array:
+        """Each point if it is inside, and otherwise one near it on the region's edge."""
+
+    @abstractmethod
+    def draw(self, count: int, rng: np.random.Generator) -> Array:
+        """Independent uniform points, as an audit needs them."""
+
+    @abstractmethod
+    def spread(self, count: int, rng: np.random.Generator) -> Array:
+        """Random points that leave no large gap: scrambled Sobol points."""
 
     def hull(self, device: torch.device | None = None) -> Boxes:
         """The one box around it, where a search starts."""
         ends = torch.tensor(np.array([self.low, self.high]), device=device)
         return Boxes(ends[:1], ends[1:])
-
-    def draw(self, count: int, rng: np.random.Generator) -> Array:
-        """Independent uniform points, as an audit needs them."""
-        return self.place(rng.random((count, self.d)))
-
-    def spread(self, count: int, rng: np.random.Generator) -> Array:
-        """Random points that leave no large gap: scrambled Sobol points."""
-        return self.place(sobol(count, self.d, rng))
 
     def probes(self, count: int) -> Array:
         """Spread points that are the same every time, at which to look at a cheap function."""
@@ -65,7 +72,9 @@ class Region(ABC):
             sides = torch.where(inside, _PREFERENCE * sides, sides)
             places = torch.where(inside, nearest, places)
         axis = sides.argmax(1, keepdim=True)
-        place = places.gather(1, axis)
+        return self._halves(boxes, axis, places.gather(1, axis))
+
+    def _halves(self, boxes: Boxes, axis: Tensor, place: Tensor) -> tuple[Boxes, Boxes]:
         lower = Boxes(boxes.low, boxes.high.scatter(1, axis, place))
         return lower, Boxes(boxes.low.scatter(1, axis, place), boxes.high)
 
@@ -76,12 +85,76 @@ class Box(Region):
     def excludes(self, boxes: Boxes) -> Tensor:
         return torch.zeros_like(boxes.low[:, 0], dtype=torch.bool)
 
-    def place(self, uniform: Array) -> Array:
-        return self.low + uniform * (self.high - self.low)
+    def contains(self, u: Array) -> Mask:
+        return np.all((self.low <= u) & (u <= self.high), axis=1)
+
+    def nearest(self, u: Array) -> Array:
+        return u.clip(self.low, self.high)
+
+    def draw(self, count: int, rng: np.random.Generator) -> Array:
+        return self.low + rng.random((count, self.d)) * (self.high - self.low)
+
+    def spread(self, count: int, rng: np.random.Generator) -> Array:
+        return self.low + sobol(count, self.d, rng) * (self.high - self.low)
+
+
+class Restricted(Region):
+    """The points of the cube that meet a domain's `where`, with each discrete input at a level."""
+
+    def __init__(self, domain: Domain) -> None:
+        super().__init__(np.zeros(domain.d), np.ones(domain.d))
+        self.domain, self.cover = domain, domain.cover
+
+    def excludes(self, boxes: Boxes) -> Tensor:
+        """Proven outside; or, under a mask function, with no point inside found in or near it."""
+        low, high = host(boxes.low), host(boxes.high)
+        outside, point = np.zeros(len(low), bool), (low == high).all(1)
+        outside[point] = ~self.cover.contains(low[point], SLACK)
+        outside[~point] = self.cover.excludes(low[~point], high[~point])
+        if any(isinstance(limit, Masked) for limit in self.domain.limits):
+            ask = ~outside & ~point
+            outside[ask] = self._looks_empty(low[ask], high[ask])
+        return torch.as_tensor(outside, device=boxes.low.device)
+
+    def contains(self, u: Array) -> Mask:
+        return self.cover.contains(u)
+
+    def nearest(self, u: Array) -> Array:
+        return self.cover.nearest(u)
+
+    def draw(self, count: int, rng: np.random.Generator) -> Array:
+        return self.cover.sample(count, lambda k: rng.random((k, self.d + 1)))
+
+    def spread(self, count: int, rng: np.random.Generator) -> Array:
+        return self.cover.sample(count, lambda k: sobol(k, self.d + 1, rng))
+
+    def split(
+        self, boxes: Boxes, lengths: Tensor, cuts: list[Array] | None = None
+    ) -> tuple[Boxes, Boxes]:
+        """Choices are parted first, since nothing is known across them."""
+        first = np.ones(self.d)
+        first[self.domain.choice_axes] = 1e100
+        return super().split(boxes, lengths * lengths.new_tensor(first), cuts)
+
+    def _halves(self, boxes: Boxes, axis: Tensor, place: Tensor) -> tuple[Boxes, Boxes]:
+        cut = host(axis[:, 0]), host(place[:, 0])
+        top, bottom = self.cover.halves(host(boxes.low), host(boxes.high), *cut)
+        return Boxes(boxes.low, place.new_tensor(top)), Boxes(place.new_tensor(bottom), boxes.high)
+
+    def _looks_empty(self, low: Array, high: Array) -> Mask:
+        """Whether no point inside is known, or found, in each box widened by half on every side."""
+        half = (high - low) / 2
+        empty = self.cover.tree.query(low + half, p=np.inf)[0] > 2 * half.max(1, initial=0)
+        steps = sobol(_MASK_PROBES, self.d, np.random.default_rng(0))
+        for step in np.array_split(np.vstack([np.unique(steps.round(), axis=0), steps]), 4):
+            u = (low - half)[empty, None] + 4 * half[empty, None] * step
+            u = self.domain.snapped(u.clip(0, 1).reshape(-1, self.d))
+            empty[empty] = ~self.contains(u).reshape(-1, len(step)).any(1)
+        return empty
 
 
 def region_of(domain: Domain) -> Region:
-    return Box(np.zeros(domain.d), np.ones(domain.d))
+    return Box(np.zeros(domain.d), np.ones(domain.d)) if domain.is_box else Restricted(domain)
 
 
 def sobol(count: int, d: int, rng: np.random.Generator) -> Array:

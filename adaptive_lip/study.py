@@ -107,6 +107,7 @@ class Study:
         mesh: Any = None,
     ) -> Self:
         domain = Domain(domain)
+        domain.check()
         auto = isinstance(surrogate, str) and surrogate == "auto"
         study = cls(
             domain,
@@ -136,8 +137,8 @@ class Study:
     @cached_property
     def inputs(self) -> Domain:
         """What the simulator takes: the domain without its mesh axes."""
-        axes = list(self.domain.axes.items())
-        return Domain(dict(axes[: -len(self.mesh)])) if self.mesh else self.domain
+        domain = self.domain
+        return domain.leading(len(domain.names) - len(self.mesh)) if self.mesh else domain
 
     @cached_property
     def region(self) -> Region:

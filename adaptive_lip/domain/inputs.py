@@ -1,14 +1,15 @@
 """The box of inputs, and the one conversion between physical units and the unit cube."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
-from .arrays import Array, Mask, Plain, numbers
-from .errors import InputError, nearest_name
-from .names import Entries, by_input, entries, has_named_rows
+from ..arrays import Array, Index, Mask, numbers
+from ..errors import InputError, nearest_name
+from ..names import Entries, by_input, entries, has_named_rows
+from .axes import Axis, Choice, Integer, Log, ends_of
+from .columns import as_rows, find_column, name_key
 
 # A value counts as a rounding of a face only if its last digit is at most this share of the axis.
 _COARSEST_DIGIT = 0.01
@@ -16,48 +17,40 @@ HALF_DIGIT = 0.501  # the most that rounding moves a value, in last digits, with
 _FLOAT32, _ARITHMETIC = 2.0**-23, 1e-14  # errors of float32 in a value, and of float64 in an axis
 
 
-@dataclass(frozen=True)
-class Log:
-    """An axis that is sampled, and assumed about, in log10 of the input."""
-
-    low: float
-    high: float
-
-    def __post_init__(self) -> None:
-        low, high = numbers((self.low, self.high), "The ends of a Log axis")
-        if not 0 < low <= high < np.inf:
-            raise InputError(f"A Log axis needs 0 < low <= high < inf; got {self}.")
-        if np.log10(high) - np.log10(low) > 300:
-            raise InputError(f"A Log axis may span at most 300 decades; got {self}.")
-
-
-class Domain:
-    """Named inputs, each a (low, high), a `Log`, or one fixed value.
+class Inputs:
+    """Named inputs, each a (low, high), a `Log`, an `Integer`, a `Choice` or one fixed value.
 
     Everything inside the package works in *unit* coordinates: the d free inputs, each mapped to
     [0, 1]. Assumptions are stated in *axis* coordinates: the input itself, or its log10.
+    Points are floats, with each text choice as its code; `rows` and `shown` convert.
 
     Attributes:
         names: of the D inputs; "x0", "x1", ... when a list was given.
         low, high: shape (D,), in physical units.
         log, free: shape (D,); which inputs are `Log` axes, and which are not fixed.
+        whole: shape (D,); which are `Integer`.
+        choices: each `Choice`, by its place among the D inputs.
         span: shape (d,); the length of each free input in axis coordinates.
     """
 
     names: tuple[str, ...]
 
-    def __init__(self, inputs: "Mapping[str, Any] | Iterable[Any] | Domain") -> None:
-        if isinstance(inputs, Domain):
-            inputs = inputs.axes
+    def __init__(self, inputs: Mapping[str, Any] | Iterable[Any]) -> None:
         inputs = by_input(inputs)
         if isinstance(inputs, str) or not isinstance(inputs, Iterable):
             raise InputError(f"domain must be a dict or a list of (low, high); got {inputs!r}.")
         if not isinstance(inputs, Mapping):
             inputs = {f"x{j}": axis for j, axis in enumerate(inputs)}
         self.names = tuple(map(str, inputs))
-        ends = np.array([_ends(name, axis) for name, axis in inputs.items()]).reshape(-1, 2)
+        ends = np.array([ends_of(name, axis) for name, axis in inputs.items()]).reshape(-1, 2)
         self.low, self.high = ends.T.copy()
         self.log = np.array([isinstance(axis, Log) for axis in inputs.values()], dtype=bool)
+        self.whole = np.array([isinstance(axis, Integer) for axis in inputs.values()], dtype=bool)
+        self.choices = {j: ax for j, ax in enumerate(inputs.values()) if isinstance(ax, Choice)}
+        self._measure()
+
+    def _measure(self) -> None:
+        """Work out what follows from `low` and `high`."""
         self.free = self.low < self.high
         if not self.free.any():
             raise InputError(
@@ -65,21 +58,24 @@ class Domain:
                 "as in [(0, 1)] or {'T': (280, 360)}."
             )
         self.span = self._from_low(self.high[None])[0]
-
-    @classmethod
-    def around(cls, X: Any) -> Self:
-        """The bounding box of some points, named after their columns if they have any."""
-        first = X[0] if has_named_rows(X) else X
-        names = (
-            []
-            if getattr(X, "ndim", 0) == 1 and hasattr(X, "iloc")
-            else [name for name, _ in entries(first)]
+        # The places, among the d free inputs, of the choices and of the whole numbers.
+        self.choice_axes: Index = np.flatnonzero(
+            np.isin(np.flatnonzero(self.free), [*self.choices])
         )
-        rows = cls(dict.fromkeys(names, (0, 1))).rows(X) if names else as_rows(X)
-        if not len(rows):
-            raise InputError("X has no rows, so there is no box around it.")
-        names = names or [f"x{j}" for j in range(rows.shape[1])]
-        return cls(dict(zip(names, zip(rows.min(0), rows.max(0), strict=True), strict=True)))
+        self.whole_axes: Index = np.flatnonzero(self.whole[self.free])
+        self.discrete: Mask = np.isin(np.arange(self.d), [*self.choice_axes, *self.whole_axes])
+        self.text = any(choice.text for choice in self.choices.values())
+        if len(self.choice_axes) == self.d:
+            raise InputError(
+                "domain has only choices, so there is nothing between the runs to bound: run each "
+                "combination. For numbers between which f is regular, use Integer or (low, high)."
+            )
+        # The unit coordinates of each choice's values, in rising order.
+        self._levels = {
+            k: (np.sort(self.choices[j].codes) - self.low[j]) / self.span[k]
+            for k, j in enumerate(np.flatnonzero(self.free).tolist())
+            if j in self.choices
+        }
 
     @property
     def d(self) -> int:
@@ -91,21 +87,40 @@ class Domain:
         return [name for name, free in zip(self.names, self.free, strict=True) if free]
 
     @property
-    def axes(self) -> dict[str, Log | tuple[float, float]]:
+    def axes(self) -> dict[str, Axis]:
         """The inputs as the constructor takes them."""
-        rows = zip(self.names, self.low.tolist(), self.high.tolist(), self.log, strict=True)
-        return {name: Log(low, high) if log else (low, high) for name, low, high, log in rows}
+        axes: dict[str, Axis] = {}
+        for j, (low, high) in enumerate(zip(self.low.tolist(), self.high.tolist(), strict=True)):
+            axis: Axis = Log(low, high) if self.log[j] else (low, high)
+            if choice := self.choices.get(j):
+                axis = choice if self.free[j] else Choice([choice.value(low)])
+            axes[self.names[j]] = Integer(low, high) if self.whole[j] else axis
+        return axes
 
     def rows(self, X: Any) -> Array:
         """A user's points as a new array of shape (n, D). Named columns are matched by name."""
         return as_rows(self.ordered(X), len(self.names))
 
+    def shown(self, X: Array) -> Any:
+        """Points (..., D) as the user sees them: with text choices, an array of objects."""
+        if not self.text:
+            return X
+        shown = X.astype(object)
+        for j, choice in self.choices.items():
+            codes, index = np.unique(X[..., j], return_inverse=True)
+            values = np.array([choice.value(code) for code in codes.tolist()], dtype=object)
+            shown[..., j] = values[index.reshape(X.shape[:-1])]
+        for j in np.flatnonzero(self.whole).tolist():
+            if (X[..., j] % 1 == 0).all():
+                shown[..., j] = X[..., j].astype(np.int64).astype(object)
+        return shown
+
     def ordered(self, X: Any) -> Any:
-        """X with any named columns put in the order of the inputs, and nothing else checked."""
+        """X with named columns in the inputs' order and text as codes, and nothing else checked."""
         if found := self._named(X):
             labels, values = zip(*found, strict=True)
             picked = [values[labels.index(find_column(name, labels, "X"))] for name in self.names]
-            columns = [numbers(column, "X") for column in picked]
+            columns = [self._column(j, column) for j, column in enumerate(picked)]
             try:
                 return np.column_stack(np.broadcast_arrays(*columns))
             except ValueError:
@@ -114,6 +129,12 @@ class Domain:
         if has_named_rows(X):
             rows = [self.ordered(row) for row in X]
             return [row[0] if np.shape(row)[:-1] == (1,) else row for row in rows]
+        if self.text and not (isinstance(X, np.ndarray) and X.dtype == np.float64):
+            table = np.array(X, dtype=object)
+            if table.shape[-1:] == (len(self.names),):
+                return np.stack(
+                    [self._column(j, table[..., j]) for j in range(table.shape[-1])], -1
+                )
         return X
 
     def is_point(self, X: Any) -> bool:
@@ -141,7 +162,7 @@ class Domain:
         )
 
     def contains(self, X: Array) -> Mask:
-        return np.all((self.low <= X) & (self.high >= X), axis=-1)
+        return np.all((self.low <= X) & (self.high >= X), axis=-1) & self._on_levels(X)
 
     def admits(self, X: Array) -> Mask:
         """Which points are inside, or past a face only by rounding, as 6.28319 is on (0, 2π).
@@ -161,40 +182,76 @@ class Domain:
             rest = np.minimum(abs(x - digit * np.round(x / digit)), abs(x - face))
         rounded = rest <= _FLOAT32 * abs(x) + _ARITHMETIC * length
         within[past] = rounded & (digit <= _COARSEST_DIGIT * length) & ((x > 0) | ~self.log[j])
-        return within.all(axis=-1)
+        return within.all(axis=-1) & self._on_levels(X)
 
     def to_unit(self, X: Array) -> Array:
         """Physical (n, D) to unit (n, d), to within a few units of rounding at any offset."""
         return self._from_low(X) / self.span
 
     def from_unit(self, u: Array, *, clip: bool = True) -> Array:
-        """Unit (n, d) to physical (n, D), exact on the faces, and inside the box if `clip`."""
+        """Unit (n, d) to physical (n, D), exact on faces and levels, and inside if `clip`."""
         low, high, log = self.low[self.free], self.high[self.free], self.log[self.free]
         step = u * self.span
         step[:, log] = low[log] * np.expm1(step[:, log] * np.log(10))
         X = np.tile(self.low, (len(u), 1))
         inside = np.where(u >= 1, high, np.clip(low + step, low, high))
         X[:, self.free] = inside if clip else np.where((u < 0) | (u > 1), low + step, inside)
+        if self.discrete.any():
+            X = np.where(self._is_near(u, level := self.snapped(u)), self._exact(level, X), X)
         return X
+
+    def snapped(self, u: Array) -> Array:
+        """Unit points with each discrete input at its nearest *level*: a value that it takes."""
+        return self.at_rank(np.where(self.discrete, self.rank(u).round(), u))
+
+    def rank(self, u: Array) -> Array:
+        """Unit points, with each discrete coordinate counted in levels from the lowest."""
+        rank = np.array(u)
+        rank[..., self.whole_axes] = rank[..., self.whole_axes].clip(0, 1) * self._steps
+        for k, levels in self._levels.items():
+            rank[..., k] = np.interp(u[..., k], levels, np.arange(len(levels)))
+        return rank
+
+    def at_rank(self, rank: Array) -> Array:
+        """The inverse of `rank`. At whole ranks it gives what `to_unit` gives."""
+        u = np.array(rank)
+        u[..., self.whole_axes] /= self._steps
+        for k, levels in self._levels.items():
+            u[..., k] = np.interp(rank[..., k], np.arange(len(levels)), levels)
+        return u
 
     def describe(self, x: Array) -> str:
         """One physical point in words."""
-        return ", ".join(f"{name}={value:.9g}" for name, value in zip(self.names, x, strict=True))
+        shown = zip(self.names, self.shown(np.asarray(x, np.float64)), strict=True)
+        return ", ".join(f"{k}={v!r}" if isinstance(v, str) else f"{k}={v:.9g}" for k, v in shown)
 
-    def state(self) -> Plain:
-        rows = zip(self.low.tolist(), self.high.tolist(), self.log.tolist(), strict=True)
-        return {"names": list(self.names), "axes": [list(row) for row in rows]}
+    @property
+    def _steps(self) -> Array:
+        return self.span[self.whole_axes]
 
-    @classmethod
-    def restore(cls, state: Plain) -> Self:
-        axes = [Log(low, high) if log else (low, high) for low, high, log in state["axes"]]
-        return cls(dict(zip(state["names"], axes, strict=True)))
+    def _column(self, j: int, column: Any) -> Array:
+        if (choice := self.choices.get(j)) and choice.text:
+            return choice.encoded(column, self.names[j])
+        return numbers(column, "X")
 
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Domain) and self.state() == other.state()
+    def _on_levels(self, X: Array) -> Any:
+        on = (X[..., self.whole] % 1 == 0).all(-1) if self.whole.any() else True
+        for j, choice in self.choices.items():
+            on = on & np.isin(X[..., j], choice.codes)
+        return on
 
-    def __repr__(self) -> str:
-        return f"Domain({self.axes})"
+    def _is_near(self, u: Array, level: Array) -> Mask:
+        """Shape (n, D): which discrete coordinates are at a level but for rounding."""
+        near = np.zeros((len(u), len(self.names)), bool)
+        near[:, self.free] = self.discrete & (abs(u - level) <= 4 * np.finfo(float).eps)
+        return near
+
+    def _exact(self, level: Array, X: Array) -> Array:
+        """The physical values of those levels, with none of the rounding that X has."""
+        exact, rank = X.round(), self.rank(level).round().astype(np.intp)
+        for k, j in zip(self.choice_axes, np.flatnonzero(self.free)[self.choice_axes], strict=True):
+            exact[:, j] = np.sort(self.choices[j].codes)[rank[:, k]]
+        return exact
 
     def _from_low(self, X: Array) -> Array:
         low, log = self.low[self.free], self.log[self.free]
@@ -220,43 +277,3 @@ class Domain:
         column = len(self.names) == 1 and hasattr(X, "iloc") and X.ndim == 1  # labelled by run
         plain = isinstance(X, tuple) and not any(matched)  # a namedtuple is also a tuple
         return [] if unnamed or numbered or column or plain else found
-
-
-def name_key(name: object) -> str:
-    """A column's name without the spaces and letter case that people vary."""
-    return "".join(str(name).split()).casefold()
-
-
-def find_column(name: str, columns: Iterable[Any], what: str) -> Any:
-    """The one of `columns` that means `name`: an exact match, or else the only loose one."""
-    columns = list(columns)
-    found = [column for column in columns if str(column).strip() == name]
-    found = found or [column for column in columns if name_key(column) == name_key(name)]
-    if not found:
-        raise InputError(f"{what} has no column {name!r}. {nearest_name(name, map(str, columns))}")
-    if len(found) > 1:
-        raise InputError(f"{what} has several columns that could be {name!r}: {found}.")
-    return found[0]
-
-
-def as_rows(X: Any, width: int | None = None) -> Array:
-    """Finite points of shape (n, width). A flat list is one point, or n points of one input."""
-    rows = given = numbers(X, "X")
-    if rows.ndim < 2:
-        rows = rows.reshape(-1, width if width and rows.size in (0, width) else 1)
-    if rows.ndim != 2 or width not in (None, rows.shape[1]):
-        raise InputError(f"X must have shape (n, {width or 'd'}); got {given.shape}.")
-    if not np.isfinite(rows).all():
-        row, column = np.argwhere(~np.isfinite(rows))[0]
-        raise InputError(f"X must be finite; row {row}, column {column} is {rows[row, column]}.")
-    return rows
-
-
-def _ends(name: str, axis: Any) -> tuple[float, float]:
-    ends = numbers((axis.low, axis.high) if isinstance(axis, Log) else axis, f"Input {name!r}")
-    if ends.shape not in ((), (2,)):
-        raise InputError(f"Input {name!r} must be (low, high), a Log or one value; got {axis!r}.")
-    low, high = np.broadcast_to(ends, 2).tolist()
-    if not 0 <= high - low < np.inf:
-        raise InputError(f"Input {name!r} needs finite ends with low <= high; got {axis!r}.")
-    return low, high
