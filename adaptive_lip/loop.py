@@ -16,6 +16,7 @@ from .campaign.driver import drive
 from .campaign.evaluation import Evaluator
 from .campaign.provenance import vouch
 from .compute import MEMORY, Compute
+from .cores import sharing_cores
 from .designs.forecast import Forecast, check_affordable
 from .errors import InputError, check_options
 from .progress import Display
@@ -29,6 +30,7 @@ from .study import Method, Study
 logger = logging.getLogger(__package__)
 
 
+@sharing_cores()
 def advance(strategy: Strategy, runs: Source, request: Request | None = None) -> Standing:
     """One round of the algorithm, for a campaign or a replay. It stops by planning no point."""
     samples, standing = runs.samples, runs.standing

@@ -10,6 +10,7 @@ from .arrays import Array, Index, Seed, generator, numbers
 from .certificates.certificate import Certificate
 from .certification import certify_samples
 from .compute import MEMORY, Compute
+from .cores import sharing_cores
 from .designs.base import Design, Requirement
 from .designs.lookup import design_for
 from .errors import AssumptionError, InputError, check_options
@@ -36,6 +37,7 @@ _SHORT = "The pool falls short. Run the points in next_points, add them, and rep
 _SHOWN = 3  # points to run next, in a summary
 
 
+@sharing_cores()
 def replay(
     X: Any,
     y: Any,

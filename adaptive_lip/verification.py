@@ -18,6 +18,7 @@ from .campaign.ledger import Ledger
 from .campaign.store import intact
 from .certificates.certificate import Certificate, rounded_up
 from .compute import host
+from .cores import sharing_cores
 from .errors import AssumptionError, InputError
 from .estimation.estimate import METHOD as ESTIMATE
 from .estimation.evidence import evidence_of
@@ -118,6 +119,7 @@ def verify(
     return Verification(*facts, problem, stale, tuple(notes), answer)
 
 
+@sharing_cores()
 def _check(ledger: Ledger, saved: Plain, certificate: Certificate, own: Any, device: Any) -> str:
     """Returns the answer in words, as it was proven again, if the goal has one."""
     study = Study.restore(saved["study"], ledger.domain, own, device)

@@ -13,6 +13,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from ..arrays import Plain, brief
 from ..certificates.certificate import rounded_up
+from ..cores import sharing_cores
 from ..errors import InputError
 from ..files import destination, replacing
 from ..outputs import UNNAMED, base_names, flat_names
@@ -24,6 +25,7 @@ from .plots import Picture, Plots
 _LISTED = 12  # rows of a table that could be any length
 
 
+@sharing_cores()
 def write_page(
     result: Result, path: str | os.PathLike[str], title: str, names: Sequence[str]
 ) -> None:
