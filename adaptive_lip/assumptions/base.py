@@ -43,6 +43,7 @@ class Corridor(ABC):
     # Hints.
     closes: bool = True  # enough samples make it as narrow as one likes
     jumps: bool = False  # it can be far wider right beside a sample than at it
+    probe_every: int = 8  # as for an `Objective`; more where a point costs more than a box
     assumption: "Assumption | None" = None  # the one that it stands for, to name in a refutation
 
     def __init__(self, samples: Samples, compute: Compute) -> None:
@@ -113,13 +114,17 @@ class Corridor(ABC):
     # Proof: what a subclass may add or tighten.
 
     def formula(self) -> Formula | None:
-        """`at` for an exported guard, if it can be written with no search tree or loop."""
+        """`at` for an exported guard, if it can be traced. If not, its bands are tabulated."""
         return None
 
     def width(self, boxes: Boxes) -> Tensor:
         """At least U − L over each box, shape (b, m). Only an exact corridor may override it."""
         band = self.band(boxes)
         return band.high - band.low
+
+    def start(self, u: Tensor) -> Boxes:
+        """For each point, the box from which a search's splits lead to it."""
+        return Boxes(torch.zeros_like(u), torch.ones_like(u))
 
     def lipschitz(self, lengths: Array) -> Array:
         """Shape (m,): a Euclidean constant of f in the coordinates u·lengths, or infinity."""

@@ -21,7 +21,7 @@ class CorridorObjective(Objective):
         super().__init__(samples.region, corridor.m, corridor.compute, corridor.footprint)
         self.corridor, self.effort, self.samples = corridor, corridor.effort, len(samples)
         self.exact, self.jumps = corridor.exact, corridor.jumps
-        self.allowance = corridor.allowance
+        self.allowance, self.probe_every = corridor.allowance, corridor.probe_every
         self.rounding = 64 * ROUNDING * np.abs(samples.y).max(0, initial=0)
 
     def split(self, boxes: Boxes, evenly: Tensor | None = None) -> tuple[Boxes, Boxes]:
@@ -70,7 +70,7 @@ class HalfWidth(CorridorObjective):
             return low, high
         low, high = low.clone(), high.clone()
         rows = ((u >= 0) & (u <= 1)).all(1).nonzero()[:, 0]
-        boxes = Boxes(torch.zeros_like(u[rows]), torch.ones_like(u[rows]))
+        boxes = corridor.start(u[rows])
         while True:
             wide = is_open(low[rows], high[rows])
             rows, boxes = rows[wide], boxes[wide]

@@ -9,6 +9,7 @@ from ..arrays import Array
 from ..band import Boxes
 from ..compute import Compute
 from ..region import Region
+from .finding import Finding
 
 
 class Objective(ABC):
@@ -24,6 +25,7 @@ class Objective(ABC):
 
     exact = True  # whether `over` holds for the very values that `at` computes
     jumps = False  # whether it can be far higher right beside a face of the domain than on it
+    probe_every = 8  # of the open boxes, the worst one in so many is also taken at a point
     samples = 0
 
     def __init__(self, region: Region, columns: int, compute: Compute, footprint: int) -> None:
@@ -46,6 +48,10 @@ class Objective(ABC):
     def aimed(self, holes: Array) -> Array:
         """Where samples would best lower it at some points (k, d). By default, at those."""
         return holes
+
+    def located(self, found: Finding) -> Finding:
+        """What a search of it found, in the terms of the whole domain."""
+        return found
 
     def split(self, boxes: Boxes, evenly: Tensor | None = None) -> tuple[Boxes, Boxes]:
         """The two halves of each box. `evenly` (b,) asks for a cut across its longest side."""

@@ -127,7 +127,7 @@ class Refinement:
         cells = host(leaves.low), host(leaves.high), np.minimum(host(leaves.top), bounds.max())
         # An objective that is not exact can be higher at a point than on the box around it.
         attained = min(float(self.attained.max()), bounds.max())
-        return Finding(bounds, attained, host(self.worst), *cells, notes)
+        return self.objective.located(Finding(bounds, attained, host(self.worst), *cells, notes))
 
     def _threshold(self, rtol: float | None) -> Tensor:
         """Shape (m,): a box whose bounds are all under this needs no more work. It only rises."""
@@ -214,7 +214,7 @@ class Refinement:
         score = torch.minimum(score * (1 + score.sign() * 2.0**-51), leaves.score)  # rounded up
         excess = ((bounds - self._threshold(rtol)) / self.unit).nan_to_num(0, np.inf).amax(1)
         chosen = (excess > 0).nonzero()[:, 0]
-        quota = max(_PROBES // len(self.unit), len(chosen) // 8, 1)
+        quota = max(_PROBES // len(self.unit), len(chosen) // self.objective.probe_every, 1)
         if not thorough and len(chosen) > quota:
             chosen = excess.topk(quota).indices
         seen = torch.zeros_like(score)

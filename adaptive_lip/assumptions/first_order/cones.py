@@ -1,7 +1,6 @@
 """The corridor of a slope bound: a cone above and a cone below every sample."""
 
 from abc import abstractmethod
-from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 
@@ -19,6 +18,7 @@ from ...samples import Samples
 from ..base import REPEATS_DIFFER, Assumption, Corridor, Formula
 from ..regional import Raster
 from ..rounding import rise_over
+from .cone_formula import ConeFormula
 
 _NEIGHBORS = 16  # candidates from a search that knows nothing of the values
 _LOOKUPS = 30  # about how many times one box's band looks up a regional constant
@@ -98,33 +98,11 @@ class Cones(Corridor):
         return self._sides(top, u, self._allowance)
 
     def formula(self) -> Formula | None:
-        return None if self.raster else Formula(self._try_every_cone, self.allowance)
-
-    def _try_every_cone(self, u: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
-        """`at` with no tree. The axes here are (d, b, 2m, samples), or the last of them."""
-        (d, n), tensor = self._points.shape, self.compute.tensor
-        places = tensor(self.samples.X[:, self.samples.domain.free].T)
-
-        def steps(u: Tensor, x: Tensor, pick: Callable[[Tensor], Tensor]) -> Tensor:
-            step = u.T[:, :, None, None] - pick(self._points)
-            if self.bounded:
-                return step
-            # Under an infinite limit only a step's sign counts, so it is not left to rounding.
-            infinite = (self._up + self._down).isinf()
-            return torch.where(infinite, x.T[:, :, None, None] - pick(places), step)
-
-        # Find the lowest cones without gradients, and then compute those alone with them.
-        step = steps(u.detach(), x.detach(), lambda table: table[:, None, None])
-        alike = self.bounded and len(self.up) == 1  # so that one column of terms serves them all
-        terms = self._up[:, :, :1] * step.abs() if alike else self._term(step, -step)
-        index = (self._heights + self._factor * self._reach(terms)).argmin(2)[:, :, None]
-        starts = n * torch.arange(max(d, len(self._heights)))[:, None]  # of a flat table's rows
-        step = steps(u, x, lambda table: table.take(index + starts[:d, None, None]))
-        terms = self._term(step, -step)  # where one is 0 or infinite, its gradient would be NaN
-        step = torch.where((terms > 0) & terms.isfinite(), step, step.detach())
-        heights = self._heights.take(index + starts[: len(self._heights)])
-        top = heights + self._factor * self._reach(self._term(step, -step))
-        return self._sides(top[:, :, 0].T, u, self._allowance)
+        if self.raster:
+            return None
+        shape = self._factor, self._up + self._down, self.aspect, self._term, self._reach
+        tops = ConeFormula(self.samples, host(self._heights).T, *shape)
+        return Formula(lambda u, x: self._sides(tops(u, x), u, self._allowance), self.allowance)
 
     def band(self, boxes: Boxes, slope: Tensor | None = None) -> Band:
         if not len(self.samples):

@@ -15,10 +15,11 @@ from ...errors import InputError
 from ...geometry.grids import corner_bits
 from ...samples import Samples
 from ..arguments import limit_arrays, read_limits, show_limits
-from ..base import REPEATS_DIFFER, Assumption, Corridor
+from ..base import REPEATS_DIFFER, Assumption, Corridor, Formula
 from ..rounding import rise_over
 from .axis_grid import SAME_PLANE, Grid, Lines, Planes
 from .corners import ceiling, mean_slope, times
+from .grid_formula import grid_ends
 from .limits import KINK_OR_NOISE
 
 _SMALL_CELL = 8  # inputs up to which the corners of a cell are few
@@ -103,6 +104,12 @@ class AxisCorridor(Corridor):
         cells = self._cells(u, right=True)
         upper, lower = self._ceilings(cells, u[:, :, None])[..., 0]
         return -lower, upper
+
+    def formula(self) -> Formula | None:
+        if self._no_cell:
+            return None
+        grid = self.grid.nodes, self._tops, self._bends
+        return Formula(lambda u, x: grid_ends(*grid, u), self.allowance)
 
     def band(self, boxes: Boxes, slope: Tensor | None = None) -> Band:
         if self._no_cell:
