@@ -14,7 +14,9 @@ def destination(path: str | os.PathLike[str], *suffixes: str) -> Path:
     """The path, once it has the right ending, so that a slip cannot overwrite a store."""
     path = Path(path)
     if path.suffix.lower() not in suffixes:
-        raise InputError(f"The file to write must end in {suffixes[0]}; got {str(path)!r}.")
+        raise InputError(
+            f"The file to write must end in {' or '.join(suffixes)}; got {str(path)!r}."
+        )
     if path.resolve().suffix.lower() not in suffixes:
         raise InputError(f"{path} is a link to {path.resolve()}, which is another kind of file.")
     if not path.parent.is_dir():

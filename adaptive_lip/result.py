@@ -30,6 +30,8 @@ from .samples import Samples
 from .search.refinement import modest_cells
 from .stopping import Stop
 from .study import Method, Study
+from .surrogates.compiled import Compiled
+from .surrogates.guard import NO_SMOOTH_MODEL
 from .surrogates.model import Model
 
 if TYPE_CHECKING:
@@ -75,7 +77,7 @@ class Result:
         answer: Plain | None = None,
     ) -> None:
         self.study, self.domain = study, study.domain
-        self.X, self.y, self.calls = np.array(X), np.array(y.values), calls
+        self.X, self.y, self.calls = study.inputs.shown(np.array(X)), np.array(y.values), calls
         self.stop, self.remedy = stop, remedy
         self.failures, self.history = tuple(failures), tuple(history)
         self.withdrawn, self._answer = tuple(withdrawn), answer
@@ -175,14 +177,29 @@ class Result:
         goal.check(self.samples)
         return goal.answer(self.evidence)
 
-    def predict(self, X: Any, *, extrapolate: bool = False) -> Array:
-        """The surrogate at points (n, D); shape (n,) + the output's shape."""
+    def predict(
+        self, X: Any, *, guard: bool = True, extrapolate: bool = False, compiled: bool = True
+    ) -> Array:
+        """The surrogate at points (n, D); shape (n,) + the output's shape.
+
+        Args:
+            guard: False gives the smooth model inside any guard, whose bound is `bare_bound`.
+            compiled: whether a single point goes to machine code, which the first such call makes.
+        """
+        X, own = self.domain.rows(X), self._guarded if guard else self._smooth
+        if compiled and len(X) == 1 and (y := own.at(X)) is not None:
+            return y
         X = self._inside(X, extrapolate)
-        return self.fitted().predict(X).reshape(len(X), *self.samples.shape)
+        return own.model.predict(X).reshape(len(X), *self.samples.shape)
+
+    def gradient(self, X: Any, *, extrapolate: bool = False) -> Array:
+        """Of the smooth model, in physical units; shape (n,) + the output's shape + (D,)."""
+        X = self._inside(self.domain.rows(X), extrapolate)
+        return self._smooth.gradient(X)[0].reshape(len(X), *self.samples.shape, X.shape[1])
 
     def interval(self, X: Any, *, extrapolate: bool = False) -> tuple[Array, Array]:
         """(low, high), which hold f at each point. Outside the domain they are infinite."""
-        X, corridor = self._inside(X, extrapolate), self.corridor
+        X, corridor = self._inside(self.domain.rows(X), extrapolate), self.corridor
         inside, u = self.domain.admits(X), self.domain.to_unit(X)
         both = np.full((2, len(X), self.samples.y.shape[1]), [[[-np.inf]], [[np.inf]]])
         both[:, inside] = corridor.interval(u[inside])
@@ -266,17 +283,36 @@ class Result:
     def to_torch(self, *, guard: bool = True) -> "Portable":
         """The surrogate as a float64 `torch.nn.Module`, with its `domain` and its own `bound`.
 
-        With `guard=False`, or with a warning if the guard cannot be carried, it is the bare model.
+        With `guard=False` it is the smooth model inside any guard.
         """
         from .export.deployment import portable
 
         return _announced(portable(self, guard), guard)
 
-    def export(self, path: str | os.PathLike[str], *, guard: bool = True) -> "Portable":
-        """Write what `to_torch` gives as an .onnx file, and return it."""
+    def export(
+        self, path: str | os.PathLike[str], *, guard: bool = True, compact: bool = True
+    ) -> "Portable":
+        """Write an .onnx file, or name.c and name.h. Returns what they hold, as `to_torch` does.
+
+        Args:
+            compact: whether C may hold a quicker, smooth model, if that too meets the target.
+        """
         from .export.deployment import export
 
-        return _announced(export(self, path, guard), guard)
+        return _announced(export(self, path, guard, compact=compact), guard)
+
+    def compile(
+        self, *, guard: bool = True, compact: bool = True, extrapolate: bool = False
+    ) -> Any:
+        """What `export` writes in C, as a function of D floats that numba code can call too.
+
+        It returns a float, or a tuple of the flat outputs, and has its own `bound`.
+        """
+        from .export.deployment import compiled
+
+        function, module = compiled(self, guard, compact, extrapolate)
+        _announced(module, guard)
+        return function
 
     def hybrid(
         self,
@@ -305,7 +341,8 @@ class Result:
 
     def __getstate__(self) -> dict[str, Any]:
         built = {"surrogate": self.surrogate, "certificate": self.certificate}
-        return vars(self) | built | {"_model": None, "_certificate": None}
+        kept = {name: item for name, item in vars(self).items() if not isinstance(item, Compiled)}
+        return kept | built | {"_model": None, "_certificate": None}
 
     def __str__(self) -> str:
         return printable(repr(self))
@@ -339,8 +376,21 @@ class Result:
 
         return summary(self)
 
-    def _inside(self, X: Any, extrapolate: bool) -> Array:
-        X = self.domain.rows(X)
+    @cached_property
+    def _guarded(self) -> Compiled:
+        return Compiled(self.fitted(), self.samples, self.study.compute)
+
+    @cached_property
+    def _smooth(self) -> Compiled:
+        if (smooth := self.fitted().smooth) is None:
+            raise InputError(NO_SMOOTH_MODEL)
+        return (
+            Compiled(smooth, self.samples, self.study.compute)
+            if self.fitted().guarded
+            else self._guarded
+        )
+
+    def _inside(self, X: Array, extrapolate: bool) -> Array:
         if not extrapolate and not (inside := self.domain.admits(X)).all():
             row = int(inside.argmin())
             raise InputError(

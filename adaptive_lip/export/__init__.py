@@ -1,1 +1,1 @@
-"""A result as a torch module or an ONNX file, with a bound of its own."""
+"""A result as C, a compiled function, a torch module or an ONNX file, with a bound of its own."""

@@ -1,74 +1,109 @@
-"""What can be exported of a result, and the bound that goes with it."""
+"""A result as a torch module, a file or a compiled function, each checked and with its bound."""
 
 import json
 import os
 from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any
 
 import numpy as np
 import torch
 
-from ..arrays import ROUNDING, Array, brief
-from ..certificates.certificate import Certificate, rounded_up
-from ..certification import certify_samples
-from ..errors import AdaptiveLipError, InputError
+from ..arrays import Array, brief
+from ..certificates.certificate import rounded_up
+from ..errors import InputError
 from ..estimation.estimate import METHOD as ESTIMATE
 from ..files import destination, replacing
+from ..program.admission import admission
+from ..program.derivative import differentiated
+from ..program.lowering import lower
+from ..program.native import Native
+from ..program.scalar import Code
 from ..result import Result
-from ..search.refinement import Refinement
-from ..surrogates.model import Model
-from ..surrogates.wrapped import Wrapped
+from ..surrogates.compiled import confirm
+from . import c_header, c_source
+from .jit import jitted
+from .selection import Selection, Selector
 from .torch_module import Portable
-
-_PROBES = 128  # spread points, and as many runs, at which an export is compared with `predict`
 
 
 def portable(result: Result, guard: bool = True) -> Portable:
-    """The certified function, or else the model inside its guard with a bound of its own."""
-    model, certificate, notes = result.fitted(), result.certificate, []
-    if isinstance(bare := model.smooth, Wrapped):
-        raise InputError("A model of your own is code, and only a built-in one can be exported.")
-    program = model.program(result.domain) if guard or not model.guarded else None
-    if program is None:
-        why = "as asked" if not guard else "as only Lipschitz with one K, Slopes and Range export"
-        if bare is None or (program := bare.program(result.domain)) is None:
-            raise InputError(
-                f"The guard is left out, {why}, and an Interpolant has no model inside it. "
-                "Run the study again with surrogate='gp', which goes on from the stored runs."
-            )
-        model, certificate = bare, _own_certificate(result, bare)
-        notes.append(
-            f"The guard is left out, {why}. This is the bare {bare!r}, with a bound of its "
-            f"own, {rounded_up(certificate.bound)}; with the guard it was "
-            f"{rounded_up(result.certificate.bound)}."
-        )
-    module = Portable(program, result.domain, result.samples.shape)
-    # An estimate's own margin dwarfs any rounding.
-    allowance = 0 if certificate.method == ESTIMATE else _rounding(result, model)
-    module.bounds = (certificate.bounds.ravel() + allowance).reshape(module.shape)
-    module.bound, module.guarded = float(module.bounds.max()), model.guarded
-    module.kind, module.premise = certificate.kind, certificate.premise
-    module.names = result.names
-    notes += _judge(module, result, unguarded=bool(notes))
-    if np.isinf(module.bound):
-        notes.insert(0, "The exported model has no finite error bound over the whole domain.")
-    module.notes = tuple(notes)
-    _confirm(result, module, "The torch module", lambda X: module(torch.tensor(X)).numpy())
-    return module.eval()
+    """The certified function, or the model inside its guard with a bound of its own."""
+    return _described(result, _selected(result, guard, compact=False), guard)
 
 
-def export(result: Result, path: str | os.PathLike[str], guard: bool = True) -> Portable:
-    """Write an ONNX file, once onnxruntime agrees with `predict` on it. Returns what it holds."""
-    path = destination(path, ".onnx")
+def compiled(result: Result, guard: bool, compact: bool, extrapolate: bool) -> tuple[Any, Portable]:
+    """A numba function of D floats, and what it holds."""
+    module = _described(result, found := _selected(result, guard, compact), guard)
+    return jitted(_native(result, found)[1], module, extrapolate), module
+
+
+def export(
+    result: Result, path: str | os.PathLike[str], guard: bool = True, *, compact: bool = True
+) -> Portable:
+    """Write an ONNX file, or C and its header, once it is checked. Returns what it holds."""
+    path = destination(path, ".onnx", ".c")
+    if path.suffix.lower() == ".onnx":
+        module, data = _onnx(result, guard)
+        contents = {path: data}
+    else:
+        name, header = c_source.identifier(path.stem), destination(path.with_suffix(".h"), ".h")
+        module = _described(result, found := _selected(result, guard, compact), guard)
+        value, gradient = _native(result, found)[0], lower(found.smooth, admission(result.domain))
+        codes = value, differentiated(gradient)
+        texts = c_source.source(name, header.name, *codes), c_header.header(name, module, *codes)
+        contents = {path: texts[0].encode(), header: texts[1].encode()}
+    with ExitStack() as drafts:  # a header and its source are replaced together, or not at all
+        for target, data in contents.items():
+            drafts.enter_context(replacing(target)).write_bytes(data)
+    return module
+
+
+def _onnx(result: Result, guard: bool) -> tuple[Portable, bytes]:
     try:
         from . import onnx_graph
     except ImportError as error:
         raise InputError(f"Export needs pip install 'adaptive-lip[onnx]': {error}.") from None
-    module = portable(result, guard)
+    module = _described(result, found := _selected(result, guard, compact=False), guard)
     data = onnx_graph.serialized(module, metadata(module))
-    _confirm(result, module, "onnxruntime", lambda X: onnx_graph.evaluate(data, X))
-    with replacing(path) as draft:
-        draft.write_bytes(data)
-    return module
+    _confirm(result, found, "onnxruntime", lambda X: onnx_graph.evaluate(data, X))
+    return module, data
+
+
+def _native(result: Result, found: Selection) -> tuple[Code, Native]:
+    native = Native(code := lower(found.program, admission(result.domain)))
+    _confirm(result, found, "Compiled code", lambda X: native(X)[0])
+    return code, native
+
+
+def _selected(result: Result, guard: bool, compact: bool) -> Selection:
+    certificate = result.certificate
+    parts = result.fitted(), result.corridor, certificate.assumptions, certificate.bounds.ravel()
+    estimated = certificate.method == ESTIMATE
+    return Selector(result.study, *parts, estimated, result.met).select(guard, compact)
+
+
+def _described(result: Result, found: Selection, guard: bool) -> Portable:
+    module, certificate = (
+        Portable(found.program, result.domain, result.samples.shape),
+        result.certificate,
+    )
+    module.bounds, module.bound = found.bounds.reshape(module.shape), float(found.bounds.max())
+    module.kind, module.premise = certificate.kind, certificate.premise
+    module.names, module.guarded, module.summary = result.names, found.guarded, found.summary
+    notes = []
+    if unguarded := result.fitted().guarded and not guard:
+        notes.append(
+            f"The guard is left out, as asked. This is the bare {found.summary}, with a bound of "
+            f"its own, {rounded_up(module.bound)}; with the guard it was "
+            f"{rounded_up(certificate.bound)}."
+        )
+    notes += _judge(module, result, found, unguarded)
+    if np.isinf(module.bound):
+        notes.insert(0, "The exported model has no finite error bound over the whole domain.")
+    module.notes = tuple(notes)
+    _confirm(result, found, "The torch module", lambda X: module(torch.tensor(X)).numpy())
+    return module.eval()
 
 
 def metadata(module: Portable) -> dict[str, str]:
@@ -76,7 +111,7 @@ def metadata(module: Portable) -> dict[str, str]:
     domain = module.domain
     ranges = dict(zip(domain.names, np.c_[domain.low, domain.high].tolist(), strict=True))
     bounds = np.where(np.isfinite(module.bounds), module.bounds, None)  # type: ignore[call-overload]
-    data = {"domain": ranges, "inputs": domain.names, "bounds": bounds.tolist()}
+    data: dict[str, Any] = {"domain": ranges, "inputs": domain.names, "bounds": bounds.tolist()}
     data |= {
         "target": np.array(module.target).tolist(),
         "outputs": module.names,
@@ -84,28 +119,24 @@ def metadata(module: Portable) -> dict[str, str]:
         "met": module.met,
     }
     words = {"kind": module.kind, "assumptions": module.premise, "notes": " ".join(module.notes)}
+    words |= {"model": module.summary, "goal": module.goal}
+    data |= {key: domain.state().get(key, []) for key in ("integers", "choices")}
+    data["where"] = list(map(repr, domain.limits))
     return {"bound": repr(module.bound), **words, **{k: json.dumps(v) for k, v in data.items()}}
 
 
-def _confirm(result: Result, module: Portable, name: str, run: Callable[[Array], Array]) -> None:
-    """Compare with `predict`. The guard, if it is included, and the model inside may each round."""
-    models = [m for m in (module.guarded and result.fitted(), result.fitted().smooth) if m]
-    X = np.vstack([result.domain.from_unit(_probes(result)), result.samples.X[:_PROBES]])
-    found, expected = run(X).reshape(len(X), -1), models[0].predict(X).reshape(len(X), -1)
-    allowed = sum(_rounding(result, model) for model in models)
-    if not np.isclose(found, expected, rtol=0, atol=allowed, equal_nan=True).all():
-        raise AdaptiveLipError(
-            f"{name} differs from predict by {np.abs(found - expected).max():.3g}, which is more "
-            "than rounding, so nothing was exported."
-        )
+def _confirm(result: Result, found: Selection, name: str, run: Callable[[Array], Array]) -> None:
+    confirm(name, run, found.reference, result.samples, found.rounding)
 
 
-def _judge(module: Portable, result: Result, unguarded: bool) -> list[str]:
-    """Set the module's `target` and `met`, and say how it falls short of a limit on the error."""
+def _judge(module: Portable, result: Result, found: Selection, unguarded: bool) -> list[str]:
+    """Set the module's `goal`, `target` and `met`, and say how it falls short."""
     goal = result.study.goal
+    module.goal = repr(goal) if goal.about_model else ""
     if (limit := goal.error_limit(result.samples)) is None:
-        module.target, module.met = None, result.met and not (unguarded and goal.about_model)
-        return []
+        module.target, module.met = None, result.met and (found.reaches or not goal.about_model)
+        lost = result.met and not module.met
+        return [f"What is exported is not shown to meet {goal}."] * lost
     within = bool((module.bounds.ravel() <= limit).all())
     module.target = np.array(result.target)
     module.met = within and (module.kind == "certified" or result.met)
@@ -116,26 +147,3 @@ def _judge(module: Portable, result: Result, unguarded: bool) -> list[str]:
     if unguarded:
         return ["That misses the target. With surrogate='gp' the loop certifies a bare model."]
     return [f"{bound} misses the target, {brief(module.target)}."]
-
-
-def _own_certificate(result: Result, bare: Model) -> Certificate:
-    study, samples, assumptions = result.study, result.samples, result.certificate.assumptions
-    if result.certificate.method == ESTIMATE:
-        return certify_samples(bare, samples, assumptions, study.method, study.compute)
-    error = bare.error(result.corridor)
-    refinement = Refinement(error, study.tolerance(samples), max_cells=study.method.max_cells)
-    return Certificate.of(refinement.tighten(study.method.rtol), "refine", samples, assumptions)
-
-
-def _rounding(result: Result, model: Model) -> Array:
-    """Shape (m,): how far two ways to compute a model may differ, as each of them rounds."""
-    bounds = np.nan_to_num(result.certificate.bounds.ravel(), posinf=0)
-    last_sums = ROUNDING * (np.abs(result.samples.y).max(0) + bounds)
-    return 2 * (last_sums + model.rounding(result.domain, _probes(result), result.study.compute))
-
-
-def _probes(result: Result) -> Array:
-    """Unit points: spread ones, the corners nearest to those, and the worst place."""
-    spread = result.samples.region.probes(_PROBES)
-    worst = result.domain.to_unit(result.certificate.worst[None])
-    return np.vstack([spread, np.unique(spread.round(), axis=0), worst])

@@ -22,6 +22,8 @@ class Portable(torch.nn.Module):
         domain: the inputs' names and ranges.
         names: one for each flat output, if they have any.
         guarded: whether the guard is included.
+        summary: what the function is, in a few words.
+        goal: the study's goal as text, if it is about the surrogate.
         target: the limit on the error, or None if the goal is of another kind.
         met: whether `bounds` are within `target`, or else whether that other goal is reached.
         notes: what differs from the result that it came from, and whether it misses the target.
@@ -33,6 +35,8 @@ class Portable(torch.nn.Module):
     kind: str
     premise: str
     guarded: bool
+    summary: str
+    goal: str
     target: Array | None
     met: bool
     notes: tuple[str, ...]
@@ -41,8 +45,10 @@ class Portable(torch.nn.Module):
         super().__init__()
         self.program, self.domain, self.shape = program, deepcopy(domain), shape
         self.rows = program.rows
-        for name, constant in program.constants.items():
-            self.register_buffer(name, torch.from_numpy(constant))
+        for name in sorted(
+            {name for step in program.dense for name in step.operands} & {*program.constants}
+        ):
+            self.register_buffer(name, torch.from_numpy(program.constants[name]))
 
     def forward(self, X: Tensor) -> Tensor:
         if X.ndim != 2 or X.shape[1] != self.program.width:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import partial, partialmethod, reduce
 from hashlib import blake2b
 from math import prod
+from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -144,7 +145,7 @@ def _index(x: Any, key: Any) -> Traced:
     key = key if isinstance(key, tuple) else (key,)
     like = x.example[key]
     for dim, item in enumerate(item for item in key if item is not None):
-        if not isinstance(item, int | slice):
+        if not isinstance(item, Integral | slice):
             raise InputError(f"The model indexes with {item!r:.40}, which cannot be exported.")
         if item != slice(None):
             x = x.index_select(dim, torch.arange(x.example.shape[dim])[item].reshape(-1))

@@ -33,6 +33,11 @@ from .frozen import Frozen
 from .lookup import new_model, restore_model
 from .model import Model, ModelError, Training, trace_on
 
+NO_SMOOTH_MODEL = (
+    "An Interpolant is the corridor's centre, and has no smooth model inside it. Run the study "
+    "again with surrogate='gp', which goes on from the stored runs."
+)
+
 
 def guarded(value: Tensor | None, low: Tensor, high: Tensor, epsilon: Tensor) -> Tensor:
     """What `Guard` computes from g, L and U, each of shape (b, m)."""

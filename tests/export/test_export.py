@@ -65,6 +65,9 @@ CASES = {
     "orthogonal": lambda: told(rising, al.Lipschitz(1.1), al.Orthogonal(steps=30, width=8)),
     "estimate": lambda: told(rising, None, n=300, target=1e-3),
     "one input": lambda: told(lambda X: np.sin(X[:, 0]), al.Lipschitz(1), "gp", [(0, 1 + 1e-9)]),
+    "grid": lambda: al.Loop(
+        pair, BOX, al.AxisCurvature([(-2, 0.1), (-1, 1)]), target=0.01, surrogate=stiff(), rng=0
+    ).run(),
     "one run": lambda: told(rising, al.Lipschitz(1.1), n=1),
 }
 
@@ -139,21 +142,6 @@ def test_a_large_batch_goes_in_chunks(tmp_path):
     np.testing.assert_allclose(run_onnx(path, X), result.predict(X), rtol=1e-13)
 
 
-@pytest.mark.parametrize(
-    "assume", [al.Curvature(1), al.Lipschitz(al.Regions([({"a": (0, 0.5)}, 1.1)], elsewhere=2))]
-)
-def test_a_guard_that_cannot_be_carried_leaves_the_bare_model_with_its_own_bound(assume):
-    result = told(rising, assume, stiff())
-    with pytest.warns(UserWarning, match="guard is left out"):
-        module = result.to_torch()
-    X = points(BOX, 2000)
-    y = module(torch.tensor(X)).numpy()
-    assert not module.guarded
-    np.testing.assert_allclose(y, result.surrogate.surrogate_.predict(X), rtol=1e-12)
-    assert abs(y - rising(X)).max() <= module.bound
-    assert module.bound > result.certificate.bound
-
-
 def test_the_guard_can_be_left_out():
     result = CASES["slopes"]()
     with warnings.catch_warnings(action="error"):
@@ -165,7 +153,7 @@ def test_what_cannot_be_exported_is_refused(tmp_path):
     with pytest.raises(al.InputError, match="your own"):
         told(rising, al.Lipschitz(1.1), al.Guarded(al.Wrapped(rising, 1))).to_torch()
     with pytest.raises(al.InputError, match="surrogate='gp'"):
-        told(rising, al.Curvature(1), "interpolant").to_torch()
+        told(rising, al.Curvature(1), "interpolant").to_torch(guard=False)
     with pytest.raises(al.InputError, match=r"\.onnx"):
         CASES["max norm"]().export(tmp_path / "runs.db")
 

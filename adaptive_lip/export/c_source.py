@@ -1,0 +1,123 @@
+"""Scalar code as C99 that needs only libm, allocates nothing and keeps no state."""
+
+import math
+import re
+import textwrap
+from collections.abc import Iterator
+from typing import Any
+
+from ..errors import InputError
+from ..program.scalar import Buffer, Code, Variable
+
+_MOST_STACK = 4e6  # bytes; half of what a main thread usually has
+_TYPES = {int: "int", float: "double"}
+_INFIX = {"add": "+", "sub": "-", "mul": "*", "div": "/", "logical_and": "&", "logical_or": "|"}
+_INFIX |= {"eq": "==", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
+_FORMS = {kind: f"{{0}} {sign} {{1}}" for kind, sign in _INFIX.items()}  # the rest are libm's
+_FORMS |= {"maximum": "{0} >= {1} ? {0} : {1}", "minimum": "{0} <= {1} ? {0} : {1}"}
+_FORMS |= {"where": "{0} ? {1} : {2}", "neg": "-({0})", "abs": "fabs({0})", "detach": "{0}"}
+_FORMS |= {"long": "(int){0}", "float": "(double){0}"}
+_BLOCKS = {"if": "if ({0}) {{", "else": "}} else {{", "while": "while ({0} > 0) {{", "end": "}}"}
+_BLOCKS |= {"for": "for (int {i} = {0}; {i} < {1}; ++{i}) {{"}
+# Names that C or C++ keeps for itself: keywords, libm, and the commonest of the C library.
+_LIBM = [*(name for name in dir(math) if name not in ("e", "pi", "tau", "dist", "prod", "comb"))]
+_LIBM += "cbrt exp2 exp10 fdim fma fmax fmin j0 j1 jn logb rint round tgamma y0 y1 yn".split()  # noqa: SIM905
+_RESERVED = {name + suffix for name in _LIBM for suffix in ("", "f", "l")} | set(
+    """auto bool break case char class const continue default delete do double else enum extern
+    false float for goto if inline int long new register restrict return short signed sizeof static
+    struct switch template this true typedef union unsigned void volatile while
+    abort abs calloc clock div exit free index linux main malloc math printf puts rand read realloc
+    signal stdio stdlib string time unix write INFINITY NAN""".split()  # noqa: SIM905
+)
+
+
+def identifier(stem: str) -> str:
+    """The C function's name: the file's, with "_" for each character that a name cannot have."""
+    name = re.sub(r"\W", "_", stem, flags=re.ASCII)
+    if not name[0].isalpha() or name in _RESERVED or re.search(r'["\\\n\r]|\?\?', stem):
+        raise InputError(
+            f"The C function is named after its file, and C does not allow the name {stem!r}. "
+            f"Use one such as {f'model_{name}.c'!r}."
+        )
+    return name
+
+
+def stack_bytes(code: Code) -> int:
+    return sum(8 * buffer.size for buffer in code.buffers if buffer.data is None)
+
+
+def comment(paragraphs: list[str]) -> str:
+    """A block comment in ASCII, which no text can end or break out of."""
+    lines = []
+    for paragraph in paragraphs:
+        text = paragraph.replace("≤", "<=").encode("unicode_escape").decode()
+        text = re.sub(r"(?<=\*)(?=/)|(?<=/)(?=\*)|(?<=\?)(?=\?)", " ", text)
+        indent = " " * (len(text) - len(text.lstrip()) + 2)
+        lines += textwrap.wrap(text, 96, subsequent_indent=indent) or [""]
+    return "\n".join(["/*", *(f" * {line}".rstrip() for line in lines), " */"])
+
+
+def source(name: str, header: str, value: Code, gradient: Code) -> str:
+    """The text of name.c, which defines `name` and `name_gradient`."""
+    if (stack := max(stack_bytes(value), stack_bytes(gradient))) > _MOST_STACK:
+        raise InputError(
+            f"In C this model needs {stack / 1e6:.3g} MB of stack, and the limit is "
+            f"{_MOST_STACK / 1e6:g} MB. Export it to ONNX, or use compile()."
+        )
+    tables: dict[Any, str] = {}  # names, by contents: the two functions share most
+    names: dict[Any, str] = {value.y: "y", gradient.y: "dy"}
+    lines = [f'#include "{header}"', "", "#include <math.h>", "", "#ifdef __FAST_MATH__"]
+    lines += [
+        '#error "The error bound needs IEEE arithmetic: compile this file without -ffast-math."'
+    ]
+    lines += ["#endif", ""]
+    for buffer in (*value.buffers, *gradient.buffers):
+        if buffer.data is not None:
+            if (key := (buffer.type, buffer.data.tobytes())) not in tables:
+                tables[key] = f"{name}_table{len(tables)}"
+                lines += _table(tables[key], buffer)
+            names[buffer] = tables[key]
+    for function, code in (name, value), (f"{name}_gradient", gradient):
+        lines += [f"int {function}(const double *x, double *{names[code.y]})", "{"]
+        lines += [*_body(code, names), "    return status;", "}", ""]
+    return "\n".join(lines)
+
+
+def literal(number: float) -> str:
+    return repr(number).replace("inf", "INFINITY").replace("nan", "NAN")
+
+
+def _table(name: str, buffer: Buffer) -> Iterator[str]:
+    assert buffer.data is not None
+    numbers, row = buffer.data.tolist(), 4 if buffer.type is float else 12
+    yield f"static const {_TYPES[buffer.type]} {name}[{buffer.size}] = {{"
+    for start in range(0, len(numbers), row):
+        yield "    " + ", ".join(map(literal, numbers[start : start + row])) + ","
+    yield "};\n"
+
+
+def _body(code: Code, names: dict[Any, str]) -> Iterator[str]:
+    own = dict.fromkeys(buffer for buffer in code.buffers if buffer.data is None)
+    for buffer in own:
+        size = f"[{buffer.size}]" if buffer.size > 1 else " = 0"
+        yield f"    {_TYPES[buffer.type]} {buffer.name}{size};"
+
+    def text(operand: Any) -> str:
+        if isinstance(operand, Variable | Buffer):
+            return names.get(operand, operand.name)
+        return literal(operand)
+
+    depth = 1
+    for kind, result, operands in code.statements:
+        terms = list(map(text, operands))
+        if kind in ("load", "store"):
+            lone = operands[0] in own and operands[0].size == 1
+            form = ("{0}" if lone else "{0}[{1}]") + " = {2};" * (kind == "store")
+        else:
+            form = (_BLOCKS | _FORMS).get(kind) or f"{kind}({', '.join(['{}'] * len(terms))})"
+        line = form.format(*terms, i=result and result.name)
+        if result and kind != "for":
+            line = f"const {_TYPES[result.type]} {result.name} = {line};"
+        depth -= kind in ("else", "end")
+        yield "    " * depth + line
+        depth += line.endswith("{")

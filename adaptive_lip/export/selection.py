@@ -1,0 +1,254 @@
+"""Which function is deployed for a result, and the bound that goes with it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+
+from ..arrays import Array
+from ..assumptions.base import Assumption, Corridor
+from ..assumptions.half_width import CorridorObjective
+from ..certification import certify_samples
+from ..compute import CPU, Compute
+from ..errors import InputError
+from ..estimation.learnt import Learnt
+from ..goals.evidence import Known
+from ..program.base import Program
+from ..search.refinement import Refinement, modest_cells
+from ..study import Study
+from ..surrogates.clamped import clamped, stated_range
+from ..surrogates.compiled import disagreement, program_of, rounding
+from ..surrogates.frozen import Frozen
+from ..surrogates.guard import NO_SMOOTH_MODEL
+from ..surrogates.model import Model, ModelError, trace_on
+from .band_table import band_table
+from .spline import MOST_INPUTS, fitted_spline, work_of
+
+_LOOSER = (
+    1.05  # a table may raise the bound by this factor, within the target, to have fewer leaves
+)
+_GAP = 0.002  # of the allowed error: how near a spline stays to the model that it stands in for
+_GAP_MARGIN = 2  # under an estimate the gap is probed, not proven, and so counts this many times
+_SCREEN, _PROBES_PER_CELL = 2048, 8  # points that screen a candidate; and that test a spline
+_SAVING = 3  # a spline is used if the model computes so many times more numbers for each point
+
+
+@dataclass(frozen=True, eq=False)
+class Selection:
+    """A program from physical inputs, with what is known of it.
+
+    Attributes:
+        smooth: the program whose gradient goes with it.
+        bounds: shape (m,), on |f − program|, rounding included.
+        reaches: whether it reaches the goal wherever the result's own model does.
+        reference: the torch code that it was traced from.
+        rounding: shape (m,); how far the two may differ.
+    """
+
+    program: Program
+    smooth: Program
+    bounds: Array
+    reaches: bool
+    guarded: bool
+    summary: str
+    reference: Callable[[Array], Array]
+    rounding: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Selector:
+    """A fitted model with its certificate's `bounds` (m,). If `met`, it reaches the goal."""
+
+    study: Study
+    model: Model
+    corridor: Corridor
+    assumptions: tuple[Assumption, ...]
+    bounds: Array
+    estimated: bool  # whether the bounds come from what was `Learnt`, rather than from a search
+    met: bool
+
+    def select(self, guard: bool, compact: bool) -> Selection:
+        """What `predict` computes, where that has a formula; or else the next best."""
+        model, smooth = self.model, self.model.smooth
+        compact = compact and self.met and self.study.goal.about_model
+        if model.guarded and not guard:
+            if smooth is None:
+                raise InputError(NO_SMOOTH_MODEL)
+            return self._bare(smooth)
+        program = program_of(model, self.corridor.samples)
+        if not model.guarded:
+            assert program is not None
+            return (compact and self._spline(model, program)) or self._as_fitted(program)
+        if program is None and self.estimated:
+            return self._interpolant()
+        if smooth and (compact or program is None) and self._seems_enough(self._frozen(smooth)):
+            spline = compact and self._spline(smooth, self._smooth_program)
+            if (found := spline or self._bare(smooth)).reaches:
+                return found
+        return self._tabulated() if program is None else self._as_fitted(program)
+
+    def _as_fitted(self, program: Program) -> Selection:
+        model, samples, compute = self.model, self.corridor.samples, self.study.compute
+        allowance = 0 if self.estimated else rounding(model, samples, compute)
+        bounds, limit = self.bounds, self._limit
+        if (bounds <= limit).all() and (bounds + allowance > limit).any():
+            # The search stopped just under the target, and left no room for the rounding.
+            tighter = self._search(model.error(self.corridor), allowance)
+            if (tighter + allowance <= limit).all():
+                model = model.finished(model.smooth, self.assumptions, self.corridor, tighter)
+                bounds, program = tighter, model.program(samples.domain) or program
+        smooth = self._smooth_program if model.guarded and model.smooth else program
+        apart = disagreement(model, samples, compute)
+        terms = True, model.guarded, repr(model), model.predict, apart
+        return Selection(program, smooth, bounds + allowance, *terms)
+
+    def _bare(self, bare: Model) -> Selection:
+        """The model inside the guard, with a bound of its own."""
+        study, samples, function = self.study, self.corridor.samples, self._frozen(bare)
+        program, allowance = self._smooth_program, rounding(bare, samples, study.compute)
+        if self.estimated:
+            found = certify_samples(bare, samples, self.assumptions, study.method, study.compute)
+            bounds = found.bounds.ravel()
+        else:
+            bounds = self._search(ModelError(self.corridor, function), allowance) + allowance
+        terms = self._reaches(function, bounds), False, repr(bare), bare.predict, allowance
+        return Selection(program, program, bounds, *terms)
+
+    def _interpolant(self) -> Selection:
+        """An estimate says that f is near its interpolant, which therefore needs no guard."""
+        learnt = next(item for item in self.assumptions if isinstance(item, Learnt))
+        bounds = learnt.errors.reshape(len(learnt.errors), -1).max(0)
+        summary = "the estimate's own interpolant, which needs no guard"
+        return self._of(
+            learnt.blend.on(CPU),
+            bounds,
+            True,
+            summary,
+            2 * learnt.blend.slop.amax(0).numpy(force=True),
+        )
+
+    def _tabulated(self) -> Selection:
+        study, samples, bare = self.study, self.corridor.samples, self.model.smooth
+        allowance = rounding(bare, samples, study.compute) if bare else 0 * self.corridor.allowance
+        limit = np.where(self.bounds <= self._limit, self._limit - allowance, np.inf)
+        epsilon = np.minimum(_LOOSER * self.bounds + self.corridor.allowance, limit)
+        relative = study.goal.error_share(samples) if self.met else None
+        table = band_table(self.corridor, self._frozen(bare) if bare else None, epsilon, relative)
+        inner, limits = (
+            bare and bare.on(samples.domain, Compute()),
+            stated_range(self.assumptions, samples),
+        )
+
+        def held(u: torch.Tensor, x: object = None) -> torch.Tensor:
+            y = table(u, inner(u) if inner else None)
+            return y if limits is None else y.clamp(*torch.tensor(limits))
+
+        program = trace_on(samples.domain, held)
+        summary = f"{self.model!r}, whose guard is a table of {len(table.strips) - 1:,} bands"
+        footprint = 8 * table.strips[0].size + (inner.forward_footprint if inner else 0)
+        return Selection(
+            program,
+            self._smooth_program if bare else program,
+            table.bounds + allowance,
+            table.settled,
+            True,
+            summary,
+            lambda X: Compute().map(held, samples.domain.to_unit(X), footprint),
+            allowance + 2 * self.corridor.allowance,
+        )
+
+    def _spline(self, model: Model, program: Program) -> Selection | None:
+        """A spline of a smooth model, if a small one is quicker and still reaches the goal."""
+        samples, compute, function = self.corridor.samples, self.study.compute, self._frozen(model)
+        domain, m = samples.domain, samples.y.shape[1]
+        if domain.d > MOST_INPUTS or program.work < _SAVING * work_of(domain.d, m):
+            return None
+
+        def values(u: Array) -> Array:
+            return compute.map(function, u, function.forward_footprint)
+
+        def allowed(u: Array, at: Array) -> Array:
+            room = self.study.goal.room(at, samples) or (self._limit + 0 * at,)
+            return np.where(
+                samples.region.contains(domain.snapped(u))[:, None], _GAP * room[0], np.inf
+            )
+
+        if (spline := fitted_spline(values, allowed, domain.d)) is None:
+            return None
+        own = clamped(spline, stated_range(self.assumptions, samples))
+        placed = own.on(compute.device)
+        allowance = 2 * spline.rounding.numpy()
+        if self.estimated:
+            count = max(_SCREEN, _PROBES_PER_CELL * int(np.prod(spline.cells)))
+            u = np.vstack([samples.region.probes(count), samples.u])
+            gaps = _GAP_MARGIN * abs(compute.map(placed, u, own.forward_footprint) - values(u))
+            bounds = self.bounds + gaps.max(0) + allowance
+            reaches = (self._excess(function, u) + gaps <= 0).all() and (
+                bounds <= self._limit
+            ).all()
+        elif reaches := self._seems_enough(placed):
+            bounds = self._search(ModelError(self.corridor, placed), allowance) + allowance
+            reaches = self._reaches(placed, bounds)
+        summary = f"a cubic spline of {model!r}, on {' x '.join(map(str, spline.cells))} cells"
+        return self._of(own, bounds, True, summary, allowance) if reaches else None
+
+    def _of(
+        self, function: Frozen, bounds: Array, reaches: bool, summary: str, apart: Array
+    ) -> Selection:
+        domain = self.corridor.samples.domain
+        program = trace_on(domain, lambda u, x: function(u))
+
+        def reference(X: Array) -> Array:
+            return Compute().map(function, domain.to_unit(X), function.forward_footprint)
+
+        return Selection(program, program, bounds, reaches, False, summary, reference, apart)
+
+    def _search(self, error: CorridorObjective, allowance: Array | float) -> Array:
+        """Bounds on an error, which leave room for an allowance under the target if they can."""
+        tolerance, method = self.study.tolerance(self.corridor.samples), self.study.method
+        target = np.where(allowance < tolerance, tolerance - allowance, tolerance)
+        return Refinement(error, target, max_cells=method.max_cells).tighten(method.rtol).bounds
+
+    def _reaches(self, function: Frozen, bounds: Array) -> bool:
+        """Whether a function with these bounds on its error is shown to reach the goal."""
+        goal, samples = self.study.goal, self.corridor.samples
+        if not goal.about_model or goal.error_limit(samples) is not None:
+            return bool((bounds <= self._limit).all())
+        if self.estimated or not self._seems_enough(function):
+            return False
+        error = ModelError(self.corridor, function)
+        search = goal.search(error, samples.region, max_cells=modest_cells(error))
+        return not len(search.find_holes()[0])
+
+    def _seems_enough(self, function: Frozen) -> bool:
+        """Whether it reaches the goal at some points, so that a proof is worth trying."""
+        u = self.corridor.samples.region.probes(_SCREEN)
+        return (
+            self.met
+            and self.study.goal.about_model
+            and bool((self._excess(function, u) <= 0).all())
+        )
+
+    def _excess(self, function: Frozen, u: Array) -> Array:
+        error, samples = ModelError(self.corridor, function), self.corridor.samples
+        return self.study.compute.map(
+            lambda part: self.study.goal.excess(Known(error, part), samples), u, error.footprint
+        )
+
+    def _frozen(self, model: Model) -> Frozen:
+        return model.on(self.corridor.samples.domain, self.study.compute)
+
+    @cached_property
+    def _smooth_program(self) -> Program:
+        assert self.model.smooth is not None
+        program = program_of(self.model.smooth, self.corridor.samples)
+        assert program is not None
+        return program
+
+    @cached_property
+    def _limit(self) -> Array:
+        """Shape (m,): the absolute error that the goal allows, or infinity."""
+        limit = self.study.goal.error_limit(self.corridor.samples)
+        return np.full(self.corridor.m, np.inf) if limit is None else limit

@@ -1,0 +1,136 @@
+"""Whatever stopped at "target" is deployed with that target met, in every form."""
+
+import numpy as np
+import onnxruntime
+import pytest
+import torch
+
+import adaptive_lip as al
+from adaptive_lip.band import Boxes
+from adaptive_lip.export import band_table
+from adaptive_lip.export.spline import Spline
+
+from .c import built
+from .test_export import points, stiff
+
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+SQUARE = [(0, 2), (0, 1)]
+REGIONAL = al.Lipschitz(al.Regions([({"x0": (0.9, 2)}, 0.9)], elsewhere=1.1))
+
+
+def wave(X):
+    return 1.5 + np.sin(X[..., 0]) * np.cos(X[..., 1])
+
+
+def forms(result, folder, X):
+    """Each deployed form, with its values at X."""
+    module, model = built(result, folder)
+    yield module, model(X)[:, 0]
+    module = result.export(path := folder / "model.onnx")
+    yield module, onnxruntime.InferenceSession(path).run(None, {"x": X})[0]
+    yield module, module(torch.tensor(X)).numpy()
+
+
+@pytest.mark.parametrize(
+    ("assume", "target", "surrogate"),
+    [
+        (al.Curvature(1), 0.01, "auto"),
+        (al.Curvature(1), al.Relative(0.01), stiff()),
+        ([al.Curvature(1), al.Range(1.5, 2.5)], 0.02, "interpolant"),
+        ([al.Curvature(1), al.AxisCurvature([(-1, 0)] * 2)], 0.01, stiff()),
+        (al.AxisCurvature([(-1, 0)] * 2), al.Relative(0.005), stiff()),
+        (REGIONAL, 0.15, stiff()),
+        (al.Lipschitz(lambda low, high: 1 + high[:, 1] / 9), al.Relative(0.1), "interpolant"),
+        (al.Lipschitz(1), 0.15, "gp"),
+        (None, 1e-3, stiff()),
+        (None, al.Relative(1e-3), "auto"),
+    ],
+    ids=lambda item: repr(item)[:24],
+)
+def test_every_form_meets_the_target(assume, target, surrogate, tmp_path):
+    result = al.Loop(wave, SQUARE, assume, target=target, surrogate=surrogate, rng=0).run()
+    assert result.stop == "target"
+    X = np.vstack([points(SQUARE, 4000), result.X, result.certificate.worst])
+    # Under a slope bound, or on a grid, f can be anywhere in the corridor.
+    admissible = [wave(X), *result.interval(X) * (assume is not None and result.corridor.exact)]
+    for module, y in forms(result, tmp_path, X):
+        assert module.met and not module.notes
+        for f in admissible:
+            assert abs(y - f).max() <= module.bound
+            assert (
+                abs(y - f) <= (target if np.isscalar(target) else target.rtol * f + 1e-14)
+            ).all()
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_table_holds_for_a_simulator_that_bends_as_far_as_it_may(seed):
+    """These runs are 0 on a grid, where f may be any of the waves below."""
+    rng, cells = np.random.default_rng(seed), 4
+    X = np.indices((cells + 1, cells + 1)).reshape(2, -1).T / cells
+    loop = al.Loop(None, [(0, 1)] * 2, al.Curvature(2), target=1.0, surrogate=stiff(), noise=0.01)
+    loop.tell(X, 0.01 * rng.choice([-1, 1], len(X)))
+    module, U = loop.result().to_torch(), rng.random((4000, 2))
+    within = U * cells % 1
+    arches = (within * (1 - within) * (-1) ** np.floor(U * cells)).sum(1) / cells**2
+    worst = abs(module(torch.tensor(U)).numpy()) + abs(arches)
+    assert "table" in module.summary and 0.5 * module.bound < worst.max() <= module.bound
+
+
+def test_a_table_that_is_cut_short_states_its_larger_bound(monkeypatch):
+    result = al.Loop(wave, SQUARE, REGIONAL, target=0.15, surrogate=stiff(), rng=0).run()
+    monkeypatch.setattr(band_table, "MOST_NUMBERS", 400)
+    with pytest.warns(UserWarning, match="misses the target"):
+        module = result.to_torch()
+    X = points(SQUARE, 3000)
+    assert abs(module(torch.tensor(X)).numpy() - result.interval(X)).max() <= module.bound
+    assert not module.met
+
+
+@pytest.mark.parametrize("assume", [al.Curvature(1)])
+def test_a_spline_is_deployed_only_where_it_fits_in_the_slack(assume, tmp_path):
+    loop = al.Loop(None, SQUARE, assume, target=0.05, surrogate="auto", rng=0, checks=0)
+    loop.tell(X := points(SQUARE, 200), wave(X))
+    result = al.Loop(wave, SQUARE, target=1e-3, rng=0).run() if assume is None else loop.result()
+    module, model = built(result, tmp_path)
+    assert "spline" in module.summary and not module.guarded
+    assert module.met and result.certificate.bound != module.bound <= result.target
+    X = points(SQUARE, 4000, seed=5)
+    assert abs(model(X)[:, 0] - wave(X)).max() <= module.bound
+    assert abs(model(X)[:, 0] - result.predict(X, guard=False)).max() < 0.01 * result.target
+    assert abs(model.gradient(X)[:, 0] - result.gradient(X)).max() < 0.01
+    assert "spline" not in result.export(tmp_path / "model.c", compact=False).summary
+
+
+def test_a_spline_lies_in_its_bands():
+    rng = np.random.default_rng(0)
+    spline = Spline(coefficients=rng.normal(size=(7, 5, 2)))
+    ends = torch.tensor(np.sort(rng.random((2, 500, 2)), 0))
+    boxes = Boxes(ends[0], ends[0] + (ends[1] - ends[0]) * torch.tensor(rng.random((500, 1))) ** 4)
+    band = spline.band(boxes)
+    for share in *rng.random((20, 2)), *np.indices((2, 2)).reshape(2, -1).T:
+        u = boxes.low + torch.tensor(share) * (boxes.high - boxes.low)
+        level = spline(u) - (band.slope * (u - boxes.centre)[:, None]).sum(-1)
+        assert ((band.low <= level) & (level <= band.high)).all()
+
+
+@pytest.mark.parametrize("surrogate", ["gp", "auto"])
+def test_a_bound_just_under_the_target_leaves_room_for_rounding(surrogate):
+    def told(target):
+        loop = al.Loop(
+            None, SQUARE, al.Lipschitz(1), target=target, surrogate=surrogate, checks=0, rng=0
+        )
+        loop.tell(X := points(SQUARE, 40), wave(X))
+        return loop.result()
+
+    result = told(1.0)
+    result.study.goal.limit[()] = result.certificate.bound
+    assert result.to_torch().met
+
+
+def test_a_worst_case_is_exported_with_whatever_bound_its_runs_give(tmp_path):
+    result = al.Loop(wave, SQUARE, al.Curvature(1), target=al.Maximum(0.01), rng=0).run()
+    X = points(SQUARE, 2000)
+    for module, y in forms(result, tmp_path, X):
+        assert (
+            module.met and abs(y - wave(X)).max() <= module.bound < 1.06 * result.certificate.bound
+        )
