@@ -3,7 +3,10 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
+import numpy as np
+
 from .campaign.ledger import Ledger
+from .geometry.leaving_out import advice, clustered, uncleared, where_without
 
 TOO_CLOSE = "It is too close to call. A smaller `within` decides more, at the cost of more runs."
 
@@ -74,7 +77,8 @@ def remedy(stop: Stop, standing: Standing, ledger: Ledger) -> str:
     if stop is Stop.FAILURES:
         cause = standing.trouble or "The simulator fails where runs are still needed."
         x, error = ledger.failures[-1]
-        return f"{cause} Mend it, or shrink the domain. The last failure, at {x}:\n{error}"
+        way_out = advice(_without_failures(ledger), "leave the failures out") or " "
+        return f"{cause} Mend it, or shrink the domain.{way_out}The last failure, at {x}:\n{error}"
     if stop is Stop.BUDGET:
         more = "Raise max_calls and run again, on the same store or after telling the runs."
         return f"{standing.remaining} {more}" if standing.remaining else more
@@ -89,3 +93,14 @@ def remedy(stop: Stop, standing: Standing, ledger: Ledger) -> str:
             "More runs no longer lower the bound. State a stronger assumption, or a looser target."
         )
     return ""
+
+
+def _without_failures(ledger: Ledger) -> list[str]:
+    """Constraints, as code, that leave out where runs fail by more than chance."""
+    runs, constraints = (ledger.X, np.array([failure.x for failure in ledger.failures])), []
+    for part in ledger.domain.slices():
+        good, failed = (part.to_unit(X[part.admits(X)]) for X in runs)
+        if len(good) and len(lost := uncleared(failed, good)):
+            together = clustered(lost, failed, good)
+            constraints += where_without(part, good, lost[together] if together.any() else lost)
+    return constraints

@@ -1,11 +1,12 @@
 """Goals with no assumption: calls, audits and probes included, and whether the answers held.
 
-python -m benchmarks.estimated_goals [lowpass relative held_out] [--quick]
+python -m benchmarks.estimated_goals [lowpass relative region held_out] [--quick]
 
 A true extreme is the best on a dense test set, raised by a local search from its best points.
 """
 
 from collections import defaultdict
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -14,7 +15,7 @@ from scipy.optimize import direct, minimize
 import adaptive_lip as al
 
 from .estimation import BUDGET, held_out_cases
-from .problems import PROBLEMS, vapour
+from .problems import PROBLEMS, superheated, vapour
 from .sections import main
 
 WORST_PEAK = 12.1439  # dB, of `lowpass`, rounded down
@@ -84,6 +85,45 @@ def relative(quick):
         )
 
 
+def region(quick):
+    """`vapour` on `superheated`, beside CoolProp's own table, by the distance from saturation."""
+    import CoolProp
+    from CoolProp.CoolProp import PropsSI
+
+    table, rng = CoolProp.AbstractState("BICUBIC&HEOS", "R134a"), np.random.default_rng(0)
+
+    def looked_up(X):
+        found = np.full((len(X), 3), np.nan)
+        for row, x in zip(found, X, strict=True):
+            with suppress(ValueError):
+                table.update(CoolProp.PT_INPUTS, *x)
+                row[:] = table.rhomass(), table.hmass(), table.viscosity()
+        return found
+
+    domain = al.Domain({"p": al.Log(1e5, 3e6), "T": (245, 420)}, where=superheated)
+    seeds = range(1 if quick else 5)
+    results = [al.Loop(vapour, domain, target=al.Relative(0.001), rng=s).run() for s in seeds]
+    calls, failed = [r.calls for r in results], sum(len(r.failures) for r in results)
+    print(f"  {min(calls)} to {max(calls)} calls (at most 300), {failed} failed")
+    p = np.geomspace(1e5, 3e6, 20_000)
+    saturated = PropsSI("T", "P", p, "Q", 1, "R134a")
+    for name, above in {
+        "0.01 to 2 K above saturation": 0.01 * 200 ** rng.random(len(p)),
+        "farther": 2 + rng.random(len(p)) * (418 - saturated),
+    }.items():
+        X = np.c_[p, saturated + above]
+        y = np.array([vapour(x) for x in X])
+        ours = np.max([abs(r.predict(X) / y - 1).max(0) for r in results], axis=0)
+        theirs = abs(looked_up(X) / y - 1)
+        print(
+            f"  {name}: worst relative error of density, enthalpy and viscosity "
+            f"{', '.join(f'{e:.2g}' for e in ours)}; the table's "
+            f"{', '.join(f'{e:.2g}' for e in np.nanmax(theirs, 0))}, over 0.1% at "
+            f"{(theirs > 1e-3).any(1).mean():.1%} of the points, and it refuses "
+            f"{np.isnan(theirs).any(1).mean():.1%}"
+        )
+
+
 def true_maximum(case):
     u, y = case.truth
     starts = np.r_[np.argsort(-y)[:10], np.random.default_rng(0).integers(len(u), size=20)]
@@ -124,4 +164,4 @@ def held_out(quick):
 
 
 if __name__ == "__main__":
-    main(__doc__, lowpass, relative, held_out)
+    main(__doc__, lowpass, relative, region, held_out)

@@ -80,7 +80,7 @@ class Audit:
         limit = "what the answer allows" if pointwise else brief(self.tolerance.squeeze())
         return (
             f"At {100 * self.confidence:g}% confidence, at least {percent:g}% of the domain is "
-            f"within {limit} ({self.runs:,} unseen runs, "
+            f"within {limit} ({self.runs:,} random runs, "
             f"{self.misses:,} over, the worst off by {self.worst:.3g}{failed})."
         )
 

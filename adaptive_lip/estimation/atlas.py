@@ -14,6 +14,7 @@ from ..samples import Samples
 from .kernel import Kernel, parameters, tune
 from .patch import OVERLAP, REACH, Outlook, Patch, Runs
 from .survey import Survey
+from .window import exhausted, extent
 
 _CAPACITY = (48, 100, 200, 320, 500, 700, 900)  # runs in one patch, by the number of inputs
 _STALE = 0.2  # a kernel is chosen again once the runs have grown by this share
@@ -28,8 +29,13 @@ def fewest_runs(d: int) -> int:
     return parameters(d) + 2 * d + 2
 
 
+def too_few(samples: Samples) -> bool:
+    """Whether the runs are under `fewest_runs`, in a domain that has more points to run."""
+    return len(samples) < fewest_runs(samples.domain.d) and not exhausted(samples.domain, samples.u)
+
+
 @dataclass(frozen=True, eq=False)
-class _Region:
+class _Part:
     """A box, and its kernel as chosen when there were `tuned` runs in all."""
 
     low: Array
@@ -44,14 +50,15 @@ class _Region:
         outside = np.maximum(np.maximum(self.low - u, u - self.high), 0) / (self.high - self.low)
         return np.sqrt(np.einsum("ij,ij->i", outside, outside))
 
-    def halves(self) -> list["_Region"]:
-        """Split across the side along which the function varies most."""
+    def halves(self, sites: Array) -> list["_Part"]:
+        """Split across the side along which the function varies most over these runs."""
         assert self.kernel is not None
-        rates = (self.high - self.low) * np.linalg.norm(self.kernel.metric, axis=1)
+        sides = np.minimum(self.high - self.low, np.ptp(sites, axis=0))
+        rates = sides * np.linalg.norm(self.kernel.metric, axis=1)
         across, middle = np.arange(len(rates)) == rates.argmax(), (self.low + self.high) / 2
         return [
-            _Region(self.low, np.where(across, middle, self.high), self.kernel),
-            _Region(np.where(across, middle, self.low), self.high, self.kernel),
+            _Part(self.low, np.where(across, middle, self.high), self.kernel),
+            _Part(np.where(across, middle, self.low), self.high, self.kernel),
         ]
 
 
@@ -69,11 +76,11 @@ class Atlas:
         self.signs = np.zeros_like(unit)  # of the outputs whose logarithm is fitted
         self._scatter = 1e9 if smoothing else _SCATTER + (noise / unit).max()
         self._capacity = _CAPACITY[min(d, len(_CAPACITY)) - 1]
-        self._regions = [_Region(np.zeros(d), np.ones(d))]
+        self._parts = [_Part(np.zeros(d), np.ones(d))]
 
     @property
     def patches(self) -> list[Patch]:
-        return [region.patch for region in self._regions if region.patch]
+        return [part.patch for part in self._parts if part.patch]
 
     @property
     def peaks(self) -> Array:
@@ -106,24 +113,25 @@ class Atlas:
         """Take in the samples past `size`, each of which was off by so many times its bar."""
         new = np.broadcast_to(np.clip(surprises, 1, _WIDEST), len(samples) - len(self.surprises))
         every, noise = np.append(self.surprises, new), self.noise / self.unit
-        runs = Runs(samples.u, self.scaled(samples.y) / self.unit, every, noise, self._scatter)
-        waiting, done = self._regions[::-1], []
+        y = self.scaled(samples.y) / self.unit
+        runs = Runs(samples.domain, samples.u, y, every, noise, self._scatter)
+        waiting, done = self._parts[::-1], []
         with one_thread():
             while waiting:
-                region = waiting.pop()
-                if region.patch and (region.distance(runs.u[self.size :]) > region.reach).all():
-                    done.append(region)
+                part = waiting.pop()
+                if part.patch and (part.distance(runs.u[self.size :]) > part.reach).all():
+                    done.append(part)
                     continue
-                fitted = self._refit(region, runs)
+                fitted = self._refit(part, runs)
                 (done if len(fitted) == 1 else waiting).extend(fitted)
-        self._regions, self.size, self.surprises = done, len(samples), every
+        self._parts, self.size, self.surprises = done, len(samples), every
 
     def bar(self, u: Array) -> Array:
         """Shape (b, m): the highest bar that a patch gives at each point."""
         bars = np.zeros((len(u), len(self.unit)))
-        for region in self._regions:
-            if region.patch and (near := region.distance(u) <= OVERLAP / 2).any():
-                bars[near] = np.maximum(bars[near], region.patch.bar(u[near]))
+        for part in self._parts:
+            if part.patch and (near := part.distance(u) <= OVERLAP / 2).any():
+                bars[near] = np.maximum(bars[near], part.patch.bar(u[near]))
         return bars
 
     def share(self, u: Array) -> Array:
@@ -136,7 +144,7 @@ class Atlas:
         return np.reshape(values, (len(u), len(self.unit))) * self.unit
 
     def owners(self, u: Array) -> list[Patch]:
-        nearest = np.argmin([region.distance(u) for region in self._regions], axis=0)
+        nearest = np.argmin([part.distance(u) for part in self._parts], axis=0)
         patches = self.patches
         return [patches[i] for i in nearest]
 
@@ -144,7 +152,7 @@ class Atlas:
         """Shape (size,): each run's error when it is left out, allowing for how isolated it is."""
         errors = np.zeros(self.size)
         for patch in self.patches:
-            own = ((patch.sites >= patch.low) & (patch.sites <= patch.high)).all(1)
+            own = patch.window(0).holds(patch.sites)
             errors[patch.members[own]] = patch.unexplained[own]
         return errors
 
@@ -179,13 +187,13 @@ class Atlas:
         pairs = zip(self.patches, self.surveys, strict=True)
         with one_thread():
             found = [p.turning_points() for p, survey in pairs if survey.values[0] > level]
-        points = np.vstack([np.empty((0, len(self._regions[0].low))), *found])
+        points = np.vstack([np.empty((0, len(self._parts[0].low))), *found])
         bars = self.share(points)
         return points[np.argsort(-bars)[: np.count_nonzero(bars > level)]]
 
     def runs_to_reach(self, aim: float) -> float:
         """Rough: each patch's bar is taken to fall with its spacing to the power of its order."""
-        patches, d = self.patches, len(self._regions[0].low)
+        patches, d = self.patches, len(self._parts[0].low)
         sizes = np.array([len(patch.sites) for patch in patches])
         powers = [min(d / (patch.kernel.order + 1), 1.5) for patch in patches]
         growth = np.maximum(self.shares.max(1) / aim, 1) ** powers
@@ -195,8 +203,8 @@ class Atlas:
         """With the samples, this gives the same patches again."""
         kernels = [patch.kernel for patch in self.patches]
         return {
-            "boxes": np.array([(region.low, region.high) for region in self._regions]),
-            "tuned": [region.tuned for region in self._regions],
+            "boxes": np.array([(part.low, part.high) for part in self._parts]),
+            "tuned": [part.tuned for part in self._parts],
             "metrics": np.array([kernel.metric for kernel in kernels]),
             "orders": [kernel.order for kernel in kernels],
             "nuggets": [kernel.nugget for kernel in kernels],
@@ -206,34 +214,34 @@ class Atlas:
     def recall(self, state: Plain, samples: Samples) -> None:
         kernels = map(Kernel, state["metrics"], state["orders"], state["nuggets"])
         rows = zip(state["boxes"], kernels, state["tuned"], strict=True)
-        self._regions = [_Region(*box, kernel, tuned) for box, kernel, tuned in rows]  # type: ignore[call-arg]
+        self._parts = [_Part(*box, kernel, tuned) for box, kernel, tuned in rows]  # type: ignore[call-arg]
         self.surprises = state["alarms"]
         self.fit(samples.take(slice(len(self.surprises))))
 
-    def _refit(self, region: _Region, runs: Runs) -> list[_Region]:
-        """The region with a new patch, or its two halves."""
-        distance, n = region.distance(runs.u), len(runs.u)
+    def _refit(self, part: _Part, runs: Runs) -> list[_Part]:
+        """The part with a new patch, or its two halves."""
+        distance, n = part.distance(runs.u), len(runs.u)
         least = self._capacity // 3
         reach = np.inf if n <= least else max(REACH, np.partition(distance, least)[least])
         members = np.flatnonzero(distance <= reach)
         crowded = len(members) > self._capacity
-        if crowded and (region.high - region.low).min() > _NARROWEST and reach == REACH:
-            if region.kernel is None or len(members) > 2 * self._capacity:
-                region = self._tuned(region, runs, self._thinned(members))
-            return region.halves()
+        if crowded and (part.high - part.low).min() > _NARROWEST and reach == REACH:
+            if part.kernel is None or len(members) > 2 * self._capacity:
+                part = self._tuned(part, runs, self._thinned(members))
+            return part.halves(runs.u[members])
         members = self._thinned(members)
-        old = np.count_nonzero(members < region.tuned)
+        old = np.count_nonzero(members < part.tuned)
         if len(members) - old > _STALE * old:
-            region = self._tuned(region, runs, members)
-        assert region.kernel is not None
-        patch = Patch(region.low, region.high, region.kernel, runs, members)
+            part = self._tuned(part, runs, members)
+        assert part.kernel is not None
+        patch = Patch(part.low, part.high, part.kernel, runs, members)
         _ = patch.survey
-        return [replace(region, patch=patch, reach=reach)]
+        return [replace(part, patch=patch, reach=reach)]
 
-    def _tuned(self, region: _Region, runs: Runs, members: Index) -> _Region:
-        sides = region.high - region.low
-        kernel = tune(runs.u[members], runs.y[members], sides, region.kernel, runs.scatter)
-        return replace(region, kernel=kernel, tuned=len(runs.u))
+    def _tuned(self, part: _Part, runs: Runs, members: Index) -> _Part:
+        sides = np.minimum(part.high - part.low, extent(runs.domain))
+        kernel = tune(runs.u[members], runs.y[members], sides, part.kernel, runs.scatter)
+        return replace(part, kernel=kernel, tuned=len(runs.u))
 
     def _thinned(self, members: Index) -> Index:
         return np.sort(np.random.default_rng(0).permutation(members)[: self._capacity])

@@ -14,6 +14,7 @@ from ..assumptions.combined import corridor_of
 from ..band import Boxes
 from ..certificates.certificate import Certificate
 from ..compute import Compute, host
+from ..domain import Domain
 from ..samples import Samples
 from ..search.finding import Finding
 from ..search.refinement import RTOL, Refinement
@@ -27,9 +28,13 @@ from .learnt import Learnt
 from .patch import OVERLAP
 from .patchwork import Blend, chart
 from .support import Doubt, doubt_about
-from .survey import scattered, survey
+from .survey import survey
+from .window import Window
 
 METHOD = "estimate"
+# Of the room beyond the noise: what a loop aims for and claims. The rest lets a faster model, such
+# as a spline of the interpolant, be deployed within the same target.
+CLAIMED = 0.995
 SLACK = 2.0  # a further margin, for bars that no run has probed
 _FLOOR = 0.3  # of the largest error: no region claims less, as a quiet one is the least tested
 _SEARCH_MARGIN = 1.05  # on a gap that a search found, as it may stop short of the top
@@ -50,6 +55,7 @@ class Estimate:
         allowance: what was probed for a goal other than an absolute error.
     """
 
+    domain: Domain
     blend: Blend
     errors: Array
     noise: Array
@@ -68,7 +74,8 @@ class Estimate:
         # An interpolant is never nearer to f than its own rounding.
         errors = atlas.peaks * atlas.unit + host(blend.slop) / 16
         worst = np.array([patch.survey.points[0] for patch in atlas.patches])
-        own = cls(blend, errors, atlas.noise, np.zeros_like(errors[0]), worst, compute)
+        gaps = np.zeros_like(errors[0])
+        own = cls(samples.domain, blend, errors, atlas.noise, gaps, worst, compute)
         if atlas.signs.any():  # an error of a logarithm, its noise included, grows with the value
             sizes = own._highest(lambda u: blend(u).abs(), 0, np.abs(samples.y).max(0) + 1e-300)[0]
             noise = np.where(atlas.signs, 0, atlas.noise)
@@ -149,8 +156,8 @@ class Estimate:
         return replace(self, errors=np.maximum(errors, _FLOOR * errors.max(0)) + extra)
 
     def up_to(self, target: Array) -> Self:
-        """With no bound under the target: a loop probes and audits for that, and nothing finer."""
-        room = target * (1 - 1e-12) - self.noise - self.gaps
+        """With no bound under what a loop with this target probes and audits for."""
+        room = CLAIMED * (target - self.noise) - self.gaps
         return replace(self, errors=np.maximum(self.errors, room))
 
     def within(self, allowance: Allowance, doubt: Doubt | None, note: str) -> Self:
@@ -227,9 +234,9 @@ class Estimate:
         owned = np.split(host(blend.sites), host(blend.starts[1:-1].long()))
         for (low, high), sites in zip(blend.boxes, owned, strict=True):
             reach = OVERLAP * (high - low)
-            low, high = np.clip([low - reach, high + reach], 0, 1)
-            tries = [scattered(low, high, rng) for _ in range(max(2, 16 // len(owned)))]
-            found.append(survey(scaled, low, high, np.vstack([*tries, sites]), sites, rng))
+            window = Window(self.domain, *np.clip([low - reach, high + reach], 0, 1))
+            tries = [window.scattered(rng) for _ in range(max(2, 16 // len(owned)))]
+            found.append(survey(scaled, window, np.vstack([*tries, sites]), sites, rng))
         peaks = np.array([item.peaks for item in found]) * scale
         return peaks, np.array([item.points[0] for item in found])
 
@@ -242,6 +249,7 @@ def open_ended(corridor: Corridor, assumptions: tuple[Assumption, ...]) -> bool:
         return False
     d = corridor.samples.domain.d
     corners = np.unique(np.random.default_rng(0).integers(2, size=(512, d)), axis=0).astype(float)
+    corners = corridor.samples.region.nearest(corners)
     ends = corridor.compute.map(lambda u: torch.cat(corridor.at(u)), corners, corridor.footprint)
     return bool(np.isinf(ends).any())
 
@@ -258,8 +266,8 @@ def estimated_certificate(
     if given:
         blend = given[0].blend.on(compute.device)
         errors = given[0].errors.reshape(len(given[0].errors), -1)
-        centres = host(blend.low + blend.high) / 2
-        estimate = Estimate(blend, errors, 0 * samples.noise, 0 * errors[0], centres, compute)
+        centres, none = samples.region.nearest(host(blend.low + blend.high) / 2), 0 * samples.noise
+        estimate = Estimate(samples.domain, blend, errors, none, none, centres, compute)
         estimate = estimate.against(function).proven(function, samples)
         return estimate.certificate(samples, assumptions, notes)
     atlas = chart(samples)

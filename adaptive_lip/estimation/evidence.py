@@ -15,7 +15,8 @@ from ..goals.evidence import Evidence, Known, Share
 from ..search.refinement import RTOL
 from ..surrogates.model import Model
 from .learnt import Learnt
-from .survey import along_axes, climb, scattered, survey
+from .survey import along_axes, climb, survey
+from .window import Window
 
 _TRIES = 8  # batches of scattered points in all, shared among the patches
 _CLIMBS = 6  # from the highest points found
@@ -33,18 +34,18 @@ class Surveyed(Evidence):
         """The largest share (m,) that a search finds, and the unit point where it is."""
         rng, u = np.random.default_rng(0), self.samples.u
         shares = partial(self.corridor.compute.map, share.at, footprint=share.footprint)
-        low, high, seen = np.zeros(u.shape[1]), np.ones(u.shape[1]), []
+        whole = Window.whole(domain := self.samples.domain)
 
         def height(points: Array) -> Array:
-            seen.append((found := shares(points)).max(0))
-            return found.max(1).clip(max=1e100)
+            return shares(points).max(1).clip(max=1e100)
 
-        boxes = self._learnt.blend.boxes
-        tries = np.vstack([scattered(*box, rng) for box in boxes * max(_TRIES // len(boxes), 1)])
-        lines = along_axes(height, low, high, rng.permutation(tries)[: 100 + 10 * len(boxes)], rng)
-        found = survey(shares, low, high, np.vstack([u, tries, lines]), u, rng)
-        ends = [climb(height, low, high, start) for start in found.points[:_CLIMBS]]
-        return np.max([found.peaks, *seen], axis=0), max(ends, key=lambda end: end[1])[0]
+        windows = [Window(domain, *box) for box in self._learnt.blend.boxes]
+        tries = np.vstack([w.scattered(rng) for w in windows * max(_TRIES // len(windows), 1)])
+        lines = along_axes(height, whole, rng.permutation(tries)[: 100 + 10 * len(windows)], rng)
+        found = survey(shares, whole, np.vstack([u, tries, lines]), u, rng)
+        ends = np.array([climb(height, whole, start)[0] for start in found.points[:_CLIMBS]])
+        tops = shares(ends)
+        return np.maximum(found.peaks, tops.max(0)), ends[tops.max(1).argmax()]
 
     def volume(self, label: Callable[[Known], tuple[Tensor, Tensor]]) -> tuple[float, float]:
         width, n = HalfWidth(self.corridor), _VOLUME_POINTS

@@ -11,10 +11,12 @@ from scipy.special import ndtri
 from scipy.stats import rankdata
 
 from ..arrays import Array, Index, Mask
+from ..domain import Domain
 from ..samples import Samples
 from .atlas import Atlas, one_thread
 from .kernel import matern, tune
 from .patch import Patch, Runs
+from .window import Window, extent, outermost
 
 _OUTPUTS = 12  # of a field, only so many are searched: those with the longest tails
 _RUNS = 300  # that one search rests on, at most
@@ -58,14 +60,16 @@ def places_to_try(atlas: Atlas, samples: Samples, heights: Array | None = None) 
         heights: shape (n, k); if given, only the maxima of these are searched for.
     """
     y = atlas.scaled(samples.y) if heights is None else heights
-    by_ranks = _by_ranks(samples.u, y, troughs=heights is None)
-    return unvisited(np.vstack([by_ranks, _by_errors(atlas, samples.u)]), samples.u)
+    domain, u = samples.domain, samples.u
+    places = [_by_ranks(domain, u, y, troughs=heights is None), _by_errors(atlas, domain, u)]
+    return unvisited(samples.region.nearest(np.vstack(places)), u, domain)
 
 
-def unvisited(places: Array, runs: Array) -> Array:
+def unvisited(places: Array, runs: Array, domain: Domain) -> Array:
     """The places that are near no run, and near no place before them."""
-    apart = cdist(places, runs, "chebyshev").min(1, initial=np.inf) > _NEW
-    repeated = np.tril(cdist(places, places, "chebyshev") <= _NEW, -1).any(1)
+    at, runs = places / extent(domain), runs / extent(domain)
+    apart = cdist(at, runs, "chebyshev").min(1, initial=np.inf) > _NEW
+    repeated = np.tril(cdist(at, at, "chebyshev") <= _NEW, -1).any(1)
     return places[apart & ~repeated]
 
 
@@ -75,17 +79,17 @@ def flanks(atlas: Atlas, samples: Samples, even: int) -> Array:
     A peak's flanks take up next to no volume, and a fit can be sure of one that it has not seen.
     The first `even` runs are evenly spread, and show whether the extremes are sharp.
     """
-    d, lines = samples.domain.d, []
-    steps = np.multiply.outer(np.append(_STEPS, -_STEPS), np.eye(d)).swapaxes(0, 1)
+    d, lines, sides = samples.domain.d, [], np.diag(extent(samples.domain))
+    steps = np.multiply.outer(np.append(_STEPS, -_STEPS), sides).swapaxes(0, 1)
     for y in (atlas.scaled(samples.y), -atlas.scaled(samples.y)):
         tails = _tail_lengths(np.vstack([y[:even], y.max(0)]))
         sharpest = np.argsort(-tails)[: min(np.count_nonzero(tails > _LONG_TAIL), _OUTPUTS)]
         for row in np.unique(y[:, sharpest].argmax(0)):
-            lines += list(np.clip(samples.u[row] + steps, 0, 1))
+            lines += list(Window.whole(samples.domain).moved_in(samples.u[row] + steps))
     return np.reshape([line[atlas.bar(line).max(1).argmax()] for line in lines], (-1, d))
 
 
-def _by_ranks(u: Array, y: Array, *, troughs: bool) -> Array:
+def _by_ranks(domain: Domain, u: Array, y: Array, *, troughs: bool) -> Array:
     """Where the ranks of the outputs (n, m) point to their highest and their lowest values."""
     varying = np.flatnonzero(np.ptp(y, axis=0))
     if not len(varying):
@@ -95,15 +99,18 @@ def _by_ranks(u: Array, y: Array, *, troughs: bool) -> Array:
     y, tails, d = y[:, varying[chosen]], tails[:, chosen], u.shape[1]
     rows = _informative(y)
     scores = ndtri(rankdata(y[rows], axis=0) / (len(rows) + 1))
-    runs, places = Runs(u[rows], scores, np.ones(len(rows)), 0 * scores[0], _SCATTER), []
+    runs, places = Runs(domain, u[rows], scores, np.ones(len(rows)), 0 * scores[0], _SCATTER), []
     with one_thread():
-        kernel = tune(runs.u, scores, np.ones(d), None, _SCATTER)
+        kernel = tune(runs.u, scores, extent(domain), None, _SCATTER)
         fit = Patch(np.zeros(d), np.ones(d), kernel, runs, np.arange(len(rows)))
-        for side, output in np.transpose(np.unravel_index(np.argsort(-tails, None), tails.shape)):
+        sides, outputs = np.unravel_index(np.argsort(-tails, None), tails.shape)
+        # The corners at which a plane fitted to the scores is highest, or lowest.
+        slopes = np.linalg.lstsq(runs.u - runs.u.mean(0), scores)[0].T
+        uphill = outermost(domain, (1 - 2 * sides[:, None]) * slopes[outputs])
+        for side, output, corner in zip(sides, outputs, uphill, strict=True):
             sign = 1 - 2 * side
             best = runs.u[np.argsort(-sign * scores[:, output])[:_STARTS]]
             summits = _climb(fit, sign * fit.weights[:, output], best)
-            corner = _uphill_corner(runs.u, sign * scores[:, output])
             if tails[side, output] > _LONG_TAIL:
                 # The interpolant of ranks levels off beyond the runs, short of a peak at a corner.
                 # A sharp peak is missed if one input is misjudged, so half the step is tried too.
@@ -113,15 +120,16 @@ def _by_ranks(u: Array, y: Array, *, troughs: bool) -> Array:
     return np.array(places)
 
 
-def _by_errors(atlas: Atlas, u: Array) -> Array:
+def _by_errors(atlas: Atlas, domain: Domain, u: Array) -> Array:
     """Corners where a peak may hide under a trend that swamps it in the ranks.
 
     They are those that the worst explained runs point to, and the neighbours of an outlier that
     is itself a corner.
     """
     errors = atlas.unexplained()
-    worst, pull = u[errors.argmax()], errors**2 @ (u[: len(errors)] - 0.5)
-    places = [worst.round(), pull > 0]
+    worst, centre = u[errors.argmax()], domain.cover.inside.mean(0) if domain.limits else 0.5
+    pull = errors**2 @ (u[: len(errors)] - centre)
+    places = list(outermost(domain, np.array([worst - centre, pull])))
     if _outlier(errors, u) is not None:
         places += list(np.abs(worst - np.eye(len(worst))))
     return np.array(places, float)
@@ -139,11 +147,6 @@ def _informative(y: Array) -> Index:
     outermost = np.argsort(np.minimum(ranks, len(y) + 1 - ranks).min(1), kind="stable")
     rest = np.setdiff1d(np.arange(len(y)), outermost[: _RUNS // 4])
     return np.append(outermost[: _RUNS // 4], rest)[:_RUNS]
-
-
-def _uphill_corner(u: Array, scores: Array) -> Array:
-    """The corner at which a plane fitted to the scores is highest."""
-    return (np.linalg.lstsq(u - u.mean(0), scores)[0] > 0).astype(float)
 
 
 def _climb(fit: Patch, weights: Array, starts: Array) -> Array:

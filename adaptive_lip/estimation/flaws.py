@@ -4,9 +4,12 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
+from scipy.spatial import KDTree
 
-from ..arrays import Array, Mask, Plain
+from ..arrays import Array, Index, Mask, Plain
+from ..domain import Domain
 from ..geometry.picking import untried
+from ..region import region_of
 from ..samples import Samples
 
 _SHORTEST = 1e-6  # of the domain: a change over less than this counts as a discontinuity
@@ -61,9 +64,19 @@ class LineSearch:
     def state(self) -> Plain:
         return {"points": self.points, "odd": self.deviations}  # their name in a store
 
-    def to_run(self, failed: Array) -> Array:
-        inner = self.points[1:-1]
-        return inner[untried(inner, failed)]
+    def to_run(self, samples: Samples, failed: Array) -> Array:
+        """Its points that have neither a run nor a failure."""
+        points = self.points[self.runs(samples) < 0]
+        return points[untried(points, failed)]
+
+    def runs(self, samples: Samples) -> Index:
+        """The sample that stands for each of its points, or −1 if there is none."""
+        distances, rows = KDTree(samples.u).query(self.points, p=np.inf)
+        return np.where(distances <= self.spacing / 20, rows, -1)
+
+    def lies_in(self, domain: Domain) -> bool:
+        """Whether it has a length, and all of its points can be run."""
+        return self.spacing > 0 and bool(region_of(domain).contains(self.points).all())
 
     @property
     def spacing(self) -> float:

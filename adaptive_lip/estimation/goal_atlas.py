@@ -15,7 +15,8 @@ from .allowance import Allowance, seeks_best
 from .atlas import CANDIDATES, Atlas, fewest_runs, one_thread
 from .extremes import long_tailed
 from .patch import OVERLAP, Patch
-from .survey import Survey, along_axes, around, climb, scattered, survey
+from .survey import Survey, along_axes, around, climb, survey
+from .window import Window, extent
 
 _NO_ROOM = 0.1  # of the unit: where there is less room, the lack counts as a bar
 _DRIFT = 3.0  # a fit starts afresh once the goal's tolerance has changed by this factor
@@ -122,11 +123,11 @@ class GoalAtlas(Atlas):
     def along_inputs(self, best: Array) -> Array:
         """On the line along each input through a point, the place with the highest share."""
         steps = np.multiply.outer(np.append(_STEPS, -_STEPS), np.eye(len(best))).swapaxes(0, 1)
-        found = []
-        for line in np.clip(best + steps, 0, 1):
-            line = line[(line != best).any(1)]
-            found.append(line[self.share(line).argmax()])
-        return np.array(found)
+        samples, found = self.allowance.samples, []
+        for line in Window.whole(samples.domain).moved_in(best + steps * extent(samples.domain)):
+            if len(line := line[(line != best).any(1)]):
+                found.append(line[self.share(line).argmax()])
+        return np.reshape(found, (-1, len(best)))
 
     def state(self) -> Plain:
         return super().state() | {"unit": self.unit, "noise": self.noise, "signs": self.signs}
@@ -156,18 +157,18 @@ class GoalAtlas(Atlas):
 
     def _survey(self, patch: Patch) -> Survey:
         """From where the bars are high, and from where the room is small."""
-        rng, (low, high) = np.random.default_rng(self.size), patch.box(OVERLAP / 2)
+        rng, window = np.random.default_rng(self.size), patch.window(OVERLAP / 2)
 
         def tightness(u: Array) -> Array:
             return -self._room(patch.value(u) * self.unit).min(1)
 
-        spread, inside = scattered(low, high, rng), patch.sites[patch.inside]
-        summits = self.summits()[((self.summits() >= low) & (self.summits() <= high)).all(1)]
+        spread, inside = window.scattered(rng), patch.sites[patch.inside]
+        summits = self.summits()[window.holds(self.summits())]
         tightest = patch.sites[np.argsort(-tightness(patch.sites))[:_TIGHTEST]]
         starts = [patch.survey.points, summits, around(np.vstack([tightest, summits]), spread, rng)]
         if not len(self.summits()):  # the room is then least along a thin edge, as of a safe set
-            starts.append(along_axes(tightness, low, high, spread[:100], rng))
-        found = survey(partial(self._share, patch), low, high, np.vstack(starts), patch.sites, rng)
+            starts.append(along_axes(tightness, window, spread[:100], rng))
+        found = survey(partial(self._share, patch), window, np.vstack(starts), patch.sites, rng)
         misfit = self._share(patch, inside, 2 * patch.misfit[patch.inside]).max(0, initial=0)
         # The highest shares crowd around one place, so the rest are thinned to reach a round too.
         kept = np.arange(len(found.points))[:: max(len(found.points) // CANDIDATES, 1)]
@@ -179,7 +180,7 @@ class GoalAtlas(Atlas):
         goal, u, d = self.allowance.goal, samples.u, samples.domain.d
         if not seeks_best(goal, samples) or len(u) < fewest_runs(d):
             return u[:0], np.empty(0)
-        merits = np.asarray(goal.merit(samples.y, samples))
+        merits, sides = np.asarray(goal.merit(samples.y, samples)), extent(samples.domain)
 
         def merit(patch: Patch, points: Array) -> Array:
             values = self._physical(patch.value(points) * self.unit).clip(*self.allowance.limits)
@@ -188,17 +189,16 @@ class GoalAtlas(Atlas):
         neighbours = KDTree(u).query(u, min(d + 2, 6))[1]
         rivals = np.flatnonzero(merits >= merits[neighbours].max(1))
         starts = u[rivals[np.argsort(-merits[rivals])][: 50 * _RIVALS]]
-        starts = starts[_apart(starts)][:_RIVALS]
+        starts = starts[_apart(starts / sides)][:_RIVALS]
         # The fit may also have a peak between the runs, or in a corner.
         tries = [(merit(p, p.survey.points), p.survey.points) for p in self.patches]
         heights, points = map(np.concatenate, zip(*tries, strict=True))
         starts, found = np.vstack([starts, points[np.argsort(-heights)[:2]]]), []
         for patch, start in zip(self.owners(starts), starts, strict=True):
-            low, high = patch.box(OVERLAP / 2)
-            found.append(climb(partial(merit, patch), low, high, start))
+            found.append(climb(partial(merit, patch), patch.window(OVERLAP / 2), start))
         points, heights = map(np.array, zip(*found, strict=True))
         order = np.argsort(-heights)
-        order = order[_apart(points[order])]
+        order = order[_apart(points[order] / sides)]
         return points[order], heights[order] - merits.max()
 
 

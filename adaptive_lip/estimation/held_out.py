@@ -65,7 +65,8 @@ def audit_rows(
         raise InputError("An audit needs at least one held-out row inside the domain.")
     if runs.y.shape[1] != seen.y.shape[1]:
         raise InputError(f"The held-out y has shape {runs.shape}; the runs' is {seen.shape}.")
-    if not (new := untried(runs.u, seen.u)).all():
+    # Uniform draws among whole numbers may well fall on a run.
+    if not (new := untried(runs.u, seen.u)).all() and not seen.domain.discrete.all():
         raise InputError(
             f"Held-out {runs.describe(int(new.argmin()))} is among the runs that the bound rests "
             "on. An audit needs rows that were drawn uniformly at random and kept aside."

@@ -21,7 +21,7 @@ from ..samples import Samples
 from .allowance import Allowance
 from .kernel import ORDERS
 from .patchwork import Blend
-from .survey import scattered
+from .window import Window
 
 # The limits found on the interpolant are widened by these shares of their range and of their size.
 _SLOPE_MARGIN, _CURVATURE_MARGIN = (0.25, 0.05), (0.75, 0.25)
@@ -130,10 +130,16 @@ class Learnt(Assumption):
         """Of the slopes and of the curvature in axis coordinates, each (regions, 2, d, m)."""
         blend, rng, slopes, bends = self.blend, np.random.default_rng(0), [], []
         compute, sites, d = Compute(blend.device), host(blend.sites), self.domain.d
-        for low, high in blend.boxes:
+        patches = np.split(sites, host(blend.starts[1:-1].long()))
+        for (low, high), owned in zip(blend.boxes, patches, strict=True):
             step = _STEP * (high - low)
-            own = sites[((sites >= low) & (sites <= high)).all(1)]
-            u = np.vstack([scattered(low, high, rng), rng.permutation(own)[:100]])
+            window = Window(self.domain, low, high)
+            u = window.scattered(rng)
+            if self.domain.limits:  # beyond the runs, the interpolant may be far outside the region
+                first, second = rng.choice(owned, (2, len(u)))
+                u = first + rng.random((len(u), 1)) * (second - first)
+                u = u[window.holds(u)] if window.holds(u).any() else u
+            u = np.vstack([u, rng.permutation(sites[window.holds(sites)])[:100]])
             u = u.clip(step, 1 - step)
             moves = np.vstack([np.zeros(d), np.diag(step), -np.diag(step)])
             values = compute.map(

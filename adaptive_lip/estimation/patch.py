@@ -9,8 +9,11 @@ from scipy.linalg import lapack, solve_triangular
 from scipy.spatial.distance import cdist
 
 from ..arrays import Array, Index, Mask
+from ..domain import Domain
+from ..geometry.picking import untried
 from .kernel import Kernel, matern, parameters
-from .survey import FEW_INPUTS, Survey, around, scattered, survey
+from .survey import FEW_INPUTS, Survey, around, survey
+from .window import Window
 
 OVERLAP = 0.08  # of a side: how far past its box a patch still has a say in predictions
 REACH = 0.3  # of a side: how far past its box it takes runs from
@@ -35,6 +38,7 @@ class Runs:
         scatter: the standard deviation that a fit may leave unexplained.
     """
 
+    domain: Domain
     u: Array
     y: Array
     surprises: Array
@@ -62,7 +66,7 @@ class Patch:
 
     def __init__(self, low: Array, high: Array, kernel: Kernel, runs: Runs, members: Index) -> None:
         self.low, self.high, self.kernel, self.members = low, high, kernel, members
-        self.sites, self.noise = runs.u[members], runs.noise
+        self.domain, self.sites, self.noise = runs.domain, runs.u[members], runs.noise
         self._z, (n, d) = (self.sites - low) @ kernel.metric, self.sites.shape
         gram, self._nugget = matern(cdist(self._z, self._z), kernel.order), kernel.nugget
         while (found := lapack.dpotrf(gram + self._nugget * np.eye(n), lower=1))[1]:
@@ -91,16 +95,15 @@ class Patch:
         self._smooth = (_SMOOTH * errors) ** 2 * precision
         self._rough = (_ROUGH * errors * precision ** (_ROUGH_POWER / 2)) ** 4
 
-    def box(self, margin: float) -> Array:
-        """Shape (2, d): its corners, moved out by a share of its sides, within the domain."""
-        sides = self.high - self.low
-        return np.clip([self.low - margin * sides, self.high + margin * sides], 0, 1)
+    def window(self, margin: float) -> Window:
+        """Its box, with the corners moved out by a share of its sides."""
+        reach = margin * (self.high - self.low)
+        return Window(self.domain, *np.clip([self.low - reach, self.high + reach], 0, 1))
 
     @property
     def inside(self) -> Mask:
         """Which of its runs lie where its bar is surveyed."""
-        low, high = self.box(OVERLAP / 2)
-        return ((self.sites >= low) & (self.sites <= high)).all(1)
+        return self.window(OVERLAP / 2).holds(self.sites)
 
     def value(self, u: Array) -> Array:
         """Shape (b, m): the interpolant at points (b, d)."""
@@ -112,15 +115,17 @@ class Patch:
 
     def bar(self, u: Array) -> Array:
         """Shape (b, m): the estimated error at points (b, d), beyond the noise."""
-        return _bar(*self._scales(self._view(u)))
+        bars = _bar(*self._scales(self._view(u)))
+        # Among whole numbers a run leaves no doubt, as there is nothing right beside it.
+        return bars * untried(u, self.sites)[:, None] if self.domain.discrete.all() else bars
 
     @cached_property
     def survey(self) -> Survey:
         """The bar over the box. The same runs always give the same survey."""
         rng = np.random.default_rng([len(self.members), self.members[-1]])
         (n, d), sides = self.sites.shape, self.high - self.low
-        low, high = self.box(OVERLAP / 2)
-        spread = scattered(low, high, rng)
+        window = self.window(OVERLAP / 2)
+        spread = window.scattered(rng)
         # As many tries again go between the suspect runs and their neighbours.
         odds = np.abs(self.left_out).max(1) + 1e-300
         first = rng.choice(n, len(spread), p=odds / odds.sum())
@@ -134,21 +139,21 @@ class Patch:
             output = self._y[:, self._hardest]
             centres = self.sites[[output.argmin(), output.argmax(), odds.argmax()]]
             starts.append(around(centres, spread, rng))
-        found = survey(self.bar, low, high, np.vstack(starts), self.sites, rng)
+        found = survey(self.bar, window, np.vstack(starts), self.sites, rng)
         peaks = np.maximum(found.peaks, 2 * self.misfit[self.inside].max(0, initial=0))
         return Survey(found.points, found.values, peaks)
 
     def turning_points(self) -> Array:
         """The interpolant's top and bottom, if inside the box. It would round off a spike there."""
-        rng, (low, high) = np.random.default_rng(len(self.members)), self.box(OVERLAP)
+        rng, window = np.random.default_rng(len(self.members)), self.window(OVERLAP)
 
         def height(sign: int, u: Array) -> Array:
             return self.basis(u) @ (sign * self.weights[:, [self._hardest]])
 
-        starts = np.vstack([scattered(low, high, rng), self.survey.points])
-        found = [survey(partial(height, s), low, high, starts, self.sites, rng) for s in (1, -1)]
+        starts = np.vstack([window.scattered(rng), self.survey.points])
+        found = [survey(partial(height, s), window, starts, self.sites, rng) for s in (1, -1)]
         points = np.array([item.points[0] for item in found])
-        return points[((points >= self.low) & (points <= self.high)).all(1)]
+        return points[self.window(0).holds(points)]
 
     def suspects(self) -> Array:
         """Shape (2, d): two runs with a steep step between them that the others do not explain."""

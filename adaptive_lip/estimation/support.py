@@ -12,7 +12,8 @@ from scipy.spatial import KDTree
 from ..arrays import Array
 from ..samples import Samples
 from . import extremes
-from .atlas import Atlas, fewest_runs
+from .atlas import Atlas, fewest_runs, too_few
+from .window import extent
 
 _FAR = 0.5  # of a side of the domain: a place with no run this near is unexplored
 _FAR_MARGIN = 2.0  # on the bars, while a likely extreme is unexplored
@@ -49,7 +50,7 @@ def doubt_about(atlas: Atlas, samples: Samples) -> Doubt | None:
     """What the runs leave open at the places where the simulator is likeliest to be extreme."""
     u, y, d = samples.u, atlas.scaled(samples.y), samples.domain.d
     spread = np.maximum(np.ptp(y, axis=0), 1e-300) + 4 * atlas.noise
-    if len(samples) < fewest_runs(d):
+    if too_few(samples):
         note = f"An estimate needs at least {fewest_runs(d)} runs inside the domain."
         return Doubt(note, u[:0], np.full_like(spread, np.inf))
     if not len(places := extremes.places_to_try(atlas, samples)):
@@ -57,7 +58,8 @@ def doubt_about(atlas: Atlas, samples: Samples) -> Doubt | None:
     values = atlas.predict(places)
     overshoot = np.maximum(values - y.max(0), y.min(0) - values).max(0) / spread
     bars = np.maximum(atlas.peaks.max(0) * atlas.unit - 1e-12 * np.abs(y).max(0), 0) / spread
-    unexplored = KDTree(u).query(places)[0].max() > _FAR
+    sides = extent(samples.domain)
+    unexplored = KDTree(u / sides).query(places / sides)[0].max() > _FAR
     peaked = extremes.long_tailed(y) | extremes.long_tailed(-y)
     unknown = (overshoot > _RUNAWAY) | (peaked & ((bars > _POOR) | (overshoot > _STEEP)))
     unknown |= unexplored & ((bars > _FAIR) | (len(u) < 2 * fewest_runs(d)))

@@ -143,8 +143,8 @@ def test_each_output_of_a_field_has_its_own_bound():
 
 def test_a_loop_claims_nothing_finer_than_it_tested():
     result = run(lambda X: 0 * X[:, 0])
-    assert (result.stop, result.certificate.bound) == ("target", pytest.approx(0.02))
-    assert_allclose(result.interval(GRID)[1], 0.02)
+    assert (result.stop, result.certificate.bound) == ("target", pytest.approx(0.0199))
+    assert_allclose(result.interval(GRID)[1], 0.0199)
 
 
 @pytest.mark.parametrize("calls", [1, 5, 20, 60])

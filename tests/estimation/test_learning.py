@@ -20,6 +20,7 @@ from adaptive_lip.estimation.flaws import LineSearch
 from adaptive_lip.estimation.kernel import ORDERS, Kernel, _Likelihood, matern, tune
 from adaptive_lip.estimation.patch import Outlook, Patch, Runs
 from adaptive_lip.estimation.survey import survey
+from adaptive_lip.estimation.window import Window
 from adaptive_lip.samples import Samples
 from adaptive_lip.testing import assert_encloses, assert_no_steeper, check_surrogate
 
@@ -31,7 +32,7 @@ def crease(u):
 
 
 def patch_on(u, y, kernel):
-    runs = Runs(u, y.reshape(len(u), -1), np.ones(len(u)), np.zeros(1), 1.0)
+    runs = Runs(SQUARE, u, y.reshape(len(u), -1), np.ones(len(u)), np.zeros(1), 1.0)
     return Patch(np.zeros(2), np.ones(2), kernel, runs, np.arange(len(u)))
 
 
@@ -115,9 +116,9 @@ def test_a_surprise_widens_the_bars_near_it_and_not_far_away():
 
 
 def test_a_survey_finds_the_highest_corner_in_many_inputs():
-    rng, (low, high) = np.random.default_rng(0), np.repeat([[0.0], [1.0]], 15, axis=1)
+    rng, cube = np.random.default_rng(0), Window.whole(al.Domain([(0, 1)] * 15))
     slopes, starts = rng.normal(size=(15, 1)), rng.random((50, 15))
-    found = survey(lambda u: np.exp(u @ slopes), low, high, starts, starts, rng)
+    found = survey(lambda u: np.exp(u @ slopes), cube, starts, starts, rng)
     assert_array_equal(found.points[0], slopes[:, 0] > 0)
 
 

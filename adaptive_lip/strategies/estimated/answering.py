@@ -77,7 +77,7 @@ class Answering(Estimating):
         if not self.climbs:
             return super()._first_probes(samples, most)
         best = samples.u[self.atlas.heights(samples)[:, 0].argmax()]
-        rivals = extremes.unvisited(self.atlas.summits(), samples.u)
+        rivals = extremes.unvisited(self.atlas.summits(), samples.u, samples.domain)
         return np.vstack([rivals, self.atlas.along_inputs(best)])
 
     def _search(self, samples: Samples) -> Array:
@@ -87,7 +87,7 @@ class Answering(Estimating):
 
     def _better_places(self, samples: Samples, request: Request) -> Array:
         """The fit's summits that beat the best run, and can still be run."""
-        points = extremes.unvisited(self.atlas.summits(_WORTH), request.pending)
+        points = extremes.unvisited(self.atlas.summits(_WORTH), request.pending, samples.domain)
         points = exploration.distinct(points, samples.u)
         return points[exploration.promising(points, samples.u, request.failed)]
 
@@ -119,7 +119,7 @@ class Answering(Estimating):
     def _advance(self, samples: Samples) -> None:
         """While the fit promises a better run, one more probe is owed."""
         if len(exploration.distinct(self.atlas.summits(_WORTH)[:1], samples.u)):
-            self.kept.probes = min(self.kept.probes, self._probes_needed(len(samples)) - 1)
+            self.kept.probes = min(self.kept.probes, self._probes_needed(samples) - 1)
         self._move_on(samples)
 
     def _freeze(self, samples: Samples) -> None:
@@ -147,7 +147,9 @@ class Answering(Estimating):
             bars = np.maximum(SLACK * self.atlas.bar(new.u) * self.atlas.unit, claim.tolerance)
             flank = np.maximum(bars, _FLANK * claim.room(values)) + claim.noise
             # Beside a jump it is as far off, but does not beat its neighbours.
-            near = KDTree(samples.u[: self.atlas.size]).query(new.u, self.d + 2)[1]
+            near = KDTree(samples.u[: self.atlas.size]).query(
+                new.u, range(1, min(self.d + 2, self.atlas.size) + 1)
+            )[1]
             around = samples.y[near]
             beats = np.array([new.y > around.max(1), new.y < around.min(1)])
             allowed = np.where(beats, np.minimum(allowed, flank), allowed)

@@ -4,10 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.spatial import KDTree
 
 from ...arrays import Array
 from ...certificates.audit import Audit, runs_needed
-from ...estimation.exploration import answers
+from ...estimation.exploration import answers, distinct
 from ...geometry.picking import untried
 from ...samples import Samples
 from .memory import Memory
@@ -29,21 +30,27 @@ class Auditor:
         attempt = self.kept.audits + (points is None or not len(points))
         return runs_needed(self.coverage, attempt=attempt) if self.coverage else 0
 
-    def strike_off(self, failed: Array) -> None:
+    def strike_off(self, samples: Samples, failed: Array) -> None:
         """Drop the points that failed, lest a try beside one be taken for its run."""
-        if (points := self.kept.audit_points) is not None:
+        if (points := self.kept.audit_points) is not None and not samples.domain.discrete.all():
             self.kept.audit_points = points[live := untried(points, failed)]
             self.kept.audit_failures += int((~live).sum())
 
-    def draw(self, samples: Samples, pending: int, rng: np.random.Generator) -> Array:
-        """The points of a new audit, or replacements for those of its points that gave no run."""
+    def draw(self, samples: Samples, pending: Array, rng: np.random.Generator) -> Array:
+        """The points of a new audit, or replacements for those of its points that gave no run.
+
+        Among whole numbers a draw may fall on a run, or on another draw, and then costs no call.
+        """
         kept, drawn, needed = self.kept, self.kept.audit_points, self.size
         assert drawn is not None
         if not len(drawn):
-            if pending:
+            if len(pending):
                 return drawn
             kept.audits, kept.audit_start, kept.audit_failures = kept.audits + 1, len(samples), 0
-        owed = max(needed - len(self._runs(samples)) - pending, 0)
+        if samples.domain.discrete.all():
+            kept.audit_points = np.vstack([drawn, samples.region.draw(needed - len(drawn), rng)])
+            return distinct(kept.audit_points, np.vstack([samples.u, pending]))
+        owed = max(needed - len(self._runs(samples)) - len(pending), 0)
         points = samples.region.draw(owed * (kept.audit_failures < _FAILURES * needed), rng)
         kept.audit_points = np.vstack([drawn, points])
         return points
@@ -65,4 +72,6 @@ class Auditor:
     def _runs(self, samples: Samples) -> Samples:
         points, start = self.kept.audit_points, self.kept.audit_start
         assert points is not None
+        if samples.domain.discrete.all():
+            return samples.take(KDTree(samples.u).query(points[~untried(points, samples.u)])[1])
         return samples.take(start + answers(points, samples.u[start:]))

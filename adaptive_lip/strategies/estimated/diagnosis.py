@@ -1,10 +1,13 @@
 """Why more runs cannot reach an estimated target, in words for the user."""
 
 import numpy as np
+from scipy.spatial import KDTree
 
 from ...arrays import Array, brief
 from ...estimation.exploration import opening_size
 from ...estimation.flaws import LineSearch
+from ...estimation.sides import sides_of_jump
+from ...geometry.leaving_out import advice, where_without
 from ...samples import Samples
 from ...study import Study
 
@@ -39,8 +42,20 @@ def discontinuity(
         "Tighten the solver's tolerance, or loosen the target and state noise=."
         if noisy
         else f"Split the domain at the jump, or set a target above {2.5 * size:.3g}."
+        + _either_side(search, samples, output)
     )
     return sizes, note, f"{note} More runs cannot reach the target. {remedy}"
+
+
+def _either_side(search: LineSearch, samples: Samples, output: int) -> str:
+    """The `where=` that keeps the larger side of a jump, and the one that keeps the other."""
+    domain, (first, last) = samples.domain, KDTree(samples.u).query(search.points[[0, -1]])[1]
+    sides = sides_of_jump(samples.u, samples.y[:, output], (first, last))
+    distances = [KDTree(side).query(domain.cover.inside)[0] for side in sides]
+    large, small = sides if np.mean(distances[0] < distances[1]) > 0.5 else sides[::-1]
+    kept = advice(where_without(domain, large, small), "keep to its larger side")
+    other = advice(where_without(domain, small, large), "keep to its smaller side")
+    return (kept.rstrip() + other).rstrip()
 
 
 def poor_model(study: Study, gaps: Array) -> str:

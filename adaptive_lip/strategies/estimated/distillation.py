@@ -57,7 +57,9 @@ def _imitate(
         if tries[-1][0] <= 1:
             break
         spread = 1.2 * sobol(max(len(samples), 200 * domain.d) << turn, domain.d, rng) - 0.1
-        u = np.unique(np.vstack([spread.clip(0, 1), found.worst]), axis=0)
+        if domain.limits:  # or a small region would get points only on its edge
+            spread[::2] = samples.region.spread(len(spread[::2]), rng)
+        u = np.unique(np.vstack([samples.region.nearest(spread), found.worst]), axis=0)
         values = compute.map(estimate.blend, u, estimate.blend.forward_footprint)
         u, y = np.vstack([lesson.u, u]), np.vstack([lesson.y, values])
         lesson = replace(samples, X=domain.from_unit(u), u=u, y=y, rows=np.arange(len(u)))

@@ -11,17 +11,19 @@ from typing import Self
 import numpy as np
 from scipy.spatial import KDTree
 
-from ...arrays import Array, Mask
+from ...arrays import Array
 from ...certificates.certificate import Cells, Certificate
 from ...domain import Domain
-from ...estimation.exploration import farthest
-from ...estimation.survey import scattered
+from ...estimation.exploration import distinct, farthest
+from ...estimation.window import Window
+from ...geometry.leaving_out import NEAR, clustered, uncleared
+from ...samples import Samples
 
-NEAR = 0.005  # of the domain, along every input: how close a good run must be to clear a failure
 STREAK = 3  # failures close together, after which the other work waits for the tries
 _FALSE_ALARM = 1e-5  # the chance that failures at random pass for a region around one of them
 _RATES = (0.25, 0.8)  # the share of runs that fail by chance is taken to lie between these
 _OUTLINES = 3  # rounds of runs that show how far a region reaches
+_TRIES = 16  # steps from a failure, of which one that stays in the region is run
 _LOOKS = 20  # batches of scattered candidates, for the runs that outline a region
 
 
@@ -42,7 +44,7 @@ class FailingRegion:
     @classmethod
     def of(cls, failed: Array, good: Array, earlier: Self | None) -> Self:
         sure, open_ = inside_region(failed, good), uncleared(failed, good)
-        lost = np.vstack([sure, open_[_among(open_, failed, good)]])
+        lost = np.vstack([sure, open_[clustered(open_, failed, good)]])
         box = np.array([lost.min(0), lost.max(0)])
         return cls(sure[0], box, earlier.rounds + 1 if earlier else 0)
 
@@ -79,11 +81,6 @@ class FailingRegion:
         )
 
 
-def uncleared(failed: Array, good: Array) -> Array:
-    """The failures with no good run close by."""
-    return failed[KDTree(good).query(failed, p=np.inf)[0] > NEAR]
-
-
 def inside_region(failed: Array, good: Array) -> Array:
     """The failures around which too many tries have failed for that to be chance."""
     rate = np.clip(len(failed) / (len(failed) + len(good)), *_RATES)
@@ -96,8 +93,9 @@ def longest_streak(failed: Array, good: Array) -> int:
     return int(_tries(uncleared(failed, good), failed).max(initial=0))
 
 
-def retries(failed: Array, good: Array, pending: Array, rng: np.random.Generator) -> Array:
+def retries(failed: Array, samples: Samples, pending: Array, rng: np.random.Generator) -> Array:
     """Points close to the uncleared failures: one for each, or several for a long streak."""
+    good = samples.u
     centres = uncleared(uncleared(failed, good), pending)
     # Tries follow the failure that they are close to, so the first of each cluster stands for it.
     later = KDTree(centres).query_pairs(NEAR, p=np.inf, output_type="ndarray")[:, 1]
@@ -106,24 +104,24 @@ def retries(failed: Array, good: Array, pending: Array, rng: np.random.Generator
     if tries.max(initial=0) >= STREAK:  # one region is enough to settle the matter
         centres = np.repeat(centres[[tries.argmax()]], (tries.max() + 1) // 2, axis=0)
     else:
-        order = np.lexsort((~_among(centres, failed, good), -tries))
+        order = np.lexsort((~clustered(centres, failed, good), -tries))
         centres = centres[order[: 4 + len(good) // 10]]
-    moved = centres + rng.uniform(-NEAR / 2, NEAR / 2, centres.shape)
-    return 1 - np.abs(1 - np.abs(moved))  # reflected into the cube
+    # A run may fail for being on the very edge, so a try that is inside is preferred.
+    moved = centres + rng.uniform(-NEAR / 2, NEAR / 2, (_TRIES, *centres.shape))
+    moved = 1 - np.abs(1 - np.abs(moved))  # reflected into the cube
+    moved, inside = Window.whole(samples.domain).tried(lambda u: np.zeros(len(u)), moved)
+    return samples.region.nearest(moved[inside.argmax(0), range(len(centres))])
 
 
-def outline(failed: Array, good: Array, rng: np.random.Generator) -> Array:
+def outline(failed: Array, samples: Samples, rng: np.random.Generator) -> Array:
     """Points that show how far a region reaches: spread over where the nearest run has failed."""
+    good, whole = samples.u, Window.whole(samples.domain)
     d, open_ = good.shape[1], uncleared(failed, good)
-    places = np.vstack([scattered(np.zeros(d), np.ones(d), rng) for _ in range(_LOOKS)])
+    places = whole.moved_in(np.vstack([whole.scattered(rng) for _ in range(_LOOKS)]))
+    places = distinct(np.vstack([places, whole.landmarks(rng)]), np.vstack([good, failed]))
     places = places[KDTree(open_).query(places)[0] < 1.5 * KDTree(good).query(places)[0]]
     return farthest(2 * d + 4, places, np.vstack([good, failed]))
 
 
 def _tries(points: Array, failed: Array) -> Array:
     return np.asarray(KDTree(failed).query_ball_point(points, NEAR, p=np.inf, return_length=True))
-
-
-def _among(points: Array, failed: Array, good: Array) -> Mask:
-    """Which failures have another among their two nearest runs."""
-    return KDTree(failed).query(points, [2])[0][:, 0] < KDTree(good).query(points, [2])[0][:, 0]

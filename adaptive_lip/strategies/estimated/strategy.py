@@ -5,7 +5,6 @@ from functools import partial
 from math import ceil, isqrt
 
 import numpy as np
-from scipy.spatial import KDTree
 
 from ...arrays import Array, Plain
 from ...assumptions.combined import corridor_of
@@ -14,11 +13,13 @@ from ...certificates.certificate import Certificate
 from ...designs.forecast import Forecast
 from ...estimation import exploration, extremes
 from ...estimation.allowance import seeks_best
-from ...estimation.atlas import Atlas, fewest_runs
-from ...estimation.estimate import SLACK, Estimate
+from ...estimation.atlas import Atlas, fewest_runs, too_few
+from ...estimation.estimate import CLAIMED, SLACK, Estimate
 from ...estimation.flaws import LineSearch, conflict
 from ...estimation.patchwork import Blend, Patchwork
 from ...estimation.support import Doubt, doubt_about
+from ...estimation.window import exhausted, unrun
+from ...geometry.picking import untried
 from ...samples import Samples
 from ...stopping import Standing
 from ...study import Study
@@ -58,9 +59,10 @@ class Estimating(Strategy):
         self.coverage = COVERAGE if study.coverage is None else study.coverage
         model = study.surrogate
         self.named = not (model is None or model.guarded or isinstance(model, Patchwork))
-        self.kept = Memory(int(rng.integers(2**62)), aim=1 - SHARE * self.named)
+        self.kept = Memory(int(rng.integers(2**62)), aim=CLAIMED - SHARE * self.named)
         self.line: LineSearch | None = None
         self.audit: Audit | None = None
+        self._even_start = -1, np.empty((0, self.d))  # the seed that it was laid out for, and it
         self._saved: Plain | None = None  # an atlas still to be rebuilt
         self._settled: tuple[int, Model | None, Estimate] | None = None
         self._over_target, self._line_asked = np.empty((0, self.d)), False
@@ -90,6 +92,10 @@ class Estimating(Strategy):
         if not (self.frozen or self.line or kept.trouble):
             self._learn(samples)
             self._advance(samples)
+            if self.frozen and self.coverage and samples.domain.discrete.all():
+                # The audit may need no new run, and is then passed at once.
+                self._auditor.draw(samples, samples.u[:0], self._stream(len(samples)))
+                self._holds(samples)
         if kept.region and not kept.region.still_fails(samples.u):  # the simulator was mended
             kept.region = None
 
@@ -104,48 +110,22 @@ class Estimating(Strategy):
             bound = float(self._stand_by(samples)[0].bounds.max())
             met = self.audit is not None or not self.coverage
             return Standing(bound, met, remaining=None if met else self._auditor.remaining(samples))
-        if len(samples) < fewest_runs(self.d) or self.named:
+        if too_few(samples) or self.named:
             return Standing(np.inf, trouble=kept.trouble)
         bounds = SLACK * self.atlas.peaks * self.atlas.unit + self.atlas.noise
         bounds = self.atlas.absolute(bounds, np.abs(samples.y).max(0))
         bound, left = float(max(bounds.max(), target.max())), None
         if self.atlas.shares.max() <= kept.aim:
-            runs = max(self._probes_needed(len(samples)) - kept.probes, 1) + self._auditor.size
+            runs = max(self._probes_needed(samples) - kept.probes, 1) + self._auditor.size
             left = f"The estimate has yet to be tested, which takes at least {runs:,} more runs."
         return Standing(bound, trouble=kept.trouble, remaining=left)
 
     def query(self, samples: Samples, request: Request) -> Array:
-        kept, n, pending = self.kept, len(samples), request.pending
-        if len(points := self._opening(samples, request)) or not n:
+        points = self._next_points(samples, request)
+        if len(points) or len(request.pending) or not samples.domain.discrete.all():
             return points
-        kept.turn += 1
-        # The stream follows from the campaign's state, so a new process never draws old points.
-        rng = np.random.default_rng([kept.seed, kept.audits, n, len(pending), len(request.failed)])
-        if self.line and self._line_asked and not len(pending):  # some of its runs failed
-            self._step_line(samples, self.line, overdue=True)
-            if not self.line:
-                self._learn(samples)
-        self._auditor.strike_off(request.failed)
-        streak = failures.longest_streak(request.failed, samples.u)
-        stage, kept.unsure = self._stage(n, len(pending), streak), streak > 0
-        if stage is Stage.CHECKING_FAILURES:
-            points = self._check_failures(samples, request, rng)
-        if kept.trouble or (kept.region and kept.region.outlined):
-            # The loop hears of this from `bound`, which it calls once there is one more run.
-            return exploration.beside(samples.u, request.failed, rng)[: not len(pending)]
-        if stage is Stage.CHECKING_FAILURES or stage is Stage.OPENING:
-            return points
-        if stage is Stage.LOCATING_A_JUMP:
-            assert self.line
-            self._line_asked |= not len(pending)
-            return pending[:0] if len(pending) else self.line.to_run(request.failed)
-        if stage is Stage.AUDITING:
-            return self._auditor.draw(samples, len(pending), rng)
-        tries = failures.retries(request.failed, samples.u, pending, rng)
-        request = replace(request, pending=np.vstack([pending, tries]))
-        if stage is Stage.REFINING:
-            return np.vstack([tries, self._refine(samples, request, rng)])
-        return np.vstack([tries, self._probe(samples, request)])
+        # A search may miss the last few points of a domain of whole numbers.
+        return unrun(samples.domain, np.vstack([samples.u, request.failed]))[:1]
 
     def conclude(self, samples: Samples) -> tuple[Model, Certificate]:
         study, kept, target = self.study, self.kept, self.study.tolerance(samples)
@@ -172,14 +152,17 @@ class Estimating(Strategy):
 
     def forecast(self, samples: Samples) -> Forecast:
         n = len(samples)
-        if n < fewest_runs(self.d):
+        if too_few(samples):
             return Forecast(None)
         if not hasattr(self, "atlas"):
             self.assess(samples)
         runs = self.atlas.runs_to_reach(self.kept.aim)
         if not self.frozen:
-            runs = max(runs, n, self.opening_size) + self._probes_needed(n)
-        return Forecast(max(ceil(runs) + self._auditor.size, n))
+            runs = max(runs, n, self.opening_size) + self._probes_needed(samples)
+        calls, domain = ceil(runs) + self._auditor.size, samples.domain
+        if domain.discrete.all():  # no point is run twice
+            calls = min(calls, round(domain.cover.volume * np.prod(domain.span + 1)))
+        return Forecast(max(calls, n))
 
     def memory(self) -> Plain:
         atlas = self.atlas.state() if hasattr(self, "atlas") else self._saved
@@ -198,15 +181,53 @@ class Estimating(Strategy):
 
     # Which points next.
 
-    def _stage(self, n: int, pending: int, streak: int) -> Stage:
-        """What is due with n runs, given the longest streak of failures at one place."""
-        if pending and n < self.opening_size / 2:
+    def _next_points(self, samples: Samples, request: Request) -> Array:
+        kept, n, pending = self.kept, len(samples), request.pending
+        if len(points := self._opening(samples, request)) or not n:
+            return points
+        kept.turn += 1
+        rng = self._stream(n, len(pending), len(request.failed))
+        if self.line and self._line_asked and not len(pending):  # some of its runs failed
+            self._step_line(samples, self.line, overdue=True)
+            if not self.line:
+                self._learn(samples)
+        self._auditor.strike_off(samples, request.failed)
+        streak = failures.longest_streak(request.failed, samples.u)
+        stage, kept.unsure = self._stage(samples, len(pending), streak), streak > 0
+        if stage is Stage.CHECKING_FAILURES:
+            points = self._check_failures(samples, request, rng)
+        if kept.trouble or (kept.region and kept.region.outlined):
+            # The loop hears of this from `bound`, which it calls once there is one more run.
+            return exploration.beside(samples.region, samples.u, request.failed, rng)[
+                : not len(pending)
+            ]
+        if stage is Stage.CHECKING_FAILURES or stage is Stage.OPENING:
+            return points
+        if stage is Stage.LOCATING_A_JUMP:
+            assert self.line
+            self._line_asked |= not len(pending)
+            return pending[:0] if len(pending) else self.line.to_run(samples, request.failed)
+        if stage is Stage.AUDITING:
+            return self._auditor.draw(samples, pending, rng)
+        tries = failures.retries(request.failed, samples, pending, rng)
+        request = replace(request, pending=np.vstack([pending, tries]))
+        if stage is Stage.REFINING:
+            return np.vstack([tries, self._refine(samples, request, rng)])
+        return np.vstack([tries, self._probe(samples, request)])
+
+    def _stream(self, *counts: int) -> np.random.Generator:
+        """It follows from the campaign's state, so a new process never draws old points."""
+        return np.random.default_rng([self.kept.seed, self.kept.audits, *counts])
+
+    def _stage(self, samples: Samples, pending: int, streak: int) -> Stage:
+        """What is due, given the longest streak of failures at one place."""
+        if pending and len(samples) < self.opening_size / 2:
             return Stage.OPENING
         if self.line:
             return Stage.LOCATING_A_JUMP
-        if streak >= (1 if self.frozen or n < fewest_runs(self.d) else failures.STREAK):
+        if streak >= (1 if self.frozen or too_few(samples) else failures.STREAK):
             return Stage.CHECKING_FAILURES
-        if n < fewest_runs(self.d):
+        if too_few(samples):
             return Stage.OPENING
         if self.frozen:
             return Stage.AUDITING
@@ -225,8 +246,12 @@ class Estimating(Strategy):
         if have >= size or kept.opened >= 4 * max(size, self.opening_size):
             return request.pending[:0]
         kept.turn += 1
-        points = exploration.opening(self.d, kept.seed, brief=self.climbs)[kept.opened :]
+        if self._even_start[0] != kept.seed:
+            points = exploration.opening(samples.domain, kept.seed, brief=self.climbs)
+            self._even_start = kept.seed, points
+        points = self._even_start[1][kept.opened :]
         promising = exploration.promising(points, samples.u, request.failed)
+        promising &= untried(points, np.vstack([samples.u, request.pending]))
         rows = np.flatnonzero(promising)[: size - have]
         kept.opened += int(rows[-1]) + 1 if len(rows) else len(points)
         return points[rows]
@@ -236,11 +261,11 @@ class Estimating(Strategy):
     ) -> Array:
         kept, good, failed = self.kept, samples.u, request.failed
         if not len(failures.inside_region(failed, good)):
-            return failures.retries(failed, good, request.pending, rng)
+            return failures.retries(failed, samples, request.pending, rng)
         if len(request.pending):
             return good[:0]
         kept.region, kept.audit_points = failures.FailingRegion.of(failed, good, kept.region), None
-        return failures.outline(failed, good, rng)
+        return failures.outline(failed, samples, rng)
 
     def _refine(self, samples: Samples, request: Request, rng: np.random.Generator) -> Array:
         """The places with the highest bars, and a few where runs are sparsest."""
@@ -253,12 +278,13 @@ class Estimating(Strategy):
         spare = samples.region.draw(500 + 4 * extra, rng)
         spare = spare[exploration.promising(spare, samples.u, request.failed)]
         taken = np.vstack([samples.u, request.pending, picks])
+        spare = exploration.distinct(spare, taken)
         return np.vstack([picks, exploration.farthest(extra, spare, taken)])
 
     def _probe(self, samples: Samples, request: Request) -> Array:
         """Runs where the bars are likeliest to be wrong: at extremes, and at the highest bars."""
         kept, first = self.kept, [samples.u[:0]]
-        most = self._probes_needed(len(samples)) - kept.probes - len(request.pending)
+        most = self._probes_needed(samples) - kept.probes - len(request.pending)
         starting = not (kept.probes or len(request.pending))
         if starting or not kept.searched:
             first.append(self._search(samples))
@@ -287,9 +313,9 @@ class Estimating(Strategy):
         picks = self.atlas.pick(most, level, np.vstack([request.pending, first]), allowed)
         return np.vstack([first, picks])
 
-    def _probes_needed(self, n: int) -> int:
+    def _probes_needed(self, samples: Samples) -> int:
         """How many runs at the weakest places must be no surprise before an audit."""
-        return max(self.d + 8 if self.climbs else 4 * self.d + 4, isqrt(n))
+        return max(self.d + 8 if self.climbs else 4 * self.d + 4, isqrt(len(samples)))
 
     # What the new runs show.
 
@@ -342,10 +368,11 @@ class Estimating(Strategy):
     def _move_on(self, samples: Samples) -> None:
         """Freeze the fit for an audit if it is good enough, or look for why it is not."""
         kept, n, highest = self.kept, len(samples), self.atlas.shares.max()
+        probed = kept.probes >= self._probes_needed(samples) and kept.searched
         if highest > kept.aim:
             if n >= max(_LOOKS * kept.last_look[0], self.opening_size):
                 self._look_for_flaws(samples, highest)
-        elif kept.probes >= self._probes_needed(n) and kept.searched and not kept.unsure:
+        elif (probed and not kept.unsure) or exhausted(samples.domain, samples.u):
             self._freeze(samples)
 
     def _freeze(self, samples: Samples) -> None:
@@ -369,8 +396,10 @@ class Estimating(Strategy):
         kept, n = self.kept, len(samples)
         if highest > kept.last_look[1] / 2:
             ends = self.atlas.patches[self.atlas.shares.max(1).argmax()].suspects()
-            if (ends[0] != ends[1]).any():
-                self.line, self._line_asked = LineSearch.between(ends, samples.y.shape[1]), False
+            # A step from one whole number to the next is no jump, so the line keeps to one.
+            ends[1] = np.where(samples.domain.discrete, ends[0], ends[1])
+            if (line := LineSearch.between(ends, samples.y.shape[1])).lies_in(samples.domain):
+                self.line, self._line_asked = line, False
         kept.last_look = [n, highest]
         if highest < _PROGRESS * kept.lowest[1]:
             kept.lowest = [n, highest]
@@ -379,13 +408,14 @@ class Estimating(Strategy):
 
     def _step_line(self, samples: Samples, line: LineSearch, *, overdue: bool = False) -> None:
         """Narrow the line search once its runs are in, or, if `overdue`, with those that are."""
-        distances, rows = KDTree(samples.u).query(line.points, p=np.inf)
-        ran = distances <= line.spacing / 20
+        ran = (rows := line.runs(samples)) >= 0
         if not (ran.all() or overdue):
             return
         kept, target = self.kept, self._target_near(samples, samples.y[rows[ran]])
         harmless = diagnosis.HARMLESS * target + 4 * samples.noise + kept.roughness
         self.line, self._line_asked = line.closer(samples.y[rows[ran]], ran, harmless), False
+        if self.line and not self.line.lies_in(samples.domain):  # f may jump across a gap
+            self.line = None
         if not (self.line and self.line.finished):
             return
         line, self.line = self.line, None
