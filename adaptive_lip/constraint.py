@@ -46,9 +46,18 @@ class Constraint(Limit):
 
     def excludes(self, inputs: Inputs, low: Array, high: Array) -> Mask:
         """Where the function, less the most that it can fall within the box, is above 0."""
+        least, room = self._least(inputs, low, high, 1)
+        return np.asarray((least > room).any(1))
+
+    def includes(self, inputs: Inputs, low: Array, high: Array) -> Mask:
+        return np.asarray((self._least(inputs, low, high, -1)[0] >= 0).all(1))
+
+    def _least(self, inputs: Inputs, low: Array, high: Array, sign: int) -> tuple[Array, Array]:
+        """At most sign·function on each box, shape (b, k), and the room that its rounding needs."""
         k = self._values(inputs, inputs.low[None]).shape[1]
         least, most, norm = self._slopes(inputs, k)
-        outside = np.zeros(len(low), bool)
+        least, most = (sign * least, sign * most)[::sign]
+        floor, room = np.empty((2, len(low), k))
         groups = (
             [slice(None)] if (least == least[0]).all() and (most == most[0]).all() else range(k)
         )
@@ -59,10 +68,10 @@ class Constraint(Limit):
             rate = np.where((down >= 0) | (up <= 0), 0, np.maximum(-down, up))
             reach = np.maximum(at - low, high - at)
             fall = np.linalg.norm(np.where(reach > 0, rate, 0) * reach, norm, axis=1)
-            values = self._values(inputs, inputs.from_unit(at))
-            room = 2 * SLACK * self._size(inputs, k) + ROUNDING * abs(values)
-            outside |= (values - fall[:, None] > room)[:, columns].reshape(len(low), -1).any(1)
-        return outside
+            values = sign * self._values(inputs, inputs.from_unit(at))
+            floor[:, columns] = (values - fall[:, None])[:, columns]
+            room[:, columns] = ROUNDING * abs(values[:, columns])
+        return floor, room + 2 * SLACK * self._size(inputs, k)
 
     def check(self, inputs: Inputs) -> None:
         u = sobol(_TESTED, inputs.d, rng := np.random.default_rng(0))

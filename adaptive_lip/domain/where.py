@@ -29,6 +29,10 @@ class Limit(ABC):
         """Shape (b,): in which unit boxes it is proven that no point meets it."""
         return np.zeros(len(low), bool)
 
+    def includes(self, inputs: Inputs, low: Array, high: Array) -> Mask:
+        """Shape (b,): in which unit boxes it is proven, but for rounding, that all points do."""
+        return np.zeros(len(low), bool)
+
     def check(self, inputs: Inputs) -> None:  # noqa: B027
         """Raise if it does not suit the inputs, or contradicts itself."""
 
@@ -74,10 +78,17 @@ class Linear(Limit):
         return self._meets(inputs, value, value, slack)
 
     def excludes(self, inputs: Inputs, low: Array, high: Array) -> Mask:
+        return ~self._meets(inputs, *self._ends(inputs, low, high), 2 * SLACK + ROUNDING)
+
+    def includes(self, inputs: Inputs, low: Array, high: Array) -> Mask:
+        least, most = self._ends(inputs, low, high)
+        return self._meets(inputs, most, least, SLACK)
+
+    def _ends(self, inputs: Inputs, low: Array, high: Array) -> tuple[Array, Array]:
+        """The least and the most of A·x on unit boxes, each of shape (b, k)."""
         low, high = inputs.from_unit(low), inputs.from_unit(high)
         rising, falling = self.A.clip(min=0).T, self.A.clip(max=0).T
-        least, most = low @ rising + high @ falling, high @ rising + low @ falling
-        return ~self._meets(inputs, least, most, 2 * SLACK + ROUNDING)
+        return low @ rising + high @ falling, high @ rising + low @ falling
 
     def _meets(self, inputs: Inputs, least: Array, most: Array, slack: float) -> Mask:
         room = slack * (abs(self.A) @ np.maximum(abs(inputs.low), abs(inputs.high)))
