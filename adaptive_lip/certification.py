@@ -1,19 +1,21 @@
 """A certificate for a fitted model and any samples."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from .assumptions.base import Assumption
+from .assumptions.base import Assumption, Corridor
 from .assumptions.combined import corridor_of, read_assumptions
+from .assumptions.multilinear import FieldCorridor, parted, with_between
 from .certificates.certificate import Certificate
 from .compute import MEMORY, Compute
 from .domain import Domain
 from .errors import AssumptionError, InputError
 from .estimation.estimate import estimated_certificate, open_ended
 from .estimation.held_out import audited
-from .mesh import Product, listed
+from .mesh import Fields, Product, listed
 from .outputs import Outputs
 from .published.bounds import published_bound
 from .published.screening import ALL_PAIRS
@@ -22,6 +24,8 @@ from .search.refinement import RTOL, Refinement
 from .study import Method
 from .surrogates.lookup import not_a_model
 from .surrogates.model import Model, ModelError
+
+_TESTED_RUNS = 200  # at least, on which to measure how much of an assumption whole fields use
 
 
 def certify(
@@ -35,6 +39,7 @@ def certify(
     rtol: float = RTOL,
     cells: int | None = None,
     mesh: Any = None,
+    between: str | None = None,
     noise: Any = 0.0,
     held_out: tuple[Any, Any] | None = None,
     max_cells: int | None = None,
@@ -57,6 +62,8 @@ def certify(
             adds about a tenth to the bound, up to twenty million cells in all.
         mesh: the nodes of each of the domain's last axes. X then holds the other inputs, and y
             has shape (n, p1, p2, ...). Without it, "mesh" finds the mesh axes of a flat table.
+        between: "linear" if the field is the multilinear interpolant of its nodal values. The
+            assumptions then concern only the inputs in X.
         noise: a hard limit on |y − f|; one value, or one for each output.
         held_out: (X, y) of other runs, drawn uniformly at random, to audit the bound on.
         max_cells: the work budget of "refine". When it is spent the bound is valid, but looser.
@@ -67,9 +74,15 @@ def certify(
         AssumptionError: if the samples refute an assumption.
     """
     domain, compute = Domain(domain), Compute.of(device, neighbors, memory)
-    way, assumptions = Method(method, rtol, max_cells, cells), read_assumptions(assume, domain)
-    flat = mesh is None
-    samples = Samples.of(X, y, domain, noise) if flat else Product.of(X, y, mesh, domain, noise)
+    domain.check()
+    way = Method(method, rtol, max_cells, cells)
+    assumptions = read_assumptions(with_between(assume, between, mesh, domain, method), domain)
+    linear = parted(assumptions)[1] is not None
+    samples: Samples | Product
+    if flat := mesh is None:
+        samples = Samples.of(X, y, domain, noise)
+    else:
+        samples = Product.of(X, y, mesh, domain, noise, linear=linear)
     if isinstance(samples, Samples):
         samples = samples.in_order(getattr(model, "output_names_", ()))
     try:
@@ -78,11 +91,7 @@ def certify(
         # Its rows count among all that were given, which the samples that it saw may not be.
         error.X, error.y = domain.rows(X) if flat else X, Outputs.of(y, "y").values
         raise
-    if isinstance(samples, Product):  # of which there may be millions
-        some = np.random.default_rng(0).choice(len(samples), min(len(samples), ALL_PAIRS), False)
-        certificate = certificate.tested_on(samples.take(some))
-    else:
-        certificate = certificate.tested_on(samples)
+    certificate = certificate.tested_on(_some(samples, whole_runs=linear))
     if held_out is None:
         return certificate
     return audited(certificate, model.predict, held_out, listed(samples))
@@ -105,12 +114,38 @@ def certify_samples(
     if method.published:
         found = published_bound(function, samples, assumptions, method, compute)
     else:
-        runs = listed(samples)
-        corridor = corridor_of(assumptions, runs, compute)
+        corridor = _corridor(samples, assumptions, compute)
         corridor.check()
         if method.name == "estimate" or open_ended(corridor, assumptions):
+            if isinstance(corridor, FieldCorridor):
+                raise InputError(
+                    "These assumptions leave f unbounded; add one such as Lipschitz(K)."
+                )
+            runs = corridor.samples
             return estimated_certificate(function, runs, assumptions, compute, method.unused)
-        found = model.own_finding(runs, assumptions) or Refinement(
-            ModelError(corridor, function), max_cells=method.max_cells
-        ).tighten(method.rtol)
+        own = model.guarded and model.own_finding(listed(samples), assumptions)
+        error = ModelError(corridor, function) if model.guarded else model.error(corridor)
+        found = own or Refinement(error, max_cells=method.max_cells).tighten(method.rtol)
     return replace(Certificate.of(found, method.name, first, assumptions), samples=len(samples))
+
+
+def _corridor(
+    samples: Samples | Product, assumptions: tuple[Assumption, ...], compute: Compute
+) -> Corridor:
+    """`corridor_of`, which need not list the samples of a field that is linear between nodes."""
+    stated, linear = parted(assumptions)
+    if linear is None or isinstance(samples, Samples):
+        return corridor_of(assumptions, listed(samples), compute)
+    some = samples.take(np.arange(len(samples.u)) * samples.y.shape[1])
+    fields = Fields.of_product(samples, len(linear.mesh))
+    return FieldCorridor(some, fields, partial(corridor_of, stated, compute=compute))
+
+
+def _some(samples: Samples | Product, whole_runs: bool) -> Samples:
+    """Listed samples, few enough to test though a mesh may have millions."""
+    if isinstance(samples, Samples):
+        return samples
+    size = samples.y.shape[1] if whole_runs else 1
+    count, most = len(samples) // size, max(ALL_PAIRS // size, _TESTED_RUNS)
+    chosen = np.random.default_rng(0).choice(count, min(count, most), replace=False)
+    return samples.take((size * chosen[:, None] + np.arange(size)).ravel())

@@ -1,16 +1,18 @@
 """Samples that are scattered runs crossed with mesh axes, kept without listing every point."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 
-from .arrays import Array, Index, Shape, numbers
+from .arrays import ROUNDING, Array, Index, Shape, numbers
 from .domain import Domain
 from .errors import InputError
 from .names import by_input
 from .outputs import Outputs, flat_names
 from .samples import Samples, read_noise
+
+_SAME_PLACE = 1e-6  # of an axis: how far rounding, even to float32, is taken to move a node
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,8 +38,13 @@ class Product:
     names: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, X: Any, y: Any, mesh: Any, domain: Domain, noise: Any = 0.0) -> Self:
-        """From nodes for the domain's last axes, X for the others, and y of shape (n, p1, ...)."""
+    def of(
+        cls, X: Any, y: Any, mesh: Any, domain: Domain, noise: Any = 0.0, *, linear: bool = False
+    ) -> Self:
+        """From nodes for the domain's last axes, X for the others, and y of shape (n, p1, ...).
+
+        A field that is `linear` between its nodes gets a node on each face of the domain.
+        """
         axes = read_mesh(mesh, domain)
         lead, sizes = len(domain.names) - len(axes), tuple(map(len, axes))
         y, names, _ = Outputs.of(y, "y")
@@ -61,6 +68,8 @@ class Product:
         shape = y.shape[len(sizes) + 1 :]
         names = flat_names(names, shape)
         noise = read_noise(noise, shape, names)
+        for j, axis in enumerate(axes if linear else ()):
+            axes[j], y = _to_faces(axis, y, j + 1, domain, lead + j)
 
         def inside(columns: slice, values: Array) -> tuple[Index, Array]:
             points = np.tile(domain.low, (len(values), 1))
@@ -79,6 +88,21 @@ class Product:
                 nodes.append(unit[:, domain.free[:j].sum()])
         y = y[np.ix_(*kept)].reshape(len(rows), int(np.prod([*map(len, kept[1:])])), len(noise))
         return cls(domain, meshed, u[:, ~meshed], nodes, y, shape, noise, rows[:, None], names)
+
+    @classmethod
+    def blocks(cls, samples: Samples, mesh: Any, *, linear: bool = False) -> Self:
+        """Undoes `listed`: from the samples of whole runs on this mesh, one run after another."""
+        domain, lead = samples.domain, len(samples.domain.names) - len(mesh)
+        field = np.zeros((1, *map(len, mesh)))
+        one = cls.of(domain.low[None, :lead], field, mesh, domain, linear=linear)
+        places, u = one.points(np.arange(len(one)))[:, one.meshed], samples.u
+        runs = u[:: len(one), ~one.meshed]
+        expected = np.c_[runs.repeat(len(one), 0), np.tile(places, (len(runs), 1))]
+        if u.shape != expected.shape or np.abs(u - expected).max(initial=0) > _SAME_PLACE:
+            raise InputError("Under between='linear' the samples must be whole fields: give mesh=.")
+        y = samples.y.reshape(len(runs), len(one), samples.y.shape[1])
+        about = samples.shape, samples.noise, samples.rows[:: len(one), None], samples.names
+        return cls(domain, one.meshed, runs, one.nodes, y, *about)
 
     @classmethod
     def plain(cls, samples: Samples) -> Self:
@@ -157,6 +181,67 @@ class Product:
         return found
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Fields(Samples):
+    """Runs on a mesh, as samples of the other inputs alone whose output is the whole field.
+
+    Attributes:
+        nodes: as in `Product`.
+        first: the first run at each node, as samples of all the inputs. It knows the outputs as
+            the user does.
+    """
+
+    nodes: list[Array]
+    first: Samples
+
+    @classmethod
+    def of_product(cls, product: Product, axes: int) -> Self:
+        """`axes` is how many of the domain's last inputs are the mesh's."""
+        (n, count, m), whole = product.y.shape, product.domain
+        domain, u = whole.leading(len(whole.names) - axes), product.u
+        X, y = domain.from_unit(u, clip=False), product.y.reshape(n, count * m)
+        about = (count, *product.shape), np.tile(product.noise, count), product.rows[:, 0]
+        first = product.take(np.arange(count * min(n, 1)))
+        return cls(domain, X, u, y, *about, nodes=product.nodes, first=first)
+
+    def at_nodes(self, index: Index) -> Self:
+        """Some of the nodes, which then need no longer be a mesh."""
+        m = self.first.y.shape[1]
+        columns = (index[:, None] * m + np.arange(m)).ravel()
+        y, shape = self.y.take(columns, 1), (len(index), *self.shape[1:])
+        return replace(
+            self,
+            y=y,
+            shape=shape,
+            noise=self.noise[columns],
+            first=self.first.take(index[: len(self.first)]),
+        )
+
+    def per_output(self, value: Any, what: str, default: float | None = None) -> Array:
+        """Every node gets what the user gave for each output."""
+        return np.tile(self.first.per_output(value, what, default), self.shape[0])
+
+    def label(self, output: int) -> str:
+        node, own = divmod(output, self.first.y.shape[1])
+        lead, first = len(self.domain.names), self.first
+        place = zip(first.domain.names[lead:], first.X[node, lead:], strict=True)
+        return f"{first.label(own)}({', '.join(f'{name}={z:.9g}' for name, z in place)})"
+
+    @property
+    def magnitude(self) -> Array:
+        """Shape (m,): the largest value, plus the steepest slope along each axis of the mesh.
+
+        Interpolation rounds in proportion to it, since the nodes' places are rounded too.
+        """
+        m = self.first.y.shape[1]
+        y = self.y.reshape(len(self), *map(len, self.nodes), m)
+        total = np.abs(y).reshape(-1, m).max(0, initial=0)
+        for j, axis in enumerate(self.nodes, 1):
+            rises = np.abs(np.diff(y, axis=j)).max(0, initial=0).swapaxes(j - 1, -2)
+            total = total + (rises / np.diff(axis)[:, None]).reshape(-1, m).max(0)
+        return total
+
+
 def listed(samples: Samples | Product) -> Samples:
     """The samples one by one."""
     return samples.take(np.arange(len(samples))) if isinstance(samples, Product) else samples
@@ -177,6 +262,32 @@ def read_mesh(mesh: Any, domain: Domain) -> list[Array]:
             f"{len(domain.names)} of them, as in mesh=[x_nodes, y_nodes]; got {mesh!r:.80}."
         )
     return axes
+
+
+def _to_faces(nodes: Array, y: Array, along: int, domain: Domain, j: int) -> tuple[Array, Array]:
+    """The same interpolant along one axis of y, on nodes that run from face to face of input j."""
+    name, order = domain.names[j], np.argsort(nodes)
+    nodes, y, ends = nodes[order], y.take(order, along), np.array([domain.low[j], domain.high[j]])
+    if not np.diff(nodes).all():
+        raise InputError(f"mesh repeats a node of {name}, so the field has two values there.")
+    if domain.log[j] and nodes[0] <= 0:
+        raise InputError(f"{name} is a Log axis, so its nodes must be above 0; got {nodes[0]:g}.")
+    scale = np.log if domain.log[j] else np.asarray
+    places, (low, high) = scale(nodes), scale(ends)
+    if max(places[0] - low, high - places[-1]) > _SAME_PLACE * (high - low or abs(low)):
+        raise InputError(
+            f"between='linear' says nothing past the outer nodes, and those of {name} run from "
+            f"{nodes[0]:.9g} to {nodes[-1]:.9g}. End its range there, and not at ({ends[0]:.9g}, "
+            f"{ends[1]:.9g}), or add nodes on the boundary."
+        )
+    inner = (places - low > ROUNDING * (high - low)) & (high - places > ROUNDING * (high - low))
+    faces = []
+    for place in np.interp([low, high], places, np.arange(len(nodes))):
+        below, share = int(place), place % 1
+        pair = y.take([below], along), y.take([min(below + 1, len(nodes) - 1)], along)
+        faces.append((1 - share) * pair[0] + share * pair[1])
+    y = np.concatenate([faces[0], y.compress(inner, along), faces[1]], along)
+    return np.r_[ends[0], nodes[inner], ends[1]], y
 
 
 def _hashes(column: Array, salt: int) -> np.ndarray:

@@ -1,6 +1,6 @@
 """What the user asked for, checked before any simulator time is spent."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
 
@@ -14,6 +14,7 @@ from .assumptions.combined import (
     restore_assumptions,
     store_assumptions,
 )
+from .assumptions.multilinear import parted, with_between
 from .certificates.audit import share
 from .compute import Compute
 from .domain import Domain
@@ -105,13 +106,14 @@ class Study:
         compute: Compute,
         coverage: Any = None,
         mesh: Any = None,
+        between: Any = None,
     ) -> Self:
         domain = Domain(domain)
         domain.check()
         auto = isinstance(surrogate, str) and surrogate == "auto"
         study = cls(
             domain,
-            read_assumptions(assume, domain),
+            read_assumptions(with_between(assume, between, mesh, domain, method.name), domain),
             read_goal(target),
             by_output(noise, "noise", non_negative),
             None if auto else new_model(surrogate),
@@ -133,6 +135,11 @@ class Study:
             check_order(own.inputs or domain.names, domain)
         study.goal.check(study.no_samples())
         return study
+
+    @property
+    def between(self) -> str | None:
+        """What the field is between the nodes, if that is stated. It is one of the assumptions."""
+        return "linear" if parted(self.assumptions)[1] else None
 
     @cached_property
     def inputs(self) -> Domain:
@@ -157,7 +164,9 @@ class Study:
             return self.no_samples()
         if not self.mesh:
             return Samples.of(X, y, self.domain, self.noise)
-        return listed(Product.of(X, y, self.mesh, self.domain, self.noise))
+        return listed(
+            Product.of(X, y, self.mesh, self.domain, self.noise, linear=bool(self.between))
+        )
 
     def runs(self, samples: Samples) -> Array:
         """The runs that gave these samples, in the unit coordinates of `inputs`."""
@@ -165,23 +174,14 @@ class Study:
 
     def product(self, samples: Samples) -> Product:
         """These samples, as runs crossed with the mesh."""
-        if not self.mesh:
-            return Product.plain(samples)
-        nodes = len(self._one_run)
-        return replace(
-            self._one_run,
-            u=self.runs(samples),
-            y=samples.y.reshape(-1, nodes, samples.y.shape[1]),
-            shape=samples.shape,
-            noise=samples.noise,
-            rows=samples.rows[::nodes, None],
-            names=samples.names,
-        )
+        return Product.blocks(samples, self.mesh) if self.mesh else Product.plain(samples)
 
     @cached_property
     def _one_run(self) -> Product:
         field = np.zeros((1, *map(len, self.mesh)))
-        return Product.of(self.inputs.low[None], field, self.mesh, self.domain)
+        return Product.of(
+            self.inputs.low[None], field, self.mesh, self.domain, linear=bool(self.between)
+        )
 
     def no_samples(self) -> Samples:
         """An empty set of samples, with the output's shape and names that the arguments imply."""

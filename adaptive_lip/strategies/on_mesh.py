@@ -30,6 +30,12 @@ _TIGHTER = (1.0, 0.7, 0.5, 0.25, 0.1)  # shares of the tolerance that a grid of 
 class OnMesh(Certified):
     """Runs go where the worst places lie, whatever their coordinates along the mesh."""
 
+    unmendable = (
+        "The mesh is too coarse for the target: at {where}, between the nodes of a run that was "
+        "made, the bound is {excess:.3g} times what is allowed. Use a finer mesh, a looser target, "
+        "or a stronger assumption."
+    )
+
     def bound(self, samples: Samples) -> Standing:
         standing = super().bound(samples)
         if standing.met or standing.trouble:
@@ -98,8 +104,4 @@ class OnMesh(Certified):
             return None
         worst = np.flatnonzero(lost)[excess[lost].argmax()]
         where = study.domain.describe(study.domain.from_unit(places[[worst]])[0])
-        return (
-            f"The mesh is too coarse for the target: at {where}, between the nodes of a run that "
-            f"was made, the bound is {excess[worst]:.3g} times what is allowed. Use a finer mesh, "
-            "a looser target, or a stronger assumption."
-        )
+        return self.unmendable.format(where=where, excess=excess[worst])
