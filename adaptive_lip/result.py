@@ -216,6 +216,7 @@ class Result:
         own: dict[str, Any] = study.compute.options() | {
             "noise": study.noise,
             "mesh": study.mesh or None,
+            "between": study.between,
         }
         X, y = self._runs
         return certify(self.fitted(), X, y, self.domain, assume, **own | options)

@@ -112,7 +112,7 @@ class Selector:
             found = certify_samples(bare, samples, self.assumptions, study.method, study.compute)
             bounds = found.bounds.ravel()
         else:
-            bounds = self._search(ModelError(self.corridor, function), allowance) + allowance
+            bounds = self._search(bare.error(self.corridor), allowance) + allowance
         terms = self._reaches(function, bounds), False, repr(bare), bare.predict, allowance
         return Selection(program, program, bounds, *terms)
 

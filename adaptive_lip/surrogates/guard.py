@@ -17,6 +17,7 @@ from ..assumptions.combined import (
     restore_assumptions,
     store_assumptions,
 )
+from ..assumptions.field_errors import half_width
 from ..assumptions.half_width import CorridorObjective, HalfWidth
 from ..band import Band, Boxes
 from ..compute import Compute, host
@@ -152,8 +153,8 @@ class GuardedSurrogate(Surrogate):
     def smooth(self) -> Model | None:
         return self.surrogate_
 
-    def error(self, corridor: Corridor) -> HalfWidth:
-        return HalfWidth(corridor)
+    def error(self, corridor: Corridor) -> CorridorObjective:
+        return half_width(corridor)
 
     def program(self, domain: Domain) -> Program | None:
         guard = self._moved(Compute())
@@ -179,7 +180,7 @@ class GuardedSurrogate(Surrogate):
         """In its own corridor the error is max(ε, (U − L)/2). In another, it needs bands."""
         guard, function = self.function_, self.for_samples(corridor.samples, corridor.compute)
         if self.rests_on(corridor.samples, assumptions) and (host(guard.epsilon) <= claim).all():
-            return HalfWidth(corridor)
+            return half_width(corridor)
         return ModelError(corridor, function) if guard.corridor.exact else None
 
     def error_beyond(self, corridor: Corridor, relative: Array) -> HalfWidth:
@@ -231,7 +232,7 @@ class GuardedSurrogate(Surrogate):
         corridor.check()
         if (bare := self.bare()) is not None:
             bare.train(replace(training, warm=False))
-        finding = Refinement(HalfWidth(corridor)).tighten()
+        finding = Refinement(half_width(corridor)).tighten()
         return self.hold(bare, assumptions, corridor, finding.bounds, finding).function_
 
     def hold(
@@ -274,7 +275,7 @@ class GuardedSurrogate(Surrogate):
         corridor, epsilon = self.function_.corridor, host(self.function_.epsilon)
         if self.finding_ is None:
             target = epsilon.clip(1e-300, 1e300)  # bounds are divided by it
-            found = Refinement(HalfWidth(corridor), target).tighten()
+            found = Refinement(half_width(corridor), target).tighten()
             self.finding_ = self.function_.finding(found)
         return self.finding_
 

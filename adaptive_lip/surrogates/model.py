@@ -11,6 +11,7 @@ from torch import Tensor
 
 from ..arrays import ROUNDING, Array, Plain
 from ..assumptions.base import Assumption, Corridor
+from ..assumptions.field_errors import across_mesh
 from ..assumptions.half_width import CorridorObjective
 from ..band import Boxes
 from ..compute import Compute
@@ -90,7 +91,8 @@ class Model(ABC):
 
     def error(self, corridor: Corridor) -> CorridorObjective:
         """The worst that a simulator in the corridor could differ from it, once `finished`."""
-        return ModelError(corridor, self.for_samples(corridor.samples, corridor.compute))
+        function = self.for_samples(corridor.samples, corridor.compute)
+        return across_mesh(ModelError(corridor, function))
 
     def error_as_fitted(
         self, corridor: Corridor, assumptions: tuple[Assumption, ...], claim: Array
