@@ -10,12 +10,14 @@ import numpy as np
 
 from . import persistence
 from .arrays import Array, count
+from .campaign import domains
 from .campaign.command import Command
 from .campaign.evaluation import Evaluator
 from .campaign.ledger import Ledger
 from .campaign.provenance import SAME_OUTPUT, confirm, vouch
 from .campaign.signals import catching_signals
-from .campaign.store import intact
+from .campaign.store import Store, intact
+from .cores import sharing_cores
 from .designs.forecast import Forecast
 from .domain import Domain
 from .errors import AssumptionError, InputError, StoreError
@@ -57,6 +59,11 @@ class Campaign(Source):
     _next_review: float
 
     def __init__(self, study: Study, store: Any, checks: Any, rng: np.random.Generator) -> None:
+        if study.domain.missing:
+            raise InputError(
+                f"This domain came from a store, without the code of {study.domain.missing[0]}, so "
+                "runs could not be kept inside it. Use load(path, where=...), or a new Domain."
+            )
         self.study, self.strategy = study, strategy_for(study, rng)
         checks = None if checks is None else count(checks, "checks", least=0)
         if checks and not self.strategy.rests_on_assumptions:
@@ -65,7 +72,15 @@ class Campaign(Source):
                 "study's bound is estimated. Leave it out; coverage sets an estimate's audit."
             )
         self._watched = study.goal.error_limit(study.no_samples()) is None
+        if store is not None and not domains.holds(
+            file := Store(store, study.inputs), study.inputs
+        ):
+            persistence.check_runs(Ledger.read(store), study)
+            domains.change(file, study.inputs)
         self.ledger = Ledger(study.inputs, store)
+        if self.ledger.store and any((dropped := self.ledger.store.dropped).values()):
+            self.study = replace(study, domain=study.domain.remembering(dropped))
+            self.strategy = strategy_for(self.study, rng)
         # Checks have a stream of their own, so that the design is the same with and without them.
         self.checks = Checks(self.ledger, seed=int(deepcopy(rng).integers(2**62)))
         self._start()
@@ -138,7 +153,9 @@ class Campaign(Source):
         if ledger.calls >= self._next_review:
             self._next_review = _REVIEWS * ledger.calls
             study.goal.check(samples := self.samples)
-            if len(samples) and (bound := self.strategy.review(samples)) is not None:
+            with sharing_cores():
+                bound = self.strategy.review(samples) if len(samples) else None
+            if bound is not None:
                 self._note_bound(bound)
         if len(ledger.failures) >= self._next_cull and ledger.queued:
             self._next_cull = _CULLS * len(ledger.failures)
@@ -147,6 +164,7 @@ class Campaign(Source):
             points = study.inputs.to_unit(planned)
             ledger.plan(planned[~among_failures(points, study.runs(samples), self._failed, aspect)])
 
+    @sharing_cores()
     def forecast(self) -> Forecast:
         """The strategy's forecast, with what is planned already and the checks."""
         ledger = self.ledger
@@ -158,6 +176,7 @@ class Campaign(Source):
         calls = max(forecast.calls, ledger.calls + ledger.outstanding + ledger.queued)
         return replace(forecast, calls=calls + self.checks.left_after(forecast.calls))
 
+    @sharing_cores()
     def result(self, stop: Stop, standing: Standing) -> Result:
         """The result of the runs as they were last bounded. It is stored too."""
         ledger, checks = self.ledger, self.checks
@@ -203,8 +222,9 @@ class Campaign(Source):
                 self.catch_up()
                 yield
         except BaseException as error:
-            X, y = np.array(self.ledger.X), np.array(self.ledger.y)
-            vars(error).update(X=X, y=y, withdrawn=self.ledger.withdrawn)
+            ledger = self.ledger
+            X, y = np.array(ledger.domain.shown(ledger.X)), np.array(ledger.y)
+            vars(error).update(X=X, y=y, withdrawn=ledger.shown(ledger.withdrawn))
             if isinstance(error, AssumptionError) and error.rows:
                 error.args = (
                     f"{error} If one of these runs is itself a mistake, withdraw it by its number: "

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from .arrays import Array, non_negative
+from .cores import LARGE_JOB, LARGE_PASS, expect_work, sharing_cores
 from .errors import InputError, nearest_name
 
 CPU = torch.device("cpu")
@@ -45,6 +46,7 @@ class Compute:
 
     def for_work(self, floats: float) -> "Compute":
         """Where to run dense tensor work that writes about so many floats."""
+        expect_work(floats >= LARGE_JOB)
         return self
 
     def options(self) -> dict[str, Any]:
@@ -59,13 +61,14 @@ class Compute:
 
     def chunks(self, rows: int, footprint: int) -> Iterator[slice]:
         """Slices over rows that each need `footprint` floats of working memory; at least one."""
+        expect_work(rows * footprint >= LARGE_PASS)
         room = min(self.memory / 4, _CPU_CHUNK if self.device.type == "cpu" else np.inf)
         step = max(1, int(room / (8 * footprint)))
         return (slice(start, start + step) for start in range(0, max(rows, 1), step))
 
     def map(self, function: Callable[[Tensor], Tensor], points: Array, footprint: int) -> Array:
         """`function` over the rows of `points`, in chunks and without gradients."""
-        with torch.no_grad():
+        with torch.no_grad(), sharing_cores():
             chunks = self.chunks(len(points), footprint)
             return np.concatenate([host(function(self.tensor(points[part]))) for part in chunks])
 
@@ -75,7 +78,7 @@ class _Automatic(Compute):
 
     def for_work(self, floats: float) -> Compute:
         if floats < GPU_WORK or not torch.cuda.is_available() or _fault(torch.device("cuda")):
-            return self
+            return super().for_work(floats)
         return Compute.of(
             "cuda", "auto" if self.neighbors == "tree" else self.neighbors, self.memory
         )

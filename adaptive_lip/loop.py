@@ -51,7 +51,8 @@ class Loop:
 
     Args:
         simulator: from x of shape (D,) to a float or an array; None to use `ask` and `tell`.
-        domain: {name: (low, high)}, a list of (low, high), or a `Domain`.
+        domain: {name: (low, high)}, a list of (low, high), or a `Domain`. If it has text
+            choices, x and every X are arrays of objects.
         assume: one assumption, a list, or None to have the error estimated.
         target: in the output's units; one value, or one for each output.
         surrogate: "auto", a name or a surrogate. One that is named is certified as it is.
@@ -60,6 +61,8 @@ class Loop:
         mesh: the nodes of each of the domain's last axes. The simulator then takes the other
             inputs, and returns the field at the nodes, shape (p1, p2, ...). The surrogate takes
             every input, and is certified between the nodes too.
+        between: "linear" if the field is the multilinear interpolant of its nodal values. The
+            assumptions then concern only the simulator's inputs.
         rtol, max_cells, cells: the method's options, as for `certify`.
         max_calls: the most calls in all, stored and told ones included.
         batch_size: the most points in one vectorized call, and in one worst-first round.
@@ -90,6 +93,7 @@ class Loop:
         surrogate: Any = "auto",
         method: str = "refine",
         mesh: Any = None,
+        between: str | None = None,
         rtol: float = RTOL,
         max_cells: int | None = None,
         cells: int | None = None,
@@ -113,13 +117,12 @@ class Loop:
         check_options(unknown, Loop)
         way, compute = Method(method, rtol, max_cells, cells), Compute.of(device, neighbors, memory)
         asked = domain, assume, target, noise, surrogate
-        self.study = Study.of(*asked, way, compute, coverage, mesh)
-        self.domain = self.study.domain
+        self.study = Study.of(*asked, way, compute, coverage, mesh, between)
         self.max_calls = np.inf if max_calls is None else count(max_calls, "max_calls", least=0)
         self.batch_size = None if batch_size is None else count(batch_size, "batch_size")
         self._evaluator = None
         if isinstance(simulator, Command):
-            simulator = simulator.over(self.study.inputs)
+            simulator = simulator.over(self.study.inputs, tuple(map(len, self.study.mesh)))
             check_formats(simulator, self.study)
         if simulator is not None:
             self._evaluator = Evaluator(
@@ -129,7 +132,8 @@ class Loop:
             raise InputError("workers, timeout and vectorized need a simulator to run.")
         self._display = Display(progress, self.study.goal)
         self._campaign = Campaign(self.study, store, checks, generator(rng))
-        self._ledger = self._campaign.ledger
+        self.study, self._ledger = self._campaign.study, self._campaign.ledger
+        self.domain = self.study.domain
         self._scheduler = Scheduler(self._ledger, self._round, self.max_calls, self.batch_size)
         self._expected = 0  # calls in all, once they have been forecast
         if not len(self._ledger.X):
@@ -163,7 +167,7 @@ class Loop:
             X = self._scheduler.for_user(n)
             if not len(X) and not self._ledger.outstanding and self._ledger.store:
                 self._conclude(None)
-        return X
+        return self._ledger.domain.shown(X)
 
     def tell(self, X: Any, y: Any) -> None:
         """Record runs, in any order, asked for or not. An output that is NaN counts as failed."""
@@ -185,7 +189,7 @@ class Loop:
     @property
     def pending(self) -> Array:
         """The points asked for and not yet told."""
-        return self._ledger.pending
+        return self._ledger.domain.shown(self._ledger.pending)
 
     def release(self, X: Any = None) -> None:
         """Hand back pending points, by default all, so that they are asked for again."""

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
@@ -11,14 +12,15 @@ from .arrays import Array, Plain, same
 from .campaign.ledger import Ledger
 from .campaign.store import intact
 from .certificates.certificate import Certificate
+from .cores import sharing_cores
 from .domain import Domain
 from .errors import InputError
-from .methods import strategy_for
 from .result import Result, Round
 from .samples import Samples
 from .stopping import Standing, Stop, remedy
 from .strategies.checks import Checks
 from .study import Study
+from .summary import current_result, summary_of
 from .surrogates.lookup import restore_model
 from .surrogates.model import Model
 from .surrogates.wrapped import OWN, Wrapped
@@ -26,7 +28,9 @@ from .surrogates.wrapped import OWN, Wrapped
 _WITNESSES = 16  # points at which a user's own model is recorded, to know it again
 
 
-def load(path: str | os.PathLike[str], *, surrogate: Any = None, device: Any = "auto") -> Result:
+def load(
+    path: str | os.PathLike[str], *, surrogate: Any = None, where: Any = None, device: Any = "auto"
+) -> Result:
     """The result of a stored campaign. The store is not changed.
 
     If runs came in after the last result was written, the surrogate and the certificate are worked
@@ -34,21 +38,23 @@ def load(path: str | os.PathLike[str], *, surrogate: Any = None, device: Any = "
 
     Args:
         surrogate: your own model, if the campaign used one: code is never stored.
+        where: likewise the domain's, if that is code. The result can then tell which points are
+            inside, and its `domain` can be given to a `Loop`.
         device: "auto", "cpu" or "cuda".
     """
-    ledger = Ledger.read(path)
+    ledger = Ledger.read(path, where)
     if (state := ledger.get("study")) is None:
         raise InputError(f"{path} holds no study yet.")
     with intact():
-        study, saved = Study.restore(state, ledger.domain, surrogate, device), ledger.get("result")
-        if not (saved and saved["calls"] == ledger.calls and same(saved["study"], state)):
+        study = Study.restore(state, ledger.domain, surrogate, device)
+        if (saved := current_result(ledger)) is None:
             return unfinished(study, ledger)
         words = Stop(saved["stop"]), saved["remedy"], read_history(ledger)
     samples = cache(partial(study.samples, ledger.X, ledger.outputs))
 
     @intact()
     def certificate() -> Certificate:
-        stored = Certificate.restore(saved["certificate"])
+        stored = replace(Certificate.restore(saved["certificate"]), domain=study.domain)
         return stored if stored.utilizations else stored.tested_on(samples())  # format 1 has none
 
     model = intact()(lambda: saved_model(saved, samples(), surrogate))
@@ -85,8 +91,8 @@ def result_of(
         stop=stop,
         remedy=remedy,
         calls=ledger.calls,
-        failures=ledger.failures,
-        withdrawn=ledger.withdrawn,
+        failures=ledger.shown(ledger.failures),
+        withdrawn=ledger.shown(ledger.withdrawn),
         history=history,
         model=model,
         certificate=certificate,
@@ -109,11 +115,13 @@ def save(ledger: Ledger, result: Result) -> None:
     }
     if model and model["kind"] == OWN:
         saved["witnesses"] = result.predict(_witnesses(result.domain))
+    if result.stop is not Stop.INTERRUPTED:  # it takes a second bound, and Ctrl-C must be quick
+        saved["summary"] = summary_of(result) | {"names": list(ledger.outputs.names)}
     ledger.put("result", saved, history=history_state(result.history))
 
 
-def adopt_study(ledger: Ledger, study: Study) -> None:
-    """Store a study that suits the stored runs. If it is a new one, drop the old one's plan."""
+def check_runs(ledger: Ledger, study: Study) -> None:
+    """Refuse a study that does not suit the mesh or the outputs of the stored runs."""
     state, earlier = study.state(), ledger.get("study") or {}
     meshes = [given["mesh"]["nodes"] for given in (earlier, state) if "mesh" in given]
     fits = [tuple(map(len, mesh)) == ledger.y.shape[1 : len(mesh) + 1] for mesh in meshes]
@@ -131,7 +139,12 @@ def adopt_study(ledger: Ledger, study: Study) -> None:
         )
     if ledger.shape is not None:
         study.tolerance(study.samples(ledger.X[:1], ledger.outputs.take(slice(1))))
-    if not same(earlier, state):
+
+
+def adopt_study(ledger: Ledger, study: Study) -> None:
+    """Store a study that suits the stored runs. If it is a new one, drop the old one's plan."""
+    check_runs(ledger, study)
+    if not same(ledger.get("study"), state := study.state()):
         ledger.plan(ledger.planned[:0])
         ledger.put("study", state, history=history_state([]), memory={})
 
@@ -177,10 +190,13 @@ def read_history(ledger: Ledger) -> list[Round]:
     return [Round(int(calls), float(bound)) for calls, bound in rounds]
 
 
+@sharing_cores()
 def conclude(
     study: Study, samples: Samples, memory: Plain | None = None, checks: tuple[int, int] = (0, 0)
 ) -> tuple[Model | None, Certificate]:
     """A model and its certificate, worked out from the runs and the checks (done, left)."""
+    from .methods import strategy_for  # slow to import, and a stored result needs no strategy
+
     strategy = strategy_for(study, np.random.default_rng(0))
     if memory:
         with intact():

@@ -7,6 +7,7 @@ import numpy as np
 from .arrays import Plain, same
 from .campaign.ledger import Ledger
 from .campaign.store import intact
+from .domain import Domain
 
 if TYPE_CHECKING:
     from .certificates.certificate import Certificate
@@ -51,15 +52,26 @@ def certificate_data(certificate: "Certificate") -> Plain:
         "bounds": certificate.bounds,
         "outputs": certificate.names,
         "attained": certificate.attained,
-        "worst": dict(zip(domain.names, certificate.worst, strict=True)),
+        "worst": dict(
+            zip(domain.names, domain.shown(domain.rows(certificate.worst))[0], strict=True)
+        ),
         "method": certificate.method,
         "assumptions": [repr(assumption) for assumption in certificate.assumptions],
         "noise": certificate.noise,
-        "domain": dict(zip(domain.names, np.c_[domain.low, domain.high], strict=True)),
+        "domain": {name: _axis_data(domain, j) for j, name in enumerate(domain.names)},
+        "where": [repr(limit) for limit in domain.limits],
         "samples": certificate.samples,
         "audit": certificate.audit and str(certificate.audit),
         "notes": list(certificate.notes),
     }
+
+
+def _axis_data(domain: Domain, j: int) -> Any:
+    """An input's ends. For a discrete one, what a study file would hold."""
+    if j in domain.choices:
+        return {"choice": list(domain.choices[j].values)}
+    ends = np.array([domain.low[j], domain.high[j]])
+    return {"integer": ends.astype(int)} if domain.whole[j] else ends
 
 
 def result_data(result: "Result") -> Plain:

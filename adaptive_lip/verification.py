@@ -87,15 +87,16 @@ class _Unconfirmed(Exception):
 
 @intact()
 def verify(
-    path: str | os.PathLike[str], *, surrogate: Any = None, device: Any = "auto"
+    path: str | os.PathLike[str], *, surrogate: Any = None, where: Any = None, device: Any = "auto"
 ) -> Verification:
     """Prove the bound in a store again. No simulator is run, and the store is not changed.
 
     Args:
         surrogate: your own model, if the campaign certified one without a guard.
+        where: the domain's, if that is code.
         device: "auto", "cpu" or "cuda".
     """
-    ledger = Ledger.read(path)
+    ledger = Ledger.read(path, where)
     if (saved := ledger.get("result")) is None:
         raise InputError(f"{path} holds no result yet, so there is no bound to verify.")
     certificate, notes = Certificate.restore(saved["certificate"]), []

@@ -12,13 +12,14 @@ import stat
 import subprocess
 import time
 from collections.abc import Callable, Iterable, Sequence
+from math import prod
 from pathlib import Path
 from typing import Any, Self
 from uuid import uuid4
 
 import numpy as np
 
-from ..arrays import Array
+from ..arrays import Array, Shape
 from ..domain import Domain
 from ..errors import AdaptiveLipError, InputError
 from .readout import Readout
@@ -111,13 +112,20 @@ class Command:
         self.output, self.read, self.folder = output, read, base / folder
         self.inputs = None if inputs is None else tuple(inputs)
         self._fixed: set[str] = set()
+        self._field: Shape = ()
+        self._domain: Domain | None = None
         self.input_rounding: Rounding | None = None  # what a loop's points must go through
         if self.inputs is not None:
             self._check(self.inputs)
 
-    def over(self, domain: Domain) -> Self:
-        """This command with the domain's names for its inputs, which it must all use."""
+    def over(self, domain: Domain, field: Shape = ()) -> Self:
+        """This command with the domain's names for its inputs, which it must all use.
+
+        Args:
+            field: the shape of a mesh, which a flat output of that size is given, in C order.
+        """
         bound = copy.copy(self)
+        bound._field = field
         bound.inputs = domain.names if self.inputs is None else self.inputs
         renamed = set(bound.inputs) & set(domain.names) and bound.inputs != domain.names
         if len(bound.inputs) != len(domain.names) or renamed:
@@ -126,27 +134,22 @@ class Command:
             name for name, free in zip(bound.inputs, domain.free, strict=True) if not free
         }
         bound._check(bound.inputs)
-        forms = bound._formats(bound.inputs)
+        bound._domain, forms = Domain(domain.axes), bound._formats(bound.inputs)
         bound.input_rounding = Rounding(domain, forms) if forms else None
         return bound
 
     def __call__(self, x: Any) -> Any:
-        point = np.asarray(x, dtype=np.float64)
-        names = self.inputs or tuple(f"x{j}" for j in range(point.size))
-        if point.shape != (len(names),):
-            raise InputError(f"A Command takes one value for each of {names}; got {x!r:.80}.")
-        folder = self.folder / f"{time.strftime('%Y%m%d-%H%M%S')}-{uuid4().hex[:8]}"
-        inputs = dict(zip(names, point.tolist(), strict=True))
+        inputs = self._values(x)
+        names, point = tuple(inputs), list(inputs.values())
         for j, forms in self._formats(names).items():
-            if any(written(point[j], [form]) != point[j] for form in forms):
+            if any(_written(point[j], [form]) != point[j] for form in forms):
                 raise InputError(
                     f"{names[j]} = {point[j]} would be rounded by its formats, {forms}, so the run "
                     "would not be at this point. Pass `rounded(x)`, or give `Loop` the Command "
                     "itself, and it chooses points that can be written."
                 )
-        # A fixed whole number, such as a mesh size, is written without a decimal point.
-        whole = {name: int(inputs[name]) for name in self._fixed if inputs[name].is_integer()}
-        values: dict[str, Any] = {"folder": str(folder), **inputs, **whole}
+        folder = self.folder / f"{time.strftime('%Y%m%d-%H%M%S')}-{uuid4().hex[:8]}"
+        values: dict[str, Any] = {"folder": str(folder), **inputs}
         args = [fill(word, values) for word in self.args]
         folder.mkdir(parents=True)
         for name, template in self.templates.items():
@@ -160,17 +163,19 @@ class Command:
             return self.read(folder)
         path = folder / (self.output or "stdout.log")
         try:
-            return self._readout(path, last_line=self.output is None)
+            output = self._readout(path, last_line=self.output is None)
         except (OSError, ValueError) as error:
             raise AdaptiveLipError(f"No output could be read from {path}: {error}") from None
+        flat = len(self._field) > 1 and np.shape(output) == (prod(self._field),)
+        return np.asarray(output).reshape(self._field) if flat else output
 
     def rounded(self, x: Any) -> Array:
         """A point as the formats write it."""
-        point = np.array(x, dtype=np.float64)
-        names = self.inputs or tuple(f"x{j}" for j in range(point.size))
-        for j, forms in self._formats(names).items():
-            point[j] = written(point[j], forms)
-        return point
+        inputs = self._values(x)
+        point = list(inputs.values())
+        for j, forms in self._formats(tuple(inputs)).items():
+            point[j] = _written(point[j], forms)
+        return np.array(point, object if any(isinstance(v, str) for v in point) else np.float64)
 
     def fingerprint(self) -> str:
         """A hash of what decides the output. A file counts by its contents, wherever it lies."""
@@ -199,6 +204,23 @@ class Command:
     def __repr__(self) -> str:
         return f"Command({shlex.join(self.args)!r})"
 
+    def _values(self, x: Any) -> dict[str, Any]:
+        """A point by name. Choices are as they were listed, and whole numbers are ints."""
+        point = np.asarray(x, dtype=object)
+        names = self.inputs or tuple(f"x{j}" for j in range(point.size))
+        if point.shape != (len(names),):
+            raise InputError(f"A Command takes one value for each of {names}; got {x!r:.80}.")
+        if (domain := self._domain) is None:
+            values = [value if isinstance(value, str) else float(value) for value in point]
+        else:
+            values = domain.rows(point)[0].tolist()
+            for j, value in enumerate(values):
+                if j in domain.choices:
+                    values[j] = domain.choices[j].value(value)
+                elif (domain.whole[j] or not domain.free[j]) and value.is_integer():
+                    values[j] = int(value)  # such as a mesh size, which takes no decimal point
+        return dict(zip(names, values, strict=True))
+
     def _check(self, inputs: tuple[str, ...]) -> None:
         values = dict.fromkeys(("folder", *inputs), "")
         for text, strict in self._texts():
@@ -223,6 +245,12 @@ class Command:
             if form:
                 forms.setdefault(inputs.index(name), []).append(form)
         return forms
+
+
+def _written(value: Any, forms: list[str]) -> float:
+    if isinstance(value, str):
+        raise InputError(f"{value!r} is text, so it cannot be written in the format {forms[0]}.")
+    return written(value, forms)
 
 
 def _split(line: str) -> list[str]:

@@ -61,7 +61,7 @@ def drive(
         if crew.error is not None:
             raise crew.error
     except StoreError as error:
-        error.X, error.y = ledger.X, ledger.y
+        error.X, error.y = ledger.domain.shown(ledger.X), ledger.y
         raise
     return "interrupted" if crew.interrupted else "failures" if crew.hopeless else None
 
@@ -118,7 +118,7 @@ class _Crew:
             if not self.jobs:
                 return
             job = self.jobs.popleft()
-            self.settle(job, self.interruptibly(self.evaluator, job))
+            self.settle(job, self.interruptibly(self.evaluator, self.ledger.domain.shown(job)))
             if self.absorb():
                 self.interruptibly(told)
 
@@ -162,7 +162,7 @@ class _Crew:
         while True:
             outcome: Any = None
             try:
-                outcome = self.evaluator(job)
+                outcome = self.evaluator(self.ledger.domain.shown(job))
             except BaseException as error:
                 self.report(error)
             with self.mutex:

@@ -20,6 +20,13 @@ def clean(cell: Any) -> str:
     return name[1:] if name.startswith("'") and name[1:].startswith(FORMULA) else name
 
 
+def inert(text: str) -> str:
+    """Text for a CSV cell: after an apostrophe, if a spreadsheet would run it as a formula."""
+    return (
+        f"'{text}" if text.lstrip("' \t\r\n").startswith(FORMULA) and not is_number(text) else text
+    )
+
+
 def keys(name: str) -> set[str]:
     """What a column answers to: its name, with or without its unit, and ANSYS's two parts."""
     forms = {name}

@@ -1,26 +1,22 @@
 """What a campaign has run, is running and plans to run: in memory, and in a store if it has one."""
 
 import json
-import sqlite3
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
-from functools import cached_property
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from math import prod
-from threading import RLock
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
-from ..arrays import Array, Plain, Shape, same
-from ..domain import Domain
+from ..arrays import Array, Shape, same
 from ..errors import InputError, StoreError
 from ..names import has_named_rows
 from ..outputs import Outputs
+from .domains import DERIVED, note_outside
 from .labels import labelled
-from .queue import Queue
+from .records import Records
 from .rounding import Rounding
-from .runs import Failure, Runs, Withdrawn
-from .store import PART, Store, encode, format_of
+from .runs import Runs, Withdrawn
 from .told_rounding import ToldRounding
 from .waiting import keys_of, rows_of
 
@@ -30,95 +26,20 @@ _ODD_SHAPES = 3
 _ERROR_TAIL = 200  # letters of a batch's error that are stored with each of its points
 
 
-class Ledger:
-    """The runs of one campaign, in physical units.
+class Ledger(Records):
+    """The ways in which a campaign's records change. Each is committed before its method returns.
 
-    A point is *planned*, then *pending* once handed out, and ends as a run or a failure. Each
-    change is committed before its method returns, on top of whatever other ledgers have written to
-    the same store. If the store cannot be written, a `StoreError` carries the runs, the change
-    stands in memory, and the next one that succeeds saves both.
+    A point is *planned*, then *pending* once handed out, and ends as a run or a failure.
 
     Attributes:
-        failures: in order, without those that `retry` put back.
-        edition: rises whenever runs are withdrawn or reinstated, which voids all that was worked
-            out from them.
         rounding: while a program with formats is being run, what each plan is rounded by.
     """
 
-    def __init__(self, domain: Domain | None, path: Any = None) -> None:
-        self.store = None if domain and path is None else Store(path, domain)
-        self.domain = domain or self.store.domain  # type: ignore[union-attr]
-        self._writable = domain is not None
-        self.failures: list[Failure] = []
-        self.rounding: Rounding | None = None
-        self._width = len(self.domain.names)
-        self._runs, self._queue = Runs(self._width), Queue(self.domain, self._write)
-        self._withdrawn: list[Withdrawn | None] = []  # by id, from 1; None once reinstated
-        self._failed: set[bytes] = set()
-        self.edition = self._odd_shapes = self._retried = 0
-        self._documents: dict[str, Plain] = {}
-        self._arrived: list[tuple[list[bytes], list[bytes] | str]] = []
-        self._unsaved: list[tuple[str, Sequence[Sequence[Any]]]] = []
-        self._revision, self._last_run = -1, 0
-        self._mutex = RLock()
-        self.refresh()
-
-    @classmethod
-    def read(cls, path: Any) -> Self:
-        """A store as it is now, with its own domain, and never written to."""
-        return cls(None, path)
-
-    @property
-    def X(self) -> Array:
-        """Shape (n, D), read-only: the successful runs in order, those outside the box included."""
-        return self._runs.X
-
-    @property
-    def y(self) -> Array:
-        """Shape (n,) + `shape`, read-only."""
-        return self._runs.y
-
-    @property
-    def outputs(self) -> Outputs:
-        """y, with its names and its axis. See labels.py."""
-        known = self._labels
-        return Outputs(self.y, tuple(known.get("names", ())), known.get("axis"))
-
-    @property
-    def shape(self) -> Shape | None:
-        """Of one output; None before the first run."""
-        return self._runs.shape
-
-    @property
-    def withdrawn(self) -> list[Withdrawn]:
-        return [entry for entry in self._withdrawn if entry]
-
-    @property
-    def pending(self) -> Array:
-        """Shape (k, D): handed out, and not yet told."""
-        return self._queue.pending.X
-
-    @property
-    def planned(self) -> Array:
-        """Shape (k, D): chosen, and not yet handed out."""
-        return self._queue.planned.X
-
-    @property
-    def queued(self) -> int:
-        return len(self._queue.planned.ids)
-
-    @property
-    def outstanding(self) -> int:
-        """How many points are pending."""
-        return len(self._queue.pending.ids)
-
-    @property
-    def calls(self) -> int:
-        unused = sum(not entry.failed for entry in self.withdrawn)
-        return len(self._runs) + len(self.failures) + self._retried + unused
+    rounding: Rounding | None = None
+    _odd_shapes = 0
 
     def plan(self, X: Array) -> None:
-        """Replaces the queue. A point that is pending, or is listed twice, is left out."""
+        """Replaces the queue. A point that is pending, listed twice or outside is left out."""
         if self.rounding is not None:
             X = self.rounding.plan(X, self._tried, idle=not self.outstanding)
         elif len(X) and (seen := ToldRounding(self.domain, self.get("rounding"))):
@@ -191,6 +112,8 @@ class Ledger:
             for x, error in failed.items():
                 self._note([x], error)
             self.absorb()
+            for statement, rows in note_outside(self.store, self.domain, X):
+                self._write(statement, rows)
             seen = ToldRounding(self.domain, self.get("rounding"))
             if seen and not all(news):  # a pending point may round to a run that is known
                 pending, tried = self.pending, self._tried
@@ -327,29 +250,6 @@ class Ledger:
                     self._queue.pending.ids.pop(key, None)
             return bool(arrived)
 
-    def put(self, key: str, value: Plain, **more: Plain) -> None:
-        """Keeps plain data under one key, or under several at once."""
-        with self._change():
-            for name, document in {key: value, **more}.items():
-                if name == "outputs":
-                    self._labels = document
-                if self.store is None:
-                    self._documents[name] = document
-                    continue
-                data = memoryview(encode(document))
-                parts = [(name, i, data[i : i + PART]) for i in range(0, len(data), PART)]
-                self._write("DELETE FROM documents WHERE key = ?", [(name,)])
-                self._write("INSERT INTO documents VALUES (?, ?, ?)", parts)
-
-    def get(self, key: str) -> Plain | None:
-        return self._documents.get(key) if self.store is None else self.store.document(key)
-
-    def refresh(self) -> None:
-        """Reads what others have written to the store since."""
-        if self.store is not None:
-            with self._mutex, self.store.reading() as db:
-                self._catch_up(db)
-
     @contextmanager
     def running(self) -> Iterator[None]:
         """Keeps other writers out of the store, and puts held points back at the end. It nests."""
@@ -367,75 +267,11 @@ class Ledger:
                     queue = self._queue
                     queue.put_back([key for key in queue.pending.ids if key in queue.held])
 
-    @cached_property
-    def _labels(self) -> Plain:
-        """The document `outputs`. It is needed at every call, so it is read only after a change."""
-        return self.get("outputs") or {}
-
     @property
     def _tried(self) -> set[bytes]:
         """The keys of the runs and the failures, with fixed inputs as they are asked for."""
         X = np.vstack([self.X, rows_of(self._failed, self._width)])
         return set(keys_of(np.where(self.domain.free, X, self.domain.low) + 0.0))
-
-    def _change(self) -> AbstractContextManager[Any]:
-        return self._mutex if self.store is None else self._transaction(self.store)
-
-    @contextmanager
-    def _transaction(self, store: Store) -> Iterator[None]:
-        if not self._writable:
-            raise InputError(f"The store {store.path} was opened for reading only.")
-        with self._mutex:
-            try:
-                with ExitStack() as stack:
-                    try:
-                        db = stack.enter_context(store.writing())
-                    except StoreError:
-                        if store.claimed:  # a run's result cannot be told again
-                            yield
-                        raise
-                    self._catch_up(db)
-                    yield
-                    if not self._unsaved:
-                        return
-                    for statement, rows in self._unsaved:
-                        db.executemany(statement, rows)
-                    db.execute("UPDATE campaign SET revision = revision + 1")
-                    last = db.execute("SELECT coalesce(max(id), 0) FROM runs").fetchone()[0]
-                self._unsaved, self._revision, self._last_run = [], self._revision + 1, last
-            except StoreError as error:
-                error.X, error.y = self.X, self.y
-                raise
-
-    def _catch_up(self, db: sqlite3.Connection) -> None:
-        shape, revision = db.execute("SELECT shape, revision FROM campaign").fetchone()
-        if revision == self._revision:
-            return
-        if format_of(db) > 1:
-            query = "SELECT reinstated, x, y, shapes, reason, failed FROM withdrawn ORDER BY id"
-            kept = db.execute(query)
-            self._withdrawn = [None if back else Withdrawn.from_row(*row) for back, *row in kept]
-            (edition,) = db.execute("SELECT edition FROM campaign").fetchone()
-            if edition != self.edition:  # runs were taken out, so all are read again
-                self.edition, self._last_run, self._runs = edition, 0, Runs(self._width)
-        if shape is not None:
-            self._runs.shape = tuple(json.loads(shape))
-        runs = db.execute("SELECT id, x, y FROM runs WHERE id > ? ORDER BY id", (self._last_run,))
-        while rows := runs.fetchmany(256):
-            ids, xs, ys = zip(*rows, strict=True)
-            self._runs.add(xs, ys)
-            self._last_run = ids[-1]
-        self.failures, self._failed = [], set()
-        for x, error in db.execute("SELECT x, error FROM failures WHERE NOT retried ORDER BY id"):
-            self._add_failures([x], error)
-        (self._retried,) = db.execute("SELECT count(*) FROM failures WHERE retried").fetchone()
-        self._queue.load(db.execute("SELECT id, x, pending FROM queue ORDER BY id"))
-        self._revision = revision
-        vars(self).pop("_labels", None)
-
-    def _write(self, statement: str, rows: Sequence[Sequence[Any]]) -> None:
-        if self.store is not None and rows:
-            self._unsaved.append((statement, rows))
 
     def _note(self, keys: list[bytes], outcome: list[bytes] | str) -> None:
         """Writes runs, or failures that share one error, and keeps them for `absorb`."""
@@ -487,13 +323,9 @@ class Ledger:
         self.edition += 1
         self._write("UPDATE campaign SET edition = ?", [(self.edition,)])
         self._queue.replace(self.X[:0])
-        for key in ("result", "history", "memory"):
+        for key in DERIVED:
             self._documents.pop(key, None)
             self._write("DELETE FROM documents WHERE key = ?", [(key,)])
-
-    def _add_failures(self, keys: list[bytes], error: str) -> None:
-        self.failures += [Failure(x, error) for x in rows_of(keys, self._width)]
-        self._failed.update(keys)
 
 
 def _finite(y: Array) -> Any:

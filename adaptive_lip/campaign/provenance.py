@@ -154,9 +154,14 @@ def _compare(ledger: Ledger, run: Evaluator, tolerance: Array) -> None:
     domain, X, y = ledger.domain, ledger.X, ledger.y.reshape(len(ledger.X), -1)
     # Many a change does not show on a face, at the centre, or where the output is 0.
     u = domain.to_unit(np.clip(X, domain.low, domain.high))
-    revealing = np.abs(np.sin(2 * np.pi * u)).min(1) + y.any(1) + 2 * domain.contains(X)
-    for row in np.argsort(-revealing, kind="stable")[:_TRIES]:
-        outcome, where = run(X[[row]]), domain.describe(X[row])
+    revealing = np.abs(np.sin(2 * np.pi * u)).min(1) + y.any(1)
+    if not len(rows := np.flatnonzero(domain.contains(X))):
+        raise InputError(
+            "The simulator has changed since the stored runs were made, and none of them lies in "
+            "this domain, where it could be run again to compare the two. Name a new store."
+        )
+    for row in rows[np.argsort(-revealing[rows], kind="stable")[:_TRIES]]:
+        outcome, where = run(domain.shown(X[[row]])), domain.describe(X[row])
         if isinstance(outcome, str):
             output, gave = np.empty(0), f"fails:\n{outcome}\n"
         else:

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..arrays import Array
 from ..domain import Domain
-from .waiting import Waiting, keys_of
+from .waiting import Waiting, keys_of, rows_of
 
 
 class Queue:
@@ -22,7 +22,7 @@ class Queue:
 
     def __init__(self, domain: Domain, write: Callable[[str, list[Any]], None]) -> None:
         self.planned, self.pending, self.held = Waiting(domain), Waiting(domain), set[bytes]()
-        self._write, self._last_id = write, 0
+        self._domain, self._write, self._last_id = domain, write, 0
 
     def load(self, rows: Iterable[tuple[int, bytes, bool]]) -> None:
         """Starts again from a store's rows: id, key, and whether it is pending."""
@@ -33,8 +33,9 @@ class Queue:
             self._last_id = max(self._last_id, number)
 
     def extend(self, keys: Iterable[bytes]) -> None:
-        rows = []
-        for key in keys:
+        """Plans points. Every call is of a point that came this way, so none is made outside."""
+        rows, X = [], rows_of(keys, len(self._domain.names))
+        for key in keys_of(X[self._domain.contains(X)]):
             if key not in self.planned.ids and key not in self.pending.ids:
                 self._last_id += 1
                 self.planned.add(key, self._last_id)

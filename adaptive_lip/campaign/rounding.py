@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Callable, Container, Mapping, Sequence
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -18,6 +20,7 @@ HALVINGS = 64  # of an interval, which is enough to reach the last bit of a floa
 # Rounds in a row in which a nearby point may stand in for one that has been run. The random checks
 # of the assumptions may need so many; a campaign that needs more is not getting anywhere.
 STAND_INS = 20
+INWARD_STEPS = 30  # doublings of the step that takes a rounded point back into the region
 MOST_PROBES = 10**5  # of an input's values, in `check_resolution`
 
 
@@ -55,10 +58,35 @@ class Rounding:
     def __init__(self, domain: Domain, forms: Mapping[int, Sequence[str]]) -> None:
         self.domain, self.forms = domain, forms
         self.stand_ins = 0
+        for j in forms.keys() & domain.choices.keys():
+            self._check_choices(j)
         self.ends = {j: self._ends(j) for j in forms}
-        self(domain.from_unit(np.linspace(0, 1, PROBES)[:, None].repeat(domain.d, axis=1)))
+        self._in_box(domain.from_unit(np.linspace(0, 1, PROBES)[:, None].repeat(domain.d, axis=1)))
 
     def __call__(self, X: Array) -> Array:
+        rounded, domain = self._in_box(X), self.domain
+        if not (domain.limits and (out := ~domain.contains(rounded)).any() and self._anchors.n):
+            return rounded
+        # Rounding took these across the region's edge. Each goes towards a point inside, by
+        # doubling steps, until it is written inside.
+        u, rows = domain.to_unit(rounded), np.flatnonzero(out)
+        anchors = self._anchors.data[self._anchors.query(u)[1]]
+        for share in 2.0 ** np.arange(-INWARD_STEPS, 1):
+            nearer = domain.snapped(u[rows] + share * (anchors - u)[rows])
+            rounded[rows] = self._in_box(domain.from_unit(nearer))
+            if not len(rows := rows[~domain.contains(rounded[rows])]):
+                break
+        return rounded
+
+    @cached_property
+    def _anchors(self) -> Any:
+        """A k-d tree of unit points that are spread over the region, and can be written."""
+        from scipy.spatial import KDTree  # slow to import, and only a region needs it
+
+        X = self._in_box(self.domain.from_unit(self.domain.cover.inside))
+        return KDTree(self.domain.to_unit(X[self.domain.contains(X)]))
+
+    def _in_box(self, X: Array) -> Array:
         X = X.copy()
         for j, forms in self.forms.items():
             X[:, j] = [written(value, forms) for value in X[:, j].clip(*self.ends[j]).tolist()]
@@ -76,13 +104,12 @@ class Rounding:
             InputError: if the campaign keeps asking for points that have been run.
         """
         rounded = self(X)
-        fresh = rounded[[key not in tried for key in keys_of(rounded)]]
+        fresh = self._untried(rounded, tried)
         if len(fresh) or not (idle and len(X)):
             self.stand_ins *= not len(fresh)
             return fresh
         self.stand_ins += 1
-        nearby = self._nearby(rounded[0])
-        untried = nearby[[key not in tried for key in keys_of(nearby)]]
+        untried = self._untried(self._nearby(rounded[0]), tried)
         if len(untried) and self.stand_ins <= STAND_INS:
             return untried[:1]
         raise self._too_coarse(
@@ -97,16 +124,31 @@ class Rounding:
             calls_on: the calls that the target takes on a domain, or None if that is not known.
         """
         domain = self.domain
-        for j in filter(domain.free.__getitem__, self.forms):
+        for j in (j for j in self.forms if domain.free[j] and j not in domain.choices):
             name, fixed = domain.names[j], dict(zip(domain.names, domain.low, strict=True))
             line = Domain(fixed | {name: domain.axes[name]})
             try:
                 count = min(calls_on(line) or 0, MOST_PROBES)
             except InputError:  # such as an assumption that cannot be stated on a line
                 continue
-            values = len(np.unique(self(line.from_unit(np.linspace(0, 1, count)[:, None]))[:, j]))
-            if 2 * values < count:
+            values = len(
+                np.unique(self._in_box(line.from_unit(np.linspace(0, 1, count)[:, None]))[:, j])
+            )
+            levels = domain.high[j] - domain.low[j] + 1 if domain.whole[j] else count
+            if 2 * values < min(count, levels):
                 raise self._too_coarse(f"{name} needs {count:,} values, and it writes {values:,}")
+
+    def _untried(self, X: Array, tried: Container[bytes]) -> Array:
+        return X[np.array([key not in tried for key in keys_of(X)], bool) & self.domain.contains(X)]
+
+    def _check_choices(self, j: int) -> None:
+        name, forms = self.domain.names[j], self.forms[j]
+        choice = self.domain.choices[j]
+        for value in choice.values:
+            if choice.text or written(value, forms) != value:
+                raise InputError(
+                    f"{{{name}:{forms[0]}}} cannot write each of {choice}. Write {{{name}}}."
+                )
 
     def _too_coarse(self, reason: str) -> InputError:
         names = self.domain.names

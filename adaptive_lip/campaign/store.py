@@ -53,7 +53,12 @@ FORMAT = 1 + len(MIGRATIONS)
 
 
 class Store:
-    """A campaign's file. It is made if `domain` is given, and is not kept open between runs."""
+    """A campaign's file. It is made if `domain` is given, and is not kept open between runs.
+
+    Attributes:
+        domain, state: the domain that it held when it was opened, and that as plain data.
+        dropped: by input, the values that an earlier domain had, and its text choices lack.
+    """
 
     def __init__(self, path: str | os.PathLike[str], domain: Domain | None = None) -> None:
         if not isinstance(path, str | os.PathLike):
@@ -70,12 +75,11 @@ class Store:
         elif not self.path.exists():
             raise InputError(f"There is no store at {path}.")
         with self._connect() as db:
-            self.domain = self._stored_domain(db)
-        if domain is not None and domain != self.domain:
-            raise InputError(
-                f"The store {path} holds another domain: {_difference(self.domain, domain)}. "
-                "Use the stored domain, or start a new store and `tell` it the old runs."
-            )
+            self._domain_text = self._read_domain(db)
+        with intact():
+            self.state: Plain = json.loads(self._domain_text)
+            self.dropped: Plain = self.state.get("dropped", {})
+            self.domain = Domain.restore(self.state).remembering(self.dropped)
 
     @contextmanager
     def reading(self) -> Iterator[sqlite3.Connection]:
@@ -132,6 +136,14 @@ class Store:
         except sqlite3.OperationalError as error:
             return error.sqlite_errorcode == sqlite3.SQLITE_BUSY
         return False
+
+    def check_domain(self, db: sqlite3.Connection) -> None:
+        """Raises if another process or loop has changed the domain since the store was opened."""
+        if self._read_domain(db) != self._domain_text:
+            raise StoreError(
+                f"The store {self.path} has since been given another domain. To go back to this "
+                "one, make the Loop again, or repeat the command; every run is kept."
+            )
 
     def copy(self, path: Path) -> Path:
         """Writes the store as it is at one moment to a new file."""
@@ -195,7 +207,7 @@ class Store:
                     _migrate(db)
                 db.execute("COMMIT")
 
-    def _stored_domain(self, db: sqlite3.Connection) -> Domain:
+    def _read_domain(self, db: sqlite3.Connection) -> str:
         if _blank(db):
             raise InputError(f"The store {self.path} holds no campaign yet.")
         if db.execute("PRAGMA application_id").fetchone()[0] != APPLICATION:
@@ -206,8 +218,7 @@ class Store:
                 f"reads up to version {FORMAT}. Upgrade adaptive-lip."
             )
         with intact():
-            (state,) = db.execute("SELECT domain FROM campaign").fetchone()
-            return Domain.restore(json.loads(state))
+            return db.execute("SELECT domain FROM campaign").fetchone()[0]
 
     def _in_use(self) -> StoreError:
         return StoreError(
@@ -238,6 +249,16 @@ def _migrate(db: sqlite3.Connection) -> None:
     for version in range(format_of(db), FORMAT):
         for statement in (*MIGRATIONS[version - 1], f"PRAGMA user_version = {version + 1}"):
             db.execute(statement)
+
+
+def document_rows(key: str, document: Plain) -> list[tuple[str, list[Any]]]:
+    """The statements that store a document, each with its rows."""
+    data = memoryview(encode(document))
+    parts = [(key, i, data[i : i + PART]) for i in range(0, len(data), PART)]
+    return [
+        ("DELETE FROM documents WHERE key = ?", [(key,)]),
+        ("INSERT INTO documents VALUES (?, ?, ?)", parts),
+    ]
 
 
 def encode(value: Plain) -> bytes:
@@ -288,10 +309,3 @@ def _is_local(path: Path) -> bool:
 
 def _blank(db: sqlite3.Connection) -> bool:
     return not db.execute("SELECT count(*) FROM sqlite_master").fetchone()[0]
-
-
-def _difference(stored: Domain, given: Domain) -> str:
-    if stored.names != given.names:
-        return f"its inputs are {list(stored.names)}, not {list(given.names)}"
-    pairs = zip(stored.names, stored.axes.values(), given.axes.values(), strict=True)
-    return "; ".join(f"{name} is {old} there, not {new}" for name, old, new in pairs if old != new)

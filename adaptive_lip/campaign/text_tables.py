@@ -42,14 +42,25 @@ def decode(data: bytes) -> str:
 
 
 def read_text(
-    path: Path, expected: Sequence[str], decimal: str | None = None, *, header: bool = True
+    path: Path,
+    expected: Sequence[str],
+    decimal: str | None = None,
+    *,
+    header: bool = True,
+    texts: Sequence[str] = (),
 ) -> TextTable:
-    """Reads a table whose header, if it is to be used, has the most of the `expected` names."""
-    if (plain := _read_plain(path, expected, decimal, header)) is not None:
+    """Reads a table whose header, if it is to be used, has the most of the `expected` names.
+
+    Args:
+        texts: that some cells may hold, and that are neither numbers nor the start of a comment.
+    """
+    if not texts and (plain := _read_plain(path, expected, decimal, header)) is not None:
         return plain
     import pandas  # slow to import, and --help must be quick
 
     text = decode(path.read_bytes())
+    if marked := "|".join(re.escape(cell) for cell in texts if COMMENT.match(cell)):
+        text = re.sub(rf"^({marked})(?=[,;\t])", r'"\1"', text, flags=re.MULTILINE)
     head = [match[0] for match in islice(LINE.finditer(text), PREAMBLE)]
     layout, sample = _survey(path, head, expected, header)
     separator, names, start, _ = layout

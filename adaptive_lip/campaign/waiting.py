@@ -55,6 +55,7 @@ class Waiting:
             self._search = list(self.ids), self.X, KDTree(self._unit(self.X))
         keys, asked, tree = self._search
         told = self._unit(X)
+        inside = self.domain.box.admits(X)  # the others were clipped, so their gaps are too small
         nearest, _ = tree.query(told, p=np.inf, distance_upper_bound=FARTHEST)
         for row in np.argsort(nearest, kind="stable")[: np.isfinite(nearest).sum()]:
             if not self.ids:
@@ -63,8 +64,8 @@ class Waiting:
             near = np.array(tree.query_ball_point(told[row], FARTHEST, p=np.inf), dtype=np.intp)
             gap = abs(tree.data[near] - told[row])
             rounded = abs(asked[near] - X[row]) <= HALF_DIGIT * digit
-            inside = self.domain.admits(X[row])  # else `told` was clipped, and `gap` is too small
-            fits = (rounded[:, self.domain.free] | (inside & (gap <= CLOSE))).all(axis=1)
+            fits = (rounded[:, self.domain.free] | (inside[row] & (gap <= CLOSE))).all(axis=1)
+            fits &= (asked[near] == X[row])[:, list(self.domain.choices)].all(axis=1)
             for i in near[fits][np.argsort(gap[fits].sum(axis=1))]:
                 if keys[i] in self.ids:
                     removed.append(self.ids.pop(keys[i]))

@@ -15,6 +15,8 @@ from ..arrays import Array, Plain, brief
 from ..campaign.ledger import Ledger
 from ..errors import InputError
 from ..outputs import UNNAMED
+from ..summary import result_data, stored_summary, summary_of
+from .columns import input_columns
 from .shell import (
     Campaign,
     Columns,
@@ -27,13 +29,13 @@ from .shell import (
     StoreFile,
     Study,
     command,
-    result_data,
 )
 from .stores import (
     as_it_stands,
     check_simulator,
     is_study,
     outputs_of,
+    result_in,
     scratch_copy,
     store_of,
     stored_loop,
@@ -107,14 +109,14 @@ def ask(
         loop.release()
     if retry:
         loop.retry()
-    X, names = loop.ask(n), loop.domain.names
+    X, inputs = loop.ask(n), loop.study.inputs
     try:
-        text = _deliver(dict(zip(names, X.T, strict=True)), destination)
+        text = _deliver(input_columns(inputs, inputs.rows(X)), destination)
     except BaseException:
         loop.release(X)
         raise
     pending = len(loop.pending)
-    data: Plain = {"inputs": names, "X": X, "count": len(X), "pending": pending}
+    data: Plain = {"inputs": inputs.names, "X": X, "count": len(X), "pending": pending}
     if len(X):
         aside = (
             f"Run these points, put the results under {', '.join(outputs_of(file))}, and `tell`."
@@ -148,10 +150,11 @@ def tell(
     the same rows again changes nothing.
     """
     file = _read(study, store, seed=seed)
-    inputs, outputs = list(file.domain), outputs_of(file)
+    inputs, outputs = [name for name in file.domain if name not in file.mesh], outputs_of(file)
     if outputs_from is not None and len(results) > 1:
         raise InputError(f"--outputs-from goes with one table of inputs; got {len(results)}.")
-    read = partial(read_table, decimal=decimal, sheet=sheet, columns=columns)
+    loop = stored_loop(file)
+    read = partial(read_table, domain=loop.domain, decimal=decimal, sheet=sheet, columns=columns)
     tables = [read(path, inputs + outputs, outputs_from=outputs_from) for path in results]
     batches = [
         table.pool(inputs, outputs)
@@ -159,11 +162,10 @@ def tell(
         else table.runs(inputs, outputs, unfinished=True)
         for table in tables
     ]
-    loop = stored_loop(file)
     before, refuted = Ledger.read(file.store_path).calls, None
     for X, y in batches:
         try:
-            loop.tell(X, y)
+            loop.tell(X, file.fields(y))
         except al.AssumptionError as error:  # this file's runs are stored; go on to store the rest
             refuted = error
     if refuted is not None:
@@ -204,7 +206,7 @@ def forget(
         for row, run in gone.items()
     ]
     data = _counts(ledger)
-    runs = [{"row": row, "x": run.x, "y": run.y} for row, run in gone.items()]
+    runs = [{"row": row, "x": ledger.domain.shown(run.x), "y": run.y} for row, run in gone.items()]
     return Reply("\n".join([*lines, _in_words(data)]), data | {"forgotten": runs})
 
 
@@ -221,22 +223,23 @@ def status(
         raise InputError("--check needs the bound, which --counts leaves out.")
     path = store_of(campaign)
     if is_study(campaign) and not path.exists():
-        ledger = Ledger(al.Domain(StudyFile.read(campaign).domain))
+        ledger = Ledger(StudyFile.read(campaign).taken())
     else:
         ledger = Ledger.read(path)
     data: Plain = _counts(ledger) | {"store": str(path)}
     lines = [_in_words(data)]
     if ledger.failures:
         x, error = ledger.failures[-1]
-        data["last_failure"] = {"x": x, "error": error}
+        data["last_failure"] = {"x": ledger.domain.shown(x), "error": error}
         lines.append(f"The last failure, at {ledger.domain.describe(x)}: {error.splitlines()[-1]}")
     note = ""
     if not counts and ledger.calls:
         try:
             with as_it_stands(campaign) as (store, note):
-                result = al.load(store)
-                data = result_data(result) | data
-                lines.append(repr(result.certificate if data["running"] else result))
+                summary = stored_summary(ledger) if store == path else None
+                summary = summary or summary_of(result_in(store, campaign))
+            data = summary["data"] | data
+            lines.append(summary["certificate" if data["running"] else "result"])
         except (InputError, al.AssumptionError) as error:
             if not (check and is_study(campaign)):
                 raise
@@ -276,12 +279,13 @@ def predict(
     """Evaluate the surrogate, with an interval for the simulator."""
     destination = _destination(out, "predict", [points, campaign, store_of(campaign)])
     with as_it_stands(campaign) as (store, note):
-        result, (_, names, axis) = al.load(store), Ledger.read(store).outputs
+        result, (_, names, axis) = result_in(store, campaign), Ledger.read(store).outputs
     names, shape = names if result.names else UNNAMED, result.samples.shape
     names = ("output",) if names[0] in result.domain.names else names
     axis = axis if axis and shape == (len(axis["values"]),) else None
     domain, certificate = result.domain, result.certificate
-    table = read_table(points, domain.names, decimal=decimal, sheet=sheet, columns=columns)
+    options: Plain = {"decimal": decimal, "sheet": sheet, "columns": columns}
+    table = read_table(points, domain.names, domain=domain, **options)
     X = table.points(domain.names)
     if (outside := ~domain.admits(X)).any() and not extrapolate:
         row = int(outside.argmax())
@@ -289,8 +293,9 @@ def predict(
             f"{points}, row {table.lines[row]}: {domain.describe(X[row])} is outside {domain}, "
             "where the bound does not hold. Pass --extrapolate to go on without one."
         )
-    y, (low, high) = result.predict(X, extrapolate=True), result.interval(X, extrapolate=True)
-    written = list(zip(domain.names, X.T, strict=True))
+    y = result.predict(X, extrapolate=True, compiled=False)
+    low, high = result.interval(X, extrapolate=True)
+    written = list(input_columns(domain, X).items())
     for j, name in enumerate(names):
         for suffix, values in (("", y), ("_low", low), ("_high", high)):
             written.append((name + suffix, values if len(names) == 1 else values[..., j]))
@@ -298,10 +303,15 @@ def predict(
         written.insert(X.shape[1], (axis["name"], np.broadcast_to(axis["values"], y.shape)))
         written = [(name, c.ravel() if c.ndim > 1 else c.repeat(y.shape[1])) for name, c in written]
     check_names(written)
-    data: Plain = {"inputs": domain.names, "outputs": names, "X": X, "y": y}
+    data: Plain = {"inputs": domain.names, "outputs": names, "X": domain.shown(X), "y": y}
     data |= {"low": low, "high": high} | ({"axis": axis} if axis else {})
     data |= {"bound": certificate.bound, "kind": certificate.kind, "outside": outside.sum()}
     warning = f"\nNo bound holds at the {outside.sum():,} points outside." if outside.any() else ""
+    if domain.missing:
+        note += (
+            f" The bound holds only where {' and '.join(domain.missing)} allows, and a store keeps "
+            "no code to test these points by. Name the study, and they are tested."
+        )
     text = _deliver(dict(written), destination)
     return Reply(text, data, aside=f"{certificate}{warning}").noting(note, *table.notes)
 

@@ -1,17 +1,17 @@
 """A table that has been read, and picking its inputs and outputs out by name."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from ..arrays import Array, Mask
-from ..campaign.headers import ELEMENT
-from ..campaign.numerals import BadCell, read_numbers
-from ..domain import find_column, name_key
+from ..campaign.headers import ELEMENT, inert
+from ..campaign.numerals import BadCell, decimal_marks, number, read_numbers
+from ..domain import Choice, Domain, find_column, name_key
 from ..errors import InputError
 
 NUMERIC = r"\W*\d"  # how a cell starts if it is meant as a number
@@ -34,6 +34,7 @@ class Table:
             of each row, as an editor or a spreadsheet shows it.
         decimal: "." or "," if the user said which; `separator` is that of a text file.
         notes: what the user should know of how the file was read.
+        choices: by name, those of the inputs that are text. Such a column is read as their codes.
     """
 
     path: Path
@@ -42,6 +43,7 @@ class Table:
     decimal: str | None = None
     separator: str | None = None
     notes: tuple[str, ...] = ()
+    choices: Mapping[str, Choice] = field(default_factory=dict)
 
     @property
     def lines(self) -> Sequence[int]:
@@ -100,14 +102,17 @@ class Table:
             raise InputError(
                 f"{self.path}: column {twice!r} is asked for twice; each needs its own."
             )
-        for line, *labels in self.cells.tail(SUMMARY_ROWS).itertuples(name=None):
+        texts = {j: name for j, name in zip(first, inputs, strict=True) if name in self.choices}
+        last = self.cells.tail(SUMMARY_ROWS).drop(columns=list(texts))
+        for line, *labels in last.itertuples(name=None):
             if label := next(filter(SUMMARY.fullmatch, map(str, labels)), None):
                 raise InputError(
                     f"{self.path}, row {line}: {label!r} marks a summary, and not a run. Remove "
                     "the row, or label it otherwise if it is a run."
                 )
+        columns = [self._codes(j, texts[j]) if j in texts else self.cells[j] for j in used]
         try:
-            values = read_numbers([self.cells[j] for j in used], self.decimal, self.separator)
+            values = read_numbers(columns, self.decimal, self.separator)
         except BadCell as bad:
             raise self._error(bad.row, used[bad.column], str(bad)) from None
         X, y = values[:, : len(first)], values[:, len(first) :]
@@ -117,6 +122,15 @@ class Table:
             rows = np.flatnonzero(empty[:, j])
             empty[rows, j] = [not str(cell).strip() for cell in self.cells[second[j]].iloc[rows]]
         return X, y.reshape(len(y), *blocks[0].shape) if len(blocks) == 1 else y, empty, second
+
+    def _codes(self, column: int, name: str) -> Any:
+        cells, codes = self.cells[column].astype(str), {}
+        for cell in cells.unique():
+            try:
+                codes[cell] = _code(cell, self.choices[name], name, escaped=bool(self.separator))
+            except InputError as error:
+                raise self._error((cells == cell).argmax(), column, str(error)) from None
+        return cells.map(codes).astype(float)
 
     def _column(self, name: str) -> int:
         named = [column for column in self.names if column]
@@ -149,3 +163,42 @@ class Table:
     def _error(self, row: int, column: int, problem: str) -> InputError:
         where = f"row {self.lines[row]}, column {self.names[column]!r}"
         return InputError(f"{self.path}, {where}: {problem}")
+
+
+def input_columns(domain: Domain, X: Array) -> dict[str, Any]:
+    """Points as the columns of a table: text choices as text, and whole numbers as such."""
+    columns = {}
+    for j, (name, column) in enumerate(zip(domain.names, X.T, strict=True)):
+        choice = domain.choices.get(j)
+        if choice and choice.text:
+            column = domain.shown(X)[:, j].astype(str)
+        elif domain.whole[j] or (choice and all(isinstance(v, int) for v in choice.values)):
+            column = column.astype(np.int64) if (column % 1 == 0).all() else column
+        columns[name] = column
+    return columns
+
+
+def _code(cell: str, choice: Choice, name: str, escaped: bool) -> float:
+    """The choice that a cell holds. A spreadsheet may have made a number of it: 7 of 007.
+
+    Args:
+        escaped: whether it comes from a text file, in which a formula is after an apostrophe.
+    """
+    texts = list(map(str, choice.known))
+    inerts = list(map(inert, texts))
+    for forms in (inerts if escaped else texts, texts, inerts, [text.strip() for text in texts]):
+        if forms.count(cell) == 1:
+            return forms.index(cell)
+    if not cell.strip():
+        raise InputError(
+            "the cell is empty. If pandas took a choice such as NA for a missing value, have it "
+            "read the file with keep_default_na=False."
+        )
+    values = {number(cell, mark) for mark in decimal_marks(cell)}
+    equal = [i for i, t in enumerate(texts) if "." in decimal_marks(t) and number(t) in values]
+    if len(equal) > 1:
+        raise InputError(
+            f"{cell!r} could be {' or '.join(repr(texts[i]) for i in equal)}. Write it as the "
+            "study does; in a spreadsheet, format the column as text."
+        )
+    return equal[0] if equal else float(choice.encoded(cell, name))

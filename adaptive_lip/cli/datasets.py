@@ -1,5 +1,7 @@
 """The commands that work on a table of runs: certify and replay."""
 
+import json
+import re
 from collections.abc import Callable
 from functools import partial
 from inspect import Signature, signature
@@ -11,11 +13,12 @@ from typer import Argument, Option
 
 import adaptive_lip as al
 
-from ..arrays import Array, Plain
+from ..arrays import Array, Mask, Plain
 from ..domain import find_column
 from ..errors import InputError
 from ..outputs import Outputs
-from .columns import Table
+from ..summary import as_data, certificate_data, result_data
+from .columns import Table, input_columns
 from .shell import (
     Columns,
     Decimal,
@@ -24,16 +27,16 @@ from .shell import (
     Reply,
     Seed,
     Sheet,
-    certificate_data,
     command,
-    result_data,
 )
 from .study_file import BOUNDING, StudyFile
 from .tables import check_format, read_table, write_table
-from .targets import Target, as_data
+from .targets import Target
 from .writing import Destination
 
 Texts = list[str] | None
+_KINDS = ("log", "integer")  # of an input that is given by its two ends
+_NUMBER = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?([eE][-+]?\d+)?")  # as in JSON, so 007 is text
 _LIMITS = "NAME=LOW:HIGH"
 
 
@@ -46,7 +49,12 @@ def _shared_options(
     output: Annotated[Texts, _flag("NAME", "An output's column; y by default.")] = None,
     input: Annotated[Texts, _flag("NAME", "An input's column; by default all others.")] = None,
     domain: Annotated[
-        Texts, _flag(_LIMITS, "For each input, or NAME=log:LOW:HIGH; by default the data's box.")
+        Texts,
+        _flag(
+            _LIMITS,
+            "For each input; or NAME=log:LOW:HIGH, NAME=integer:LOW:HIGH or "
+            "NAME=choice:A,B,C. By default the data's box.",
+        ),
     ] = None,
     lipschitz: Annotated[float | None, _flag("K", "Assume |f(x) - f(x')| <= K |x - x'|.")] = None,
     norm: Annotated[float | None, _flag("1|2|inf", "Of --lipschitz.")] = None,
@@ -99,27 +107,38 @@ def certify(
     With no assumption, the error is estimated from the runs.
     """
     from ..assumptions.combined import corridor_of
+    from ..assumptions.multilinear import with_between
     from ..compute import Compute
     from ..goals.absolute import Absolute, read_goal
     from ..goals.evidence import Evidence
+    from ..mesh import Product, listed, read_mesh
     from ..samples import Samples
     from ..surrogates.lookup import new_model
 
     flags |= {"surrogate": surrogate, "method": method, "cells": cells, "rtol": rtol}
     file, box, X, y, notes = _dataset(flags, Table.runs)
-    inside = box.admits(X)
-    assume = file.assume.build()
+    box.check()
+    inside, assume, on_mesh = (
+        _inside(file, box, X),
+        file.assume.build(),
+        file.given("mesh", "between"),
+    )
     bounded = file.assume.given().keys() - {"range"}
     usual = "interpolant" if bounded else "patchwork"
-    samples = Samples.of(X, _named(y, file), box, file.noise)
+    if file.mesh:
+        samples = listed(Product.of(X, _named(y, file), read_mesh(file.mesh, box), box, file.noise))
+    else:
+        samples = Samples.of(X, _named(y, file), box, file.noise)
     if goal := file.target is not None and read_goal(file.target):
         # A table with too much noise misses a limit on the error, and is not refused for it.
         (goal.tolerance if isinstance(goal, Absolute) else goal.check)(samples)
     model: Any = new_model(usual if file.surrogate in (None, "auto") else file.surrogate)
     settings = {"rng": file.seed, "noise": file.noise} | file.given("device", "neighbors")
     model.set_params(**{key: settings[key] for key in settings.keys() & model.get_params().keys()})
-    model.fit(X[inside], _named(y[inside], file), domain=box, assume=assume)
-    certificate = al.certify(model, X, _named(y, file), box, assume, **file.given(*BOUNDING))
+    whole = with_between(assume, file.between, file.mesh or None, box, file.method or "refine")
+    model.fit(samples.X, samples.named, domain=box, assume=whole)
+    options = file.given(*BOUNDING) | on_mesh
+    certificate = al.certify(model, X, _named(y, file), box, assume, **options)
     data: Plain = certificate_data(certificate) | {"outside": int(np.sum(~inside))}
     data["notes"] += notes
     lines = [repr(certificate), f"  model     {model!r}", *(f"  note      {n}" for n in notes)]
@@ -149,10 +168,14 @@ def replay(out: Out = None, **flags: Any) -> Reply:
     file, box, X, y, notes = _dataset(flags, Table.pool)
     if file.target is None:
         raise InputError("replay needs --target.")
+    if file.mesh:
+        raise InputError(
+            "replay takes no mesh. Leave it and its axes out, so the field is the output."
+        )
     options = file.given("surrogate", "noise", "rtol", "max_cells", "device", "neighbors")
     assume, named = file.assume.build(), _named(y, file)
     result = al.replay(X, named, box, assume, target=file.target, rng=file.seed, **options)
-    points = dict(zip(box.names, result.next_points.T, strict=True))
+    points = input_columns(box, box.rows(result.next_points))
     if out is not None and len(result.next_points):
         with destination.writing() as draft:
             write_table(draft, points)
@@ -171,6 +194,10 @@ def replay(out: Out = None, **flags: Any) -> Reply:
     return Reply("\n".join([repr(result), *notes]), data, data["met"])
 
 
+def _inside(file: StudyFile, box: "al.Domain", X: Array) -> Mask:
+    return (file.taken() if file.mesh else box).admits(X)
+
+
 def _named(y: Array, file: StudyFile) -> Outputs:
     return Outputs(y, tuple(file.outputs))
 
@@ -182,6 +209,7 @@ def _dataset(
     keys = ("target", "noise", "seed", "surrogate", "method", "cells", "rtol")
     file = StudyFile.read(
         flags["study"],
+        outline=False,
         outputs=flags["output"] or None,
         domain=_by_name(flags, "domain"),
         assume=_assumptions(flags),
@@ -195,14 +223,15 @@ def _dataset(
     mentioned = [*named, *file.domain]
     for by_input in (assume.slopes, assume.axis_curvature, *scales):
         mentioned += list(by_input) if isinstance(by_input, dict) else []
-    path = flags["runs"]
+    mentioned, path = [name for name in mentioned if name not in file.mesh], flags["runs"]
     options = {key: flags[key] for key in ("decimal", "sheet", "columns", "outputs_from")}
-    table = read_table(path, mentioned + file.outputs, **options)
+    box = file.inputs() if file.domain else None
+    table = read_table(path, mentioned + file.outputs, domain=box, **options)
     others = table.others(file.outputs)
     spelt = {find_column(name, filter(None, table.names), str(path)): name for name in mentioned}
     counters = [column for column in others if column not in spelt and table.is_counter(column)]
     rest = [spelt.get(column, column) for column in others if column not in counters]
-    inputs = list(file.domain) or named or rest
+    inputs = [name for name in file.domain if name not in file.mesh] or named or rest
     X, y = read(table, inputs, file.outputs)
     if not len(X) or not inputs:
         raise InputError(f"{path} has no runs: it needs rows of inputs and outputs.")
@@ -213,9 +242,8 @@ def _dataset(
         for name, values in zip(inputs, X.T, strict=True):
             if len(inputs) > 1 and values[0] in (0, 1) and (np.diff(values) == 1).all():
                 notes.append(f"{name} may only number the rows. If so, leave it out with --input.")
-    if file.domain:
-        box = al.Domain(file.domain)
-        if outside := int(np.sum(~box.admits(X))):
+    if box is not None:
+        if outside := int(np.sum(~_inside(file, box, X))):
             if outside == len(X):
                 raise InputError(f"No run in {path} lies inside {box}.")
             notes.append(f"{outside:,} runs lie outside the domain, and are left out.")
@@ -224,7 +252,7 @@ def _dataset(
         notes.append(f"No domain was given, so it is the data's bounding box: {box.axes}.")
     if unused := [column for column in others if spelt.get(column, column) not in inputs]:
         notes.append(f"These columns are not taken as inputs: {', '.join(unused)}.")
-    return file, box, X, y, notes
+    return file, box, X, file.fields(y), notes
 
 
 def _assumptions(flags: dict[str, Any]) -> dict[str, Any] | None:
@@ -248,6 +276,9 @@ def _by_name(flags: dict[str, Any], flag: str) -> dict[str, Any] | None:
     values: dict[str, Any] = {}
     for text in flags[flag] or ():
         name, _, value = map(str.strip, text.rpartition("="))
+        if "=choice:" in text:  # a choice may hold the sign itself
+            name, listed = text.split("=choice:", 1)
+            name, value = name.strip(), f"choice:{listed}"
         if not name or name in values:
             raise InputError(
                 f"--{flag.replace('_', '-')} takes NAME=..., once for each input; got {text!r}."
@@ -257,15 +288,21 @@ def _by_name(flags: dict[str, Any], flag: str) -> dict[str, Any] | None:
 
 
 def _value(text: str, flag: str) -> Any:
-    """A number, LOW:HIGH or log:LOW:HIGH, as a study file would hold it."""
+    """A number, LOW:HIGH, or one of these after its kind, as a study file would hold it."""
+    kind, _, rest = text.partition(":")
+    if kind == "choice":
+        items = [item.strip() for item in rest.split(",")]
+        if all(_NUMBER.fullmatch(item) for item in items):
+            return {kind: list(map(json.loads, items))}
+        return {kind: items}
     try:
-        numbers = [float(part) for part in text.removeprefix("log:").split(":")]
+        numbers = [float(part) for part in (rest if kind in _KINDS else text).split(":")]
     except ValueError:
         raise InputError(
             f"--{flag.replace('_', '-')} takes numbers, as in 0.5 or 280:360; got {text!r}."
         ) from None
-    if text.startswith("log:"):
-        return {"log": numbers}
+    if kind in _KINDS:
+        return {kind: numbers}
     return numbers[0] if len(numbers) == 1 else numbers
 
 

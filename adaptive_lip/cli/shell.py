@@ -9,18 +9,12 @@ from dataclasses import dataclass, replace
 from functools import wraps
 from inspect import Parameter, signature
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
-import numpy as np
 import typer
 
 from ..arrays import Plain, printable
 from ..errors import AdaptiveLipError
-from .targets import as_data
-
-if TYPE_CHECKING:
-    from ..certificates.certificate import Certificate
-    from ..result import Result
 
 app = typer.Typer(
     name="adaptive-lip",
@@ -100,41 +94,6 @@ def command(function: Callable[..., Reply]) -> Callable[..., Reply]:
     vars(invoke)["__signature__"] = signature(function).replace(parameters=parameters)
     app.command()(invoke)
     return function
-
-
-def certificate_data(certificate: "Certificate") -> Plain:
-    domain = certificate.domain
-    return {
-        "bound": certificate.bound,
-        "kind": certificate.kind,
-        "bounds": certificate.bounds,
-        "outputs": certificate.names,
-        "attained": certificate.attained,
-        "worst": dict(zip(domain.names, certificate.worst, strict=True)),
-        "method": certificate.method,
-        "assumptions": [repr(assumption) for assumption in certificate.assumptions],
-        "noise": certificate.noise,
-        "domain": dict(zip(domain.names, np.c_[domain.low, domain.high], strict=True)),
-        "samples": certificate.samples,
-        "audit": certificate.audit and str(certificate.audit),
-        "notes": list(certificate.notes),
-    }
-
-
-def result_data(result: "Result") -> Plain:
-    certificate = result.certificate
-    return {
-        "stop": result.stop.value,
-        "met": result.met,
-        "target": as_data(result.target),
-        "answer": result.answer.facts(),
-        "calls": result.calls,
-        "runs": len(result.X),
-        "failures": len(result.failures),
-        "outside": result.outside,
-        **certificate_data(certificate),
-        "remedy": result.remedy,
-    }
 
 
 @contextmanager

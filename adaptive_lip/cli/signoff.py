@@ -1,6 +1,9 @@
 """The commands that sign a campaign off and deploy it: report, verify and export."""
 
+from contextlib import ExitStack
 from pathlib import Path
+from shutil import copyfile
+from tempfile import TemporaryDirectory
 from typing import Annotated
 
 from typer import Option
@@ -8,8 +11,9 @@ from typer import Option
 import adaptive_lip as al
 
 from ..files import destination
-from .shell import Campaign, Reply, command, result_data
-from .stores import as_it_stands, store_of
+from ..summary import result_data
+from .shell import Campaign, Reply, command
+from .stores import as_it_stands, region_of, result_in, store_of
 from .writing import Destination
 
 
@@ -25,7 +29,7 @@ def report(
     page = Destination(destination(to, ".html", ".htm"), "report", [campaign, store_of(campaign)])
     title = f"Surrogate sign-off: {campaign.stem}" if title is None else title
     with as_it_stands(campaign) as (store, note), page.writing() as draft:
-        result = al.load(store)
+        result = result_in(store, campaign)
         result.report(draft, title=title)
     data = result_data(result) | {"path": str(to)}
     return Reply(f"{result.certificate}\nWrote {to}", data).noting(note)
@@ -38,7 +42,7 @@ def verify(campaign: Campaign) -> Reply:
     The exit status is 1 if it does not follow from the stored runs, assumptions and weights.
     """
     with as_it_stands(campaign) as (store, note):
-        found = al.verify(store)
+        found = al.verify(store, where=region_of(campaign))
     data = {"verified": found.verified, **vars(found)}
     return Reply(repr(found), data, found.verified).noting(note)
 
@@ -46,29 +50,42 @@ def verify(campaign: Campaign) -> Reply:
 @command
 def export(
     campaign: Campaign,
-    to: Annotated[Path, Option("--to", "--out", "-o", help="The file to write.")] = Path(
-        "model.onnx"
-    ),
+    to: Annotated[
+        Path, Option("--to", "--out", "-o", help="An .onnx file, or a .c file with its .h.")
+    ] = Path("model.onnx"),
     guard: Annotated[bool, Option(help="Whether to include the guard.")] = True,
+    compact: Annotated[
+        bool, Option(help="For C, whether a smaller model may be used if it meets the target.")
+    ] = True,
 ) -> Reply:
-    """Write the surrogate as ONNX, with its domain and its bound.
+    """Write the surrogate as ONNX or C, with its domain and its bound.
 
     The exit status is 1 if the bound of what was written misses the target.
     """
     from ..certificates.certificate import rounded_up
     from ..export import deployment
 
-    model = Destination(destination(to, ".onnx"), "export", [campaign, store_of(campaign)])
-    with as_it_stands(campaign) as (store, note), model.writing() as draft:
-        module = deployment.export(al.load(store), draft, guard)
-    fields = ("bound", "bounds", "kind", "guarded", "target", "met", "notes")
+    suffix = destination(to, ".onnx", ".c").suffix.lower()
+    paths = [to, to.with_suffix(".h")] if suffix == ".c" else [to]
+    files = [Destination(path, "export", [campaign, store_of(campaign)]) for path in paths]
+    with as_it_stands(campaign) as (store, note), TemporaryDirectory() as scratch:
+        # The functions in a C file are named after it, so the drafts keep their names.
+        result = result_in(store, campaign)
+        module = deployment.export(result, Path(scratch, to.name), guard, compact=compact)
+        with ExitStack() as drafts:
+            for file in files:
+                copyfile(Path(scratch, file.path.name), drafts.enter_context(file.writing()))
+    fields = ("bound", "bounds", "kind", "guarded", "target", "met", "notes", "summary")
     data = {name: getattr(module, name) for name in fields}
     lines = [
-        f"Wrote {to}: {'guarded' if module.guarded else 'bare'}, with {module.kind} error ≤ "
+        f"Wrote {' and '.join(map(str, paths))}: {'guarded' if module.guarded else 'bare'}, "
+        f"with {module.kind} error ≤ "
         f"{rounded_up(module.bound)}; the target is {'met' if module.met else 'not met'}.",
         f"  assuming  {module.premise}",
+        f"  model     {module.summary}",
         f"  inputs    {', '.join(module.domain.names)}",
         *(f"  note      {remark}" for remark in module.notes),
     ]
     data |= {"inputs": module.domain.names, "outputs": module.names, "path": str(to)}
+    data["paths"] = list(map(str, paths))
     return Reply("\n".join(lines), data, module.met).noting(note)

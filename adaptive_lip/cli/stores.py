@@ -8,10 +8,11 @@ from typing import Any
 
 import adaptive_lip as al
 
-from ..arrays import same
+from ..arrays import Plain, same
+from ..campaign.domains import holds
 from ..campaign.ledger import Ledger
 from ..campaign.provenance import fingerprint, fingerprints
-from ..campaign.store import Store
+from ..campaign.store import Store, intact
 from ..errors import InputError
 from ..outputs import UNNAMED, base_names, flat_names
 from .study_file import StudyFile
@@ -24,7 +25,17 @@ def is_study(path: Path) -> bool:
 
 
 def store_of(campaign: Path) -> Path:
-    return StudyFile.read(campaign).store_path if is_study(campaign) else campaign
+    return StudyFile.read(campaign, outline=True).store_path if is_study(campaign) else campaign
+
+
+def region_of(campaign: Path) -> Any:
+    """A study's `where`, with its code. None for a store, which keeps no code."""
+    return StudyFile.read(campaign, outline=True).region() if is_study(campaign) else None
+
+
+def result_in(store: Path, campaign: Path) -> "al.Result":
+    """The result of the store that `as_it_stands` gave for a campaign."""
+    return al.load(store, where=region_of(campaign))
 
 
 def stored_loop(file: StudyFile, **options: Any) -> "al.Loop":
@@ -32,8 +43,30 @@ def stored_loop(file: StudyFile, **options: Any) -> "al.Loop":
     if file.store_path.exists() and file.store_path.stat().st_size:
         _check_outputs(file, Ledger.read(file.store_path))
     loop = file.loop(store=file.store_path, **options)
-    _name_outputs(file, file.store_path)
+    ledger = _name_outputs(file, file.store_path)
+    if not same(ledger.get("study_file"), reading := _reading(file.terms, ledger)):
+        ledger.put("study_file", reading)
     return loop
+
+
+def _reading(terms: dict[str, str], ledger: Ledger) -> Plain:
+    """The document `study_file`: a file's terms, and what the store held once it had them."""
+    return {
+        "terms": terms,
+        "domain": ledger.store and ledger.store.state,
+        "study": ledger.get("study"),
+        "checks": (ledger.get("checks") or {}).get("asked"),
+    }
+
+
+@intact()
+def _unchanged(file: StudyFile, ledger: Ledger) -> bool:
+    """Whether the store is known to hold this very study, which then need not be built."""
+    if (known := ledger.get("study_file")) is None:
+        return False
+    terms = {"target": known["terms"]["target"]} | file.terms  # --target may have given it
+    named = outputs_of(file, ledger) == (_names(ledger) or [*UNNAMED])
+    return named and same(known, _reading(terms, ledger))
 
 
 @contextmanager
@@ -56,12 +89,14 @@ def as_it_stands(campaign: Path) -> Iterator[tuple[Path, str]]:
     if not is_study(campaign) or (state := (ledger := Ledger.read(store)).get("study")) is None:
         yield store, ""
         return
+    if _unchanged(outline := StudyFile.read(campaign, outline=True), ledger):
+        yield store, " ".join(check_simulator(outline, ledger))
+        return
     file = StudyFile.read(campaign)
     if file.target is None:  # it was given on the command line
         file = file.model_copy(update={"target": state["target"]})
     study = file.loop(**_ANYWHERE).study
-    if study.domain != ledger.domain:
-        raise InputError(f"{campaign} has {study.domain}, but {store} has {ledger.domain}.")
+    moved = not holds(Store(store), study.inputs)
     _check_outputs(file, ledger)
     notes = check_simulator(file, ledger)
     new = study.state() | {"outputs": outputs_of(file, ledger), "checks": file.checks}
@@ -69,7 +104,8 @@ def as_it_stands(campaign: Path) -> Iterator[tuple[Path, str]]:
         "outputs": _names(ledger) or [*UNNAMED],
         "checks": (ledger.get("checks") or {}).get("asked"),
     }
-    if not (changed := [key for key in old | new if not same(old.get(key), new.get(key))]):
+    changed = [key for key in old | new if not same(old.get(key), new.get(key))]
+    if not (changed := ["domain"] * moved + changed):
         yield store, " ".join(notes)
         return
     notes.append(
@@ -114,12 +150,13 @@ def _came_named(ledger: Ledger) -> bool:
     return bool(len(ledger.X) and (ledger.get("outputs") or {}).get("own"))
 
 
-def _name_outputs(file: StudyFile, store: Path) -> None:
+def _name_outputs(file: StudyFile, store: Path) -> Ledger:
     ledger = Ledger(Ledger.read(store).domain, store)
     if not _came_named(ledger):
         known = ledger.get("outputs") or {}
         if known.get("names") != file.outputs or known.get("own"):
             ledger.put("outputs", known | {"names": file.outputs, "own": False})
+    return ledger
 
 
 def _check_outputs(file: StudyFile, ledger: Ledger) -> None:

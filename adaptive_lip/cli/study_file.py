@@ -3,26 +3,13 @@
 The keys are those of `Loop`, `Command` and the assumptions, which check the values themselves.
 """
 
-import ast
-import hashlib
-import importlib
-import importlib.util
-import re
-import sys
 import tomllib
-from collections.abc import Mapping
-from contextlib import suppress
-from dataclasses import dataclass
-from functools import cache, reduce
-from importlib.machinery import PathFinder
+from math import prod
 from pathlib import Path
 from typing import Annotated, Any, Self
 
+import numpy as np
 from pydantic import (
-    AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
     ValidationError,
     ValidationInfo,
     field_validator,
@@ -31,124 +18,27 @@ from pydantic import (
 
 import adaptive_lip as al
 
-from ..arrays import numbers
+from ..arrays import Array
 from ..campaign.evaluation import check_simulator
-from ..errors import InputError, nearest_name
-from ..names import entries
-from ..outputs import Outputs
+from ..errors import InputError
+from .functions import Function, load
+from .sections import AssumeTable, Axis, Names, Numbers, Section, Where, numeric, short_for
 from .targets import from_flag, goal_of
 
 BOUNDING = ("method", "cells", "rtol", "max_cells", "noise", "device", "neighbors")  # of `certify`
 
-
-def _numeric(value: Any) -> Any:
-    if isinstance(value, list | dict):
-        for item in value.values() if isinstance(value, dict) else value:
-            _numeric(item)
-    elif isinstance(value, bool) or not isinstance(value, int | float):
-        raise ValueError(f"expected a number, without quotes; got {value!r}")
-    return value
-
-
-def _axis(value: Any) -> Any:
-    if not isinstance(value, dict):
-        return value
-    if list(value) != ["log"] or not isinstance(value["log"], list) or len(value["log"]) != 2:
-        raise ValueError(f"expected [low, high], one value or {{ log = [low, high] }}; got {value}")
-    return al.Log(*value["log"])
-
-
-def _short_for(key: str) -> BeforeValidator:
-    """Lets a table with one key be written as that key's value."""
-    return BeforeValidator(lambda value: value if isinstance(value, dict) else {key: value})
-
-
-Numbers = Annotated[Any, AfterValidator(_numeric)]
-Axis = Annotated[Numbers, AfterValidator(_axis)]
-Names = Annotated[list[str], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)]
-
-
-class Section(BaseModel):
-    """A TOML table, in which a key that is not known is an error."""
-
-    model_config = ConfigDict(strict=True, frozen=True)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _known(cls, data: Any) -> Any:
-        for key in data if isinstance(data, dict) else ():
-            if key not in cls.model_fields:
-                misplaced = key in StudyFile.model_fields and "It belongs above the first [table]."
-                hint = misplaced or nearest_name(key, cls.model_fields)
-                raise ValueError(f"there is no key {key!r}. {hint}")
-        return data
-
-    def given(self, *names: str) -> dict[str, Any]:
-        """The keys that the file sets, among `names` if given. The rest keep the API's defaults."""
-        return {k: getattr(self, k) for k in self.model_fields_set if k in names or not names}
-
-
-class RegionalConstant(Section):
-    box: Numbers
-    constant: float
-
-
-class RegionsTable(Section):
-    regions: list[RegionalConstant]
-    elsewhere: float | None = None
-
-
-def _constant(value: Any) -> Any:
-    if not isinstance(value, dict):
-        return value
-    table = RegionsTable.model_validate(value)
-    pairs = [(region.box, region.constant) for region in table.regions]
-    return al.Regions(pairs, elsewhere=table.elsewhere)
-
-
-def _limit(value: Any) -> Any:
-    """A constant, or a table with one for each output by name."""
-    return _constant(value) if isinstance(value, dict) and "regions" in value else value
-
-
-Constant = Annotated[Numbers, AfterValidator(_constant)]
-Limit = Annotated[Numbers, AfterValidator(_limit)]
-
-
-class LipschitzTable(Section):
-    K: Constant = None
-    norm: Any = None
-    scale: Numbers = None
-    per_output: Numbers = None
-
-
-class CurvatureTable(Section):
-    M: Constant = None
-    low: Limit = None
-    high: Limit = None
-    scale: Numbers = None
-    per_output: Numbers = None
-
-
-class AssumeTable(Section):
-    lipschitz: Annotated[LipschitzTable, _short_for("K")] | None = None
-    curvature: Annotated[CurvatureTable, _short_for("M")] | None = None
-    slopes: Numbers = None
-    axis_curvature: Numbers = None
-    range: list[Numbers] | None = None
-
-    def build(self) -> list[Any] | None:
-        if self.range is not None and len(self.range) != 2:
-            raise InputError(f"assume.range must be [low, high]; got {self.range}.")
-        makers = {
-            "lipschitz": lambda table: al.Lipschitz(**table.given()),
-            "slopes": lambda limits: al.Slopes(limits),
-            "curvature": lambda table: al.Curvature(**table.given()),
-            "axis_curvature": lambda limits: al.AxisCurvature(limits),
-            "range": lambda ends: al.Range(*ends),
-        }
-        given = self.given()
-        return [make(given[key]) for key, make in makers.items() if key in given] or None
+# The keys that say how the runs are made, and have no bearing on what follows from them.
+_RUNNING = {
+    "store",
+    "scheduler",
+    "seed",
+    "max_calls",
+    "batch_size",
+    "workers",
+    "timeout",
+    "retries",
+}
+_NEED_TORCH = {"target", "assume"}  # the keys whose values cannot be checked without importing it
 
 
 class CommandTable(Section):
@@ -167,9 +57,12 @@ class StudyFile(Section):
     """A whole study. Relative paths in it start from the file's folder."""
 
     domain: dict[str, Axis] = {}
+    where: Where = []
+    mesh: dict[str, list[float]] = {}
+    between: str | None = None
     assume: AssumeTable = AssumeTable()
     simulator: str | None = None
-    command: Annotated[CommandTable, _short_for("args")] | None = None
+    command: Annotated[CommandTable, short_for("args")] | None = None
     outputs: Names = ["y"]
     store: str | None = None
     scheduler: str | None = None
@@ -192,15 +85,21 @@ class StudyFile(Section):
     retries: int | None = None
     vectorized: bool | None = None
     _path: Path = Path()
+    _terms: dict[str, str] = {}
 
     @classmethod
-    def read(cls, path: Path | None, **changes: Any) -> Self:
-        """A file's study, with the `changes` that are not None. With no file, those alone."""
+    def read(cls, path: Path | None, *, outline: bool = False, **changes: Any) -> Self:
+        """A file's study, with the `changes` that are not None. With no file, those alone.
+
+        An `outline` is quick to read. It has the target and the assumptions only in `terms`.
+        """
         if isinstance(changes.get("target"), str):
             changes["target"] = from_flag(changes["target"])
         try:
             data = {} if path is None else tomllib.loads(path.read_text("utf-8-sig"))
-            study = cls.model_validate(data | {k: v for k, v in changes.items() if v is not None})
+            data |= {key: value for key, value in changes.items() if value is not None}
+            unread = _NEED_TORCH if outline else ()
+            study = cls.model_validate({key: data[key] for key in data if key not in unread})
         except ValidationError as invalid:
             error = invalid.errors()[0]
             problem = error["msg"].removeprefix("Value error, ")
@@ -215,7 +114,15 @@ class StudyFile(Section):
                 hint = r". Put a path with backslashes in single quotes, as in 'C:\tools\solver'."
             raise InputError(f"The study {path} cannot be read as TOML: {error}{hint}") from None
         study._path = Path(path or "study.toml").resolve()
+        study._terms = {key: repr(data[key]) for key in data if key not in _RUNNING}
         return study
+
+    @field_validator("domain", mode="before")
+    @classmethod
+    def _no_stray_region(cls, domain: Any) -> Any:
+        if isinstance(domain, dict) and isinstance(domain.get("where"), str):
+            raise ValueError("where belongs above the first [table], or in a table [[where]].")
+        return domain
 
     @field_validator("domain")
     @classmethod
@@ -232,7 +139,7 @@ class StudyFile(Section):
     @field_validator("target")
     @classmethod
     def _target(cls, target: Any, read: ValidationInfo) -> Any:
-        return goal_of(target, read.data.get("outputs", ())) or _numeric(target)
+        return goal_of(target, read.data.get("outputs", ())) or numeric(target)
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -247,9 +154,40 @@ class StudyFile(Section):
             raise ValueError(
                 f"outputs needs names unlike each other's and the inputs'; got {names}."
             )
+        if self.where and not self.domain:
+            raise ValueError("where needs a [domain].")
+        if self.mesh and set(self.mesh) != set(list(self.domain)[-len(self.mesh) :]):
+            raise ValueError(f"mesh must name the last inputs of [domain]; got {list(self.mesh)}.")
         if self.seed < 0:
             raise ValueError(f"seed must be at least 0; got {self.seed}.")
         return self
+
+    @property
+    def terms(self) -> dict[str, str]:
+        """The keys that decide the result, and the code of its region, each as text."""
+        functions = filter(None, (limit.function(self._path.parent) for limit in self.where))
+        return self._terms | {function.name: function.fingerprint() for function in functions}
+
+    def region(self) -> Any:
+        """The domain's `where`, or None. It imports the code that the limits name."""
+        return [limit.build(list(self.domain), self._path.parent) for limit in self.where] or None
+
+    def taken(self) -> "al.Domain":
+        """The box of what the simulator takes: the domain without its mesh axes."""
+        return al.Domain(
+            {name: ends for name, ends in self.domain.items() if name not in self.mesh}
+        )
+
+    def fields(self, y: Array) -> Array:
+        """A table's outputs. On a mesh, flat ones get its shape, with any named outputs last."""
+        shape = [len(self.mesh[name]) for name in self.domain if name in self.mesh]
+        if not shape or y.shape[1:] != (len(self.outputs) * prod(shape),):
+            return y
+        y = np.moveaxis(y.reshape(len(y), len(self.outputs), *shape), 1, -1)
+        return y if len(self.outputs) > 1 else y[..., 0]
+
+    def inputs(self) -> "al.Domain":
+        return al.Domain(self.domain, where=self.region())
 
     @property
     def store_path(self) -> Path:
@@ -264,15 +202,15 @@ class StudyFile(Section):
                 f"{self._path} needs a [domain], with a line such as `T = [280, 360]`."
             )
         given = self.given(*BOUNDING, "target", "surrogate", "coverage", "checks")
-        given |= self.given("max_calls", "batch_size")
+        given |= self.given("max_calls", "batch_size", "mesh", "between")
         options = {"simulator": None, "rng": self.seed} | given | options
-        return al.Loop(domain=self.domain, assume=self.assume.build(), **options)
+        return al.Loop(domain=self.inputs(), assume=self.assume.build(), **options)
 
     def named_simulator(self) -> Any:
         """The study's simulator, built without importing or running the user's code."""
         if self.command is not None:
             command = al.Command(**self.command.given(), base=self._path.parent)
-            return command.over(al.Domain(self.domain)) if self.domain else command
+            return command.over(self.taken()) if self.domain else command
         if self.simulator is None:
             raise InputError(
                 f'{self._path} needs `simulator = "model.py:function"` or a `command` to run. '
@@ -284,95 +222,8 @@ class StudyFile(Section):
     def evaluation(self) -> dict[str, Any]:
         """The options of `Loop` that run the simulator."""
         if isinstance(simulator := self.named_simulator(), Function):
-            check_simulator(_load(simulator))
+            check_simulator(load(simulator))
         return {"simulator": simulator} | self.given("workers", "timeout", "retries", "vectorized")
 
 
-@dataclass(frozen=True)
-class Function:
-    """A function by name, "model.py:name" or "package.module:name", loaded once in each process.
-
-    Attributes:
-        picks: the outputs to take, in this order, if the function names its values.
-    """
-
-    name: str
-    folder: Path
-    picks: tuple[str, ...] = ()
-
-    def __call__(self, x: Any) -> Any:
-        output = _load(self)(x)
-        named, batch = dict(entries(output)), x.ndim > 1
-        if self.picks and named.keys() >= set(self.picks):
-            if len(self.picks) > 1:
-                return {name: named[name] for name in self.picks}
-            return Outputs(numbers(named[self.picks[0]], self.picks[0]), self.picks)
-        if self.picks and not isinstance(output, Mapping) and named.keys().isdisjoint(self.picks):
-            return (
-                Outputs.of(output, "The output", batch=batch)._replace(names=())
-                if named
-                else output
-            )
-        return output  # the ledger keeps it, and says which names are missing
-
-    def fingerprint(self) -> str:
-        """A hash of the name, of the source file, and of the files beside it that these name."""
-        source, _, name = self.name.rpartition(":")
-        digest, files = hashlib.sha256(name.encode()), [self._file(source)]
-        try:
-            for file in files:  # the list grows as more files are named
-                text = file.read_bytes()
-                with suppress(SyntaxError, ValueError):  # a compiled module counts as it is
-                    text = ast.unparse(ast.parse(text)).encode()  # without comments and layout
-                digest.update(text)
-                words = set(re.findall(r"\w+", text.decode(errors="replace")))
-                beside = sorted(file.parent.glob("*.py"))
-                files += [other for other in beside if other.stem in words and other not in files]
-        except OSError as error:
-            raise InputError(f"The simulator {source} cannot be read: {error}") from None
-        return digest.hexdigest()
-
-    def _file(self, source: str) -> Path:
-        """The module's file, found without an import: `verify` and `status` run no user code."""
-        if source.endswith(".py"):
-            return self.folder / source
-        top, *rest = source.split(".")
-        spec = PathFinder.find_spec(top, [str(self.folder)]) or importlib.util.find_spec(top)
-        for part in rest:
-            spec = spec and PathFinder.find_spec(part, [*(spec.submodule_search_locations or ())])
-        if spec is None:
-            raise InputError(f"The simulator {source} cannot be found.")
-        # A module such as `math` may be built into Python.
-        return Path(spec.origin if spec.has_location and spec.origin else sys.executable)
-
-
-@cache
-def _load(function: Function) -> Any:
-    source, colon, name = function.name.rpartition(":")
-    if not colon:
-        raise InputError(f'simulator must look like "model.py:function"; got {function.name!r}.')
-    try:
-        if source.endswith(".py"):
-            path = function.folder / source
-            sys.path.insert(0, str(path.parent))
-            spec: Any = importlib.util.spec_from_file_location(path.stem, path)
-            module = importlib.util.module_from_spec(spec)
-            sys.modules.setdefault(path.stem, module)
-            spec.loader.exec_module(module)
-        else:
-            sys.path.insert(0, str(function.folder))
-            module = importlib.import_module(source)
-    except (Exception, SystemExit) as error:
-        raise InputError(
-            f"The simulator {source} cannot be loaded: {type(error).__name__}: {error}"
-        ) from None
-    try:
-        found = reduce(getattr, name.split("."), module)
-    except AttributeError:
-        public = [key for key, value in vars(module).items() if callable(value)]
-        raise InputError(
-            f"{source} has no function {name!r}. {nearest_name(name, public)}"
-        ) from None
-    if not callable(found):
-        raise InputError(f"simulator must name a function; {function.name} is {found!r:.80}.")
-    return found
+Section.top_keys.update(StudyFile.model_fields)

@@ -1,6 +1,7 @@
 """Tables of numbers in and out: CSV, TSV, Parquet, xlsx and npz, with columns matched by name."""
 
 import csv
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -11,13 +12,15 @@ from zipfile import BadZipFile, ZipFile
 import numpy as np
 
 from ..arrays import Array
-from ..campaign.headers import FORMULA, PREAMBLE, clean, count_words, found, renamed
+from ..campaign.headers import PREAMBLE, clean, count_words, found, inert, renamed
 from ..campaign.text_tables import decode, read_text
+from ..domain import Domain
 from ..errors import InputError, nearest_name
 from .columns import Table
 
 TEXT = {".csv": ",", ".tsv": "\t", ".txt": "\t"}
 FORMATS = (*TEXT, ".parquet", ".xlsx", ".npz")
+PLAIN = re.compile(r"[^\W\d][\w.-]*")  # a text that needs no quotes
 SHEET_ROWS, SHEET_COLUMNS = 2**20, 2**14  # Excel's limits
 
 
@@ -25,6 +28,7 @@ def read_table(
     path: Path,
     expected: Sequence[str],
     *,
+    domain: Domain | None = None,
     decimal: str | None = None,
     sheet: str | None = None,
     columns: str | None = None,
@@ -33,12 +37,15 @@ def read_table(
     """Reads a file. Its header is the row that has the most of the `expected` column names.
 
     Args:
+        domain: whose text choices the file may hold.
         columns: names between commas for all the columns, in place of a header.
         outputs_from: a second file, whose columns go to the right of the first's.
     """
-    table = _read_file(path, expected, decimal, sheet, header=columns is None)
+    choices = {domain.names[j]: c for j, c in domain.choices.items() if c.text} if domain else {}
+    texts = [str(value) for choice in choices.values() for value in choice.known]
+    table = _read_file(path, expected, decimal, sheet, columns is None, texts)
     if outputs_from is not None:
-        more = _read_file(outputs_from, expected, decimal, sheet, header=columns is None)
+        more = _read_file(outputs_from, expected, decimal, sheet, columns is None, texts)
         if len(more.lines) != len(table.lines):
             raise InputError(
                 f"{path} has {len(table.lines):,} rows, but {outputs_from} has "
@@ -52,11 +59,16 @@ def read_table(
     changes = renamed(names, expected)
     notes = [f"The column {names[j]!r} is taken as {name}." for j, name in changes.items()]
     names = [changes.get(j, name) for j, name in enumerate(names)]
-    return replace(table, names=names, notes=(*table.notes, *notes))
+    return replace(table, names=names, notes=(*table.notes, *notes), choices=choices)
 
 
 def _read_file(
-    path: Path, expected: Sequence[str], decimal: str | None, sheet: str | None, header: bool
+    path: Path,
+    expected: Sequence[str],
+    decimal: str | None,
+    sheet: str | None,
+    header: bool,
+    texts: Sequence[str],
 ) -> Table:
     kind = path.suffix.lower()
     if decimal not in (None, ".", ","):
@@ -72,7 +84,9 @@ def _read_file(
             return Table(path, list(frame), cells, decimal)
         if kind == ".xlsx":
             return _below_header(path, _sheet(path, expected, sheet), expected, decimal, header)
-        names, cells, separator, skipped = read_text(path, expected, decimal, header=header)
+        names, cells, separator, skipped = read_text(
+            path, expected, decimal, header=header, texts=texts
+        )
         if header and names is None:
             raise _no_header(path, expected)
         notes = (f"{skipped:,} lines among the rows of {path} are comments.",) * bool(skipped)
@@ -139,8 +153,21 @@ def check_names(columns: Iterable[tuple[str, Any]]) -> None:
 
 
 def as_text(columns: Mapping[str, Array], separator: str = ",") -> str:
-    flat = {f"'{name}" if name.startswith(FORMULA) else name: c for name, c in _flat(columns)}
-    return _frame(flat).to_csv(sep=separator, index=False, na_rep="nan", lineterminator="\n")
+    flat = {
+        inert(name): list(map(inert, cells.tolist())) if cells.dtype.kind == "U" else cells
+        for name, cells in _flat(columns)
+    }
+    # Quotes keep the spaces of a text, and keep a row that starts with # from being a comment.
+    plain = all(
+        PLAIN.fullmatch(text) for cells in flat.values() if type(cells) is list for text in {*cells}
+    )
+    return _frame(flat).to_csv(
+        sep=separator,
+        index=False,
+        na_rep="nan",
+        lineterminator="\n",
+        quoting=csv.QUOTE_MINIMAL if plain else csv.QUOTE_NONNUMERIC,
+    )
 
 
 def _frame(data: Any, **options: Any) -> Any:
@@ -230,17 +257,17 @@ def _write_sheet(path: Path, columns: dict[str, Array]) -> None:
     import openpyxl
     from openpyxl.cell import WriteOnlyCell
 
-    def cell(text: str, kind: str) -> Any:
+    def cell(value: str | float) -> Any:
         # By default pandas and openpyxl drop a number's 17th digit, and make "=a" a formula.
-        made = WriteOnlyCell(sheet, text)
-        made.data_type = kind
+        made = WriteOnlyCell(sheet, value if isinstance(value, str) else repr(value))
+        made.data_type = "s" if isinstance(value, str) or not np.isfinite(value) else "n"
         return made
 
     if len(columns) > SHEET_COLUMNS or any(len(cells) >= SHEET_ROWS for cells in columns.values()):
         raise InputError(f"This table is too large for a sheet such as {path}. Use .parquet.")
     book = openpyxl.Workbook(write_only=True)
     sheet = book.create_sheet()
-    sheet.append([cell(name, "s") for name in columns])
+    sheet.append(list(map(cell, columns)))
     for row in zip(*(cells.tolist() for cells in columns.values()), strict=True):
-        sheet.append([cell(repr(value), "n" if np.isfinite(value) else "s") for value in row])
+        sheet.append(list(map(cell, row)))
     book.save(path)

@@ -9,16 +9,8 @@ from typer import Option
 
 import adaptive_lip as al
 
-from ..arrays import Plain
 from ..errors import InputError, nearest_name
-
-GOALS = {
-    "maximum": "Maximum",
-    "minimum": "Minimum",
-    "spec": "Spec",
-    "safe_set": "SafeSet",
-    "relative": "Relative",
-}
+from ..summary import GOALS
 
 Target = Annotated[
     str | None,
@@ -66,12 +58,3 @@ def goal_of(target: Any, outputs: Sequence[str]) -> Any:
         if parameter.default is parameter.empty and name not in given:
             raise InputError(f"target.{key} needs {name}.")
     return kind(**given)
-
-
-def as_data(target: Any) -> Any:
-    """A result's target as a study file would hold it."""
-    names = {kind: key for key, kind in GOALS.items()}
-    if not hasattr(target, "arguments"):
-        return target
-    arguments: Plain = target.arguments()
-    return {names.get(type(target).__name__, type(target).__name__): arguments}

@@ -82,7 +82,7 @@ def all_told(path: Path, store: Path, outputs: Sequence[str]) -> bool:
     try:
         ledger = Ledger.read(store)
         domain, inputs = ledger.domain, ledger.domain.names
-        table = read_table(path, [*inputs, *outputs])
+        table = read_table(path, [*inputs, *outputs], domain=domain)
         X = table.points(inputs)
         done = y = X[:0]
         understood = X.size + len(inputs) + _row_numbers(table)

@@ -11,6 +11,7 @@ from ..arrays import Array, numbers
 from ..errors import InputError, nearest_name
 from .columns import name_key
 
+FLOAT32 = 2.0**-23  # the share of a value that float32's rounding may move it by
 _LARGEST_WHOLE = 10**12  # up to which unit coordinates still tell whole numbers well apart
 
 
@@ -54,6 +55,8 @@ class Choice:
         text: whether any of them is text.
         codes: the number that stands for each inside the package: its index if there is text,
             and otherwise itself.
+        known: `values`, and then any that a store's earlier domains had. Those have codes too, so
+            that their runs can be shown and told, and they lie outside the domain.
     """
 
     def __init__(self, values: Iterable[Any]) -> None:
@@ -71,6 +74,7 @@ class Choice:
         if len(set(self.values)) < len(self.values):
             raise InputError(f"Each choice must be listed once; got {list(self.values)!r:.200}.")
         self.text = any(isinstance(value, str) for value in self.values)
+        self.known: tuple[Any, ...] = self.values
         self.codes = np.array(range(len(self.values)) if self.text else self.values, np.float64)
 
     def encoded(self, column: Any, name: str) -> Array:
@@ -82,15 +86,21 @@ class Choice:
             raise InputError(f"Each {name} must be one of {self}; got {column!r:.80}.") from None
         return np.array([codes[value] for value in given.flat], np.float64).reshape(given.shape)
 
+    def snapped(self, column: Array) -> Array:
+        """Numbers, each as the choice that it is but for the digits that a file has dropped."""
+        levels = np.sort(self.codes)
+        nearest = levels[np.searchsorted(levels[:-1] / 2 + levels[1:] / 2, column)]
+        return np.where(abs(column - nearest) <= FLOAT32 * abs(nearest), nearest, column)
+
     def value(self, code: float) -> Any:
         """The choice that a code stands for. A number that is none of them stays as it is."""
-        found = np.flatnonzero(self.codes == code)
-        return self.values[found[0]] if len(found) else code
+        found = np.flatnonzero((np.arange(len(self.known)) if self.text else self.codes) == code)
+        return self.known[found[0]] if len(found) else code
 
     def _code(self, given: Any, name: str) -> int:
-        if given in self.values:
-            return self.values.index(given)
-        loose = [i for i, value in enumerate(self.values) if name_key(value) == name_key(given)]
+        if given in self.known:
+            return self.known.index(given)
+        loose = [i for i, value in enumerate(self.known) if name_key(value) == name_key(given)]
         if len(loose) != 1:
             hint = nearest_name(given, map(str, self.values))
             raise InputError(f"{given!r:.80} is not a choice of {name!r}. {hint}")

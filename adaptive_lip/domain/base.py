@@ -121,6 +121,28 @@ class Domain(Inputs):
         levels = self.rank(u)[:, self.choice_axes].round().astype(np.intp)
         return self._slice_table[tuple(levels.T)] * np.ones(len(u), np.intp)
 
+    def by_slice(self, u: Array) -> list[Index]:
+        """For each of `slices`, the rows of some unit points that lie in it."""
+        index = self.slice_of(u)
+        order = np.argsort(index, kind="stable")
+        return np.split(order, index[order].searchsorted(np.arange(len(self.slices()))))[1:]
+
+    def without_choices(self, u: Array) -> Array:
+        """Unit points as their own slices see them."""
+        return np.delete(u, self.choice_axes, axis=-1)
+
+    def lifted(self, u: Array, part: "Domain") -> Array:
+        """The inverse of that, for points (n, k) of one slice."""
+        whole = np.tile(self.to_unit(part.low[None]), (len(u), 1))
+        whole[:, np.delete(np.arange(self.d), self.choice_axes)] = u
+        return whole
+
+    @property
+    def choices_made(self) -> str:
+        """Of a slice: its choices, in words."""
+        made = ((self.names[j], choice.value(self.low[j])) for j, choice in self.choices.items())
+        return ", ".join(f"{name}={value!r}" for name, value in made)
+
     def leading(self, count: int) -> "Domain":
         """The first inputs alone, with a `where` that concerns only them."""
         kept = {
@@ -133,6 +155,15 @@ class Domain(Inputs):
                 "out mesh and its axes, so that the field at the nodes is the output."
             )
         return self._with(**kept, choices=choices)
+
+    def remembering(self, dropped: Mapping[str, list[Any]]) -> Self:
+        """The same domain, whose text choices also have codes for these values, by input."""
+        if not any(dropped.values()):
+            return self
+        choices = {j: copy(choice) for j, choice in self.choices.items()}
+        for j, choice in choices.items():
+            choice.known = (*choice.values, *dropped.get(self.names[j], ()))
+        return self._with(choices=choices)
 
     def state(self) -> Plain:
         rows = zip(self.low.tolist(), self.high.tolist(), self.log.tolist(), strict=True)

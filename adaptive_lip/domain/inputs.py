@@ -8,13 +8,13 @@ import numpy as np
 from ..arrays import Array, Index, Mask, numbers
 from ..errors import InputError, nearest_name
 from ..names import Entries, by_input, entries, has_named_rows
-from .axes import Axis, Choice, Integer, Log, ends_of
+from .axes import FLOAT32, Axis, Choice, Integer, Log, ends_of
 from .columns import as_rows, find_column, name_key
 
 # A value counts as a rounding of a face only if its last digit is at most this share of the axis.
 _COARSEST_DIGIT = 0.01
 HALF_DIGIT = 0.501  # the most that rounding moves a value, in last digits, with a little slack
-_FLOAT32, _ARITHMETIC = 2.0**-23, 1e-14  # errors of float32 in a value, and of float64 in an axis
+_ARITHMETIC = 1e-14  # the error of float64 in a point, as a share of its axis
 
 
 class Inputs:
@@ -99,7 +99,10 @@ class Inputs:
 
     def rows(self, X: Any) -> Array:
         """A user's points as a new array of shape (n, D). Named columns are matched by name."""
-        return as_rows(self.ordered(X), len(self.names))
+        rows = as_rows(self.ordered(X), len(self.names))
+        for j, choice in self.choices.items():
+            rows[:, j] = choice.snapped(rows[:, j])
+        return rows
 
     def shown(self, X: Array) -> Any:
         """Points (..., D) as the user sees them: with text choices, an array of objects."""
@@ -180,7 +183,7 @@ class Inputs:
         with np.errstate(all="ignore"):
             digit = 10 ** np.ceil(np.log10(abs(x - face) / HALF_DIGIT))  # the finest that fits
             rest = np.minimum(abs(x - digit * np.round(x / digit)), abs(x - face))
-        rounded = rest <= _FLOAT32 * abs(x) + _ARITHMETIC * length
+        rounded = rest <= FLOAT32 * abs(x) + _ARITHMETIC * length
         within[past] = rounded & (digit <= _COARSEST_DIGIT * length) & ((x > 0) | ~self.log[j])
         return within.all(axis=-1) & self._on_levels(X)
 

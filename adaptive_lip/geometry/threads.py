@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
-import torch
+from ..cores import most_threads
 
 
 def in_threads(kernel: Callable[[slice], None], rows: int, grain: int) -> None:
@@ -11,7 +11,7 @@ def in_threads(kernel: Callable[[slice], None], rows: int, grain: int) -> None:
 
     `torch.set_num_threads` and OMP_NUM_THREADS limit the threads.
     """
-    threads = min(torch.get_num_threads(), rows // grain)
+    threads = min(most_threads(), rows // grain)
     if threads < 2:
         kernel(slice(0, rows))
         return

@@ -178,10 +178,10 @@ def test_a_full_disk_loses_no_finished_run(store):
     assert_array_equal(al.load(store).X, calls)
 
 
-def test_another_domain_or_a_newer_store_is_named(store):
+def test_other_inputs_or_a_newer_store_are_named(store):
     loop(store=store)
-    with pytest.raises(al.InputError, match=r"b is \(0.0, 1.0\) there, not \(0.0, 2.0\)"):
-        loop(domain=SQUARE | {"b": (0, 2)}, store=store)
+    with pytest.raises(al.InputError, match="its inputs are"):
+        loop(domain=SQUARE | {"c": (0, 2)}, store=store)
     with closing(sqlite3.connect(store)) as db:
         db.execute("PRAGMA user_version = 99")
     with pytest.raises(al.InputError, match="newer release"):

@@ -139,7 +139,7 @@ def test_held_points_go_back_and_asked_points_stay_pending(path):
 
 @pytest.mark.parametrize("part", [100, store.PART])
 def test_plain_data_comes_back_exactly(path, monkeypatch, part):
-    monkeypatch.setattr("adaptive_lip.campaign.ledger.PART", part)
+    monkeypatch.setattr("adaptive_lip.campaign.store.PART", part)
     value = {"a": [0.1 + 0.2, np.inf, np.nan, None, "é"], "b": {"c": POINTS.T, "d": np.arange(2)}}
     Ledger(SQUARE, path).put("first", value, second={"n": np.int64(3), "zero": np.array(2.5)})
     ledger = Ledger.read(path)
