@@ -22,11 +22,15 @@ from .campaign.runs import Failure
 from .errors import AssumptionError, InputError
 from .estimation.estimate import METHOD as ESTIMATE
 from .goals.absolute import Absolute
+from .goals.evidence import Evidence
 from .outputs import Outputs, by_output, flat_names
 from .persistence import conclude
 from .result import Result
 from .samples import Samples
+from .strategies.per_choice import study_on
+from .study import Study
 from .surrogates.guard import guarded
+from .surrogates.model import Model
 
 _WINDOW = 64  # unanswered points of a batch that are tried again after each run
 _RECENT = 24  # new runs, at least, before the corridor on all runs is built again
@@ -57,6 +61,12 @@ class Hybrid:
                 "A hybrid needs a simulator of single points, and this one gives a field on a "
                 "mesh. Make the study with the field as its output, without mesh=."
             )
+        if missing := result.domain.missing:
+            raise InputError(
+                f"A hybrid must know which points lie in the region, and {missing[0]} is code, "
+                "which is never stored. Hand it back with load(path, where=...)."
+            )
+        result.fitted()
         self.domain, self.shape = result.domain, result.samples.shape
         self.names, tolerance = result.names, by_output(tolerance, "tolerance", non_negative)
         self.tolerance = result.samples.per_output(tolerance, "tolerance")
@@ -72,7 +82,10 @@ class Hybrid:
         self.calls = self.answered = 0
         self.failures: list[Failure] = []
         self._runs: dict[bytes, Array] = {}
-        self._knowledge = _Knowledge(result, self.tolerance)
+        self._knowledge = [
+            _Knowledge(study_on(result.study, part.samples.domain), part, self.tolerance)
+            for part in result.evidence.slices
+        ]
         self._ledger = Ledger(self.domain, store)
         if store is not None:
             allowed = 2 * result.samples.noise + SAME_OUTPUT * self.tolerance
@@ -82,6 +95,10 @@ class Hybrid:
 
     @property
     def X(self) -> Array:
+        return self.domain.shown(self._points)
+
+    @property
+    def _points(self) -> Array:
         return np.frombuffer(b"".join(self._runs)).reshape(-1, len(self.domain.names)).copy()
 
     @property
@@ -94,7 +111,8 @@ class Hybrid:
         try:
             y = self._answer(X).reshape(len(X), *self.shape)
         except AssumptionError as error:
-            error.X, error.y = self._knowledge.runs()
+            X, y = map(np.concatenate, zip(*(own.runs() for own in self._knowledge), strict=True))
+            error.X, error.y = self.domain.shown(X), y
             raise
         return y[0] if len(X) == 1 and self.domain.is_point(x) else y
 
@@ -106,6 +124,12 @@ class Hybrid:
 
     def _answer(self, X: Array) -> Array:
         y, inside = np.full((len(X), len(self.tolerance)), np.nan), self.domain.contains(X)
+        if not self.domain.is_box:  # past a plain box the simulator is run, but not past a region
+            for x in X[~(inside := self.domain.admits(X))][:1]:
+                raise InputError(
+                    f"{self.domain.describe(x)} is outside {self.domain}, where the simulator is "
+                    "never called."
+                )
         doubtful = self._fill(X, y, np.flatnonzero(inside))
         for start in range(0, len(doubtful), _WINDOW):
             rows = doubtful[start : start + _WINDOW]
@@ -121,10 +145,22 @@ class Hybrid:
         """Answers those of the rows that need no run, and returns the others."""
         if not len(rows):
             return rows
-        values, sure = self._knowledge.answers(X[rows])
+        values, sure = y[rows], np.zeros(len(rows), bool)
+        for own, found in self._slices_of(X[rows]):
+            values[found], sure[found] = own.answers(X[rows[found]])
         y[rows[sure]] = values[sure]
         self.answered += int(sure.sum())
         return rows[~sure]
+
+    def _slices_of(self, X: Array) -> list[tuple["_Knowledge", Index]]:
+        """What is known of each combination of choices among some points, and their rows."""
+        rows = self.domain.by_slice(self.domain.to_unit(X))
+        return [pair for pair in zip(self._knowledge, rows, strict=True) if len(pair[1])]
+
+    def _learn(self, X: Array, y: Array) -> None:
+        inside = self.domain.admits(X)
+        for own, rows in self._slices_of(X[inside]):
+            own.learn(X[inside][rows], y[inside][rows])
 
     def _run(self, x: Array) -> Array:
         """The simulator's flat output. Its errors are noted, and then go on to the caller."""
@@ -133,7 +169,7 @@ class Hybrid:
             return self._runs[key]
         self.calls += 1
         try:
-            output = self.simulator(np.array([x] if self.vectorized else x))
+            output = self.simulator(self.domain.shown(np.array([x] if self.vectorized else x)))
             y, names, _ = Outputs.of(output, "The simulator's output", batch=self.vectorized)
             names = flat_names(names, y.shape[self.vectorized :])
             y = Outputs(y.ravel(), names).ordered(self.names)
@@ -151,22 +187,22 @@ class Hybrid:
         try:
             self._ledger.record(x[None], y.reshape(1, *self.shape))
         finally:
-            self._knowledge.learn(x[None], y[None])
+            self._learn(x[None], y[None])
         return y
 
     def _fail(self, x: Array, error: str) -> None:
-        self.failures.append(Failure(x.copy(), error))
+        self.failures.append(Failure(self.domain.shown(x.copy()), error))
         self._ledger.fail(x, error)
 
     def _take_up(self, ledger: Ledger, result: Result) -> None:
         """Go on from the stored runs that the result does not have."""
         if ledger.y[0].size != len(self.tolerance):
             raise InputError(f"The stored outputs have shape {ledger.shape}, not {self.shape}.")
-        known = {x.tobytes() for x in result.X}
+        known = {x.tobytes() for x in self.domain.rows(result.X)}
         runs = ((x.tobytes(), y.ravel()) for x, y in zip(ledger.X, ledger.y, strict=True))
         self._runs = {key: y for key, y in runs if key not in known}
         if self._runs:
-            self._knowledge.learn(self.X, self.y.reshape(len(self._runs), -1))
+            self._learn(self._points, self.y.reshape(len(self._runs), -1))
 
 
 class _Knowledge:
@@ -176,13 +212,14 @@ class _Knowledge:
     small one, built after each run, and the one on all runs is built only once in about √n.
     """
 
-    def __init__(self, result: Result, tolerance: Array) -> None:
-        self.model, self.certificate = result.fitted(), result.certificate
-        self.study = replace(result.study, goal=Absolute(tolerance.reshape(result.samples.shape)))
-        self.tolerance, self.whole = tolerance, result.corridor
-        self.recent = result.samples.take(slice(0))
+    def __init__(self, study: Study, evidence: Evidence, tolerance: Array) -> None:
+        self.model: Model | None = evidence.model()
+        self.certificate, samples = evidence.certificate, evidence.samples
+        self.study = replace(study, goal=Absolute(tolerance.reshape(samples.shape)))
+        self.tolerance, self.whole = tolerance, evidence.corridor
+        self.recent = samples.take(slice(0))
         self.local: Corridor | None = None
-        self.checked = len(result.samples)
+        self.checked = len(samples)
         self.refuted: AssumptionError | None = None
 
     def runs(self) -> tuple[Array, Array]:
@@ -193,7 +230,9 @@ class _Knowledge:
         """Values (b, m) at points inside the domain, and which are within the tolerance."""
         if self.refuted:
             raise self.refuted
-        values = self.model.predict(X).reshape(len(X), -1)
+        values = np.full((len(X), len(self.tolerance)), np.nan)
+        if self.model:
+            values = self.model.predict(X).reshape(values.shape)
         settled = self.certificate.bounds.ravel() <= self.tolerance
         if settled.all():
             return values, np.ones(len(X), dtype=bool)

@@ -5,14 +5,18 @@ import numpy as np
 from .errors import InputError
 from .published.loops import Covering, WorstCells
 from .strategies.base import Strategy
+from .strategies.between_nodes import BetweenNodes
 from .strategies.certified import Certified
 from .strategies.estimated.answering import Answering
 from .strategies.estimated.strategy import Estimating
 from .strategies.on_mesh import OnMesh
+from .strategies.per_choice import EachChoice
 from .study import Study
 
 
 def strategy_for(study: Study, rng: np.random.Generator) -> Strategy:
+    if len(study.domain.choice_axes):
+        return EachChoice(study, rng, strategy_for)
     method, corridor = study.method, study.corridor(samples := study.no_samples())
     estimated = method.name == "estimate" or not (corridor.closes or method.published)
     if method.published and study.goal.error_limit(samples) is None:
@@ -35,4 +39,6 @@ def strategy_for(study: Study, rng: np.random.Generator) -> Strategy:
         )
     if method.published:
         return (WorstCells if method.name == "grid" else Covering)(study, rng)
+    if study.between:
+        return BetweenNodes(study, rng)
     return (OnMesh if study.mesh else Certified)(study, rng)

@@ -108,6 +108,16 @@ class Samples:
             )
         return notes
 
+    @cached_property
+    def slices(self) -> "list[Samples]":
+        """The runs of each of `domain.slices()`, in its own unit coordinates."""
+        domain = self.domain
+        if not len(domain.choice_axes):
+            return [self]
+        within = replace(self, u=domain.without_choices(self.u))
+        pairs = zip(domain.slices(), domain.by_slice(self.u), strict=True)
+        return [replace(within.take(rows), domain=part) for part, rows in pairs]
+
     def take(self, index: Any) -> Self:
         return replace(
             self, X=self.X[index], u=self.u[index], y=self.y[index], rows=self.rows[index]

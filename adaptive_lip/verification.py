@@ -3,15 +3,15 @@
 import os
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from .arrays import Array, Plain, printable, same
-from .assumptions.base import Corridor
-from .assumptions.combined import corridor_of, store_assumptions
+from .assumptions.base import Assumption, Corridor
+from .assumptions.combined import PerChoice, corridor_of, on_slice, store_assumptions
 from .assumptions.half_width import CorridorObjective
 from .band import Boxes
 from .campaign.ledger import Ledger
@@ -28,8 +28,10 @@ from .persistence import saved_model
 from .published.bounds import published_bound
 from .samples import Samples
 from .search.refinement import RTOL, Refinement
+from .strategies.per_choice import study_on
 from .study import Study
 from .surrogates.model import Model, ModelError
+from .surrogates.switched import model_on
 from .surrogates.wrapped import OWN
 
 _FINER = (RTOL, RTOL / 100)  # another machine may end its search at a slightly higher bound
@@ -107,8 +109,17 @@ def verify(
             f"against all {ledger.calls:,}. Other commands work out a new result; run the study "
             "again to store that."
         )
-    if surrogate is None and _is_own(saved["model"] and saved["model"].get("bare")):
-        saved["model"] |= {"kind": "Interpolant", "bare": None}
+    if missing := ledger.domain.missing:
+        raise InputError(
+            f"The bound holds inside {missing[0]}, which is code and is never stored. Hand it back "
+            "with verify(path, where=...), or give the command the study file."
+        )
+    models = [saved["model"], *(saved["model"] or {}).get("slices", {}).values()]
+    if own := [
+        model for model in models if surrogate is None and _is_own(model and model.get("bare"))
+    ]:
+        for model in own:
+            model |= {"kind": "Interpolant", "bare": None}
         notes.append("The model inside the guard is your own. The bound holds whatever it is.")
     if np.isinf(certificate.bound):
         notes.append("The store claims no finite bound over the whole domain.")
@@ -146,14 +157,18 @@ def _check(ledger: Ledger, saved: Plain, certificate: Certificate, own: Any, dev
         model = saved_model(saved, samples, own)
     except (AttributeError, LookupError, RuntimeError, ValueError) as flaw:
         raise _Unconfirmed(f"The stored model cannot be rebuilt: {flaw}") from None
-    if model is None:
-        raise _Unconfirmed("There is a bound, but no model.")
-    if (error := model.error_as_fitted(corridor, certificate.assumptions, claim)) is None:
-        raise _Unconfirmed("The guard's assumptions or its ε are not those that the bound needs.")
-    if certificate.method == ESTIMATE:
-        _survey(error, claim)
-    else:
-        _prove(error, claim, study, len(certificate.cells))
+    for part in evidence_of(certificate, lambda: corridor, lambda: cast(Model, model)).slices:
+        if (fitted := part.model()) is None:
+            raise _Unconfirmed("There is a bound, but no model.")
+        error = fitted.error_as_fitted(part.corridor, part.certificate.assumptions, claim)
+        if error is None:
+            raise _Unconfirmed(
+                "The guard's assumptions or its ε are not those that the bound needs."
+            )
+        if certificate.method == ESTIMATE:
+            _survey(error, claim)
+        else:
+            _prove(error, claim, study_on(study, part.samples.domain), len(part.certificate.cells))
     return answer
 
 
@@ -166,11 +181,16 @@ def _check_answer(
     @cache
     def model() -> Model:
         found = saved_model(saved, samples, own)
-        if found is None or (
-            found.guarded and not found.own_finding(samples, certificate.assumptions)
-        ):
-            raise _Unconfirmed("Its model is missing, or is guarded by other runs than these.")
-        return found
+        for part in samples.slices:
+            fitted, stated = (
+                model_on(found, part.domain),
+                on_slice(certificate.assumptions, part.domain),
+            )
+            if len(part) and (
+                fitted is None or (fitted.guarded and not fitted.own_finding(part, stated))
+            ):
+                raise _Unconfirmed("Its model is missing, or is guarded by other runs than these.")
+        return cast(Model, found)
 
     for rtol in _FINER:
         evidence = evidence_of(certificate, lambda: corridor, model, rtol, study.method.max_cells)
@@ -186,9 +206,10 @@ def _check_answer(
 
 def _check_terms(study: Study, saved: Plain, certificate: Certificate, every: Samples) -> None:
     """The certificate must speak of the study and of the runs that the store holds."""
-    stated = [item for item in certificate.assumptions if not isinstance(item, Learnt)]
-    asked = [item for item in study.assumptions if not isinstance(item, Learnt)]
+    stated = [item for item in certificate.assumptions if not _is_learnt(item)]
+    asked = [item for item in study.assumptions if not _is_learnt(item)]
     guessed = certificate.method == ESTIMATE or any(a.estimated for a in certificate.assumptions)
+    guessed |= study.domain.probed
     if len(every) < saved["runs"]:
         raise _Unconfirmed(f"It rests on {saved['runs']:,} runs, and only {len(every):,} are left.")
     if certificate.domain != study.domain or not (
@@ -264,7 +285,7 @@ class _ErrorAgainstClaim(CorridorObjective):
 
     def __init__(self, error: CorridorObjective, claim: Array) -> None:
         super().__init__(error.corridor)
-        self.error, self.footprint = error, error.footprint
+        self.error, self.footprint, self.region = error, error.footprint, error.region
         self.limit = np.where(np.isinf(claim), 1, claim * (1 + _DIGITS) + 1e-300)
         self._limit = error.corridor.compute.tensor(self.limit)
         self._open = error.corridor.compute.tensor(claim).isinf()
@@ -281,6 +302,14 @@ class _ErrorAgainstClaim(CorridorObjective):
     def over(self, boxes: Boxes) -> tuple[Tensor, Tensor]:
         bounds, own = self.error.over(boxes)
         return bounds.masked_fill(self._open, 0), own.masked_fill(self._open, 0)
+
+    def split(self, boxes: Boxes, evenly: Tensor | None = None) -> tuple[Boxes, Boxes]:
+        return self.error.split(boxes, evenly)
+
+
+def _is_learnt(assumption: Assumption) -> bool:
+    parts = assumption.slices.values() if isinstance(assumption, PerChoice) else [assumption]
+    return all(isinstance(part, Learnt) for part in parts)
 
 
 def _is_own(state: Plain | None) -> bool:

@@ -1,7 +1,7 @@
 """Several assumptions at once: reading them, storing them, and intersecting their corridors."""
 
 from collections.abc import Sequence
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,11 @@ from ..errors import InputError
 from ..registry import registered
 from ..samples import Samples
 from .base import Assumption, Corridor, Formula
+from .multilinear import FieldCorridor, parted
 from .range import Range
+from .switched import SwitchedCorridor
+
+_SHOWN = 3  # combinations of choices, in a summary
 
 
 def read_assumptions(assume: Any, domain: Domain) -> tuple[Assumption, ...]:
@@ -28,11 +32,31 @@ def read_assumptions(assume: Any, domain: Domain) -> tuple[Assumption, ...]:
                 "assume takes an assumption such as Lipschitz(K) or Slopes(limits), a list of "
                 f"them, or None; got {item!r:.80}."
             )
-    return tuple(item.settled(domain) for item in given)
+    linear = parted(given)[1]
+    return tuple(_settled(item, linear.inputs(domain) if linear else domain) for item in given)
+
+
+def _settled(item: Assumption, domain: Domain) -> Assumption:
+    if not len(domain.choice_axes) or isinstance(item, PerChoice):
+        return item.settled(domain)
+    return PerChoice.of([item.settled(part) for part in domain.slices()], domain)
+
+
+def on_slice(assumptions: Sequence[Assumption], part: Domain) -> tuple[Assumption, ...]:
+    """What some assumptions say of one combination of choices."""
+    found = (item.on(part) if isinstance(item, PerChoice) else item for item in assumptions)
+    return tuple(item for item in found if item is not None)
 
 
 def corridor_of(assumptions: Sequence[Assumption], samples: Samples, compute: Compute) -> Corridor:
     """The corridor that all the assumptions allow. It is not yet checked against the samples."""
+    if len(samples.domain.choice_axes):
+        slices = [corridor_of(on_slice(assumptions, p.domain), p, compute) for p in samples.slices]
+        return SwitchedCorridor(slices, samples, compute)
+    stated, linear = parted(assumptions)
+    if linear:
+        at_nodes = partial(corridor_of, stated, compute=compute)
+        return FieldCorridor(samples, linear.fields(samples), at_nodes)
     if len(assumptions) > 1:
         return Intersection(assumptions, samples, compute)
     return (assumptions[0] if assumptions else Range()).corridor(samples, compute)
@@ -54,6 +78,43 @@ def restore_assumptions(stored: Sequence[Plain]) -> tuple[Assumption, ...]:
         if item.get("adopted"):
             assumption.adopted = True
     return tuple(found)
+
+
+class PerChoice(Assumption):
+    """An assumption that differs between combinations of choices, as one that was learnt does.
+
+    Attributes:
+        slices: each combination's own, by its choices in words. One with no runs may have none.
+    """
+
+    def __init__(self, labels: list[str], stored: list[Plain]) -> None:
+        self.slices = dict(zip(labels, restore_assumptions(stored), strict=True))
+        self.estimated = any(item.estimated for item in self.slices.values())
+
+    @classmethod
+    def of(cls, items: Sequence[Assumption | None], domain: Domain) -> Assumption:
+        """From one for each of `domain.slices()`. If they are all the same, it is that one."""
+        if items[0] is not None and all(item is items[0] for item in items):
+            return items[0]
+        found = {
+            p.choices_made: item for p, item in zip(domain.slices(), items, strict=True) if item
+        }
+        return cls(list(found), store_assumptions(list(found.values())))
+
+    def on(self, part: Domain) -> Assumption | None:
+        return self.slices.get(part.choices_made)
+
+    def corridor(self, samples: Samples, compute: Compute) -> Corridor:
+        own = [self] if len(samples.domain.choice_axes) else on_slice([self], samples.domain)
+        return corridor_of(own, samples, compute)
+
+    def arguments(self) -> Plain:
+        return {"labels": list(self.slices), "stored": store_assumptions([*self.slices.values()])}
+
+    def __repr__(self) -> str:
+        shown = [f"{label}: {item!r}" for label, item in self.slices.items()]
+        more = [f"and {len(shown) - _SHOWN} more"] * (len(shown) > _SHOWN)
+        return f"PerChoice({'; '.join(shown[:_SHOWN] + more)})"
 
 
 class Intersection(Corridor):

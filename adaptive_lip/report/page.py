@@ -60,6 +60,7 @@ def summary(result: Result) -> str:
 def _statement(result: Result, names: Sequence[str] = ()) -> Plain:
     names = base_names(names or result.names)
     certificate, model = result.certificate, model_of(result)
+    worst = result.domain.rows((worst_run(result) or [certificate.worst])[0])[0]
     return {
         "result": result,
         "certificate": certificate,
@@ -67,7 +68,7 @@ def _statement(result: Result, names: Sequence[str] = ()) -> Plain:
         "bounded": np.isfinite(certificate.bound) or not asks_error(result),
         "answer": None if asks_error(result) else result.answer,
         "headline": None if asks_error(result) else headline(result),
-        "worst": (worst_run(result) or [certificate.worst])[0],
+        "worst": result.domain.shown(worst),
         "worst_run": worst_run(result) is not None,
         "model": model,
         "guarded": model is not None and model.guarded,

@@ -10,6 +10,7 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.colors import Colormap, ListedColormap, Normalize, TwoSlopeNorm
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 
 from ..arrays import Array, brief
 from ..certificates.certificate import rounded_up
@@ -62,12 +63,13 @@ class Plots:
         self.worst, worst = worst_run(result) or (self.certificate.worst, worst_output(result))
         self.output = worst if output is None else _flat(output, result)
         self.label = names[self.output] if names else self.samples.label(self.output)
-        self.point = self.worst if through is None else _point(through, result)
+        self.worst = domain.rows(self.worst)[0]
+        self.point = _start(self.worst, result) if through is None else _point(through, result)
         u = domain.to_unit(self.point[None])[0]
         self.slices = [Slice(domain, list(axes), u) for axes in _axes(inputs, result)]
         failed = np.tile(self.point, (len(result.failures), 1))  # a run has no place on a mesh
-        width = len(result.study.inputs.names)
-        failed[:, :width] = np.reshape([failure.x for failure in result.failures], (-1, width))
+        places = result.study.inputs.rows([failure.x for failure in result.failures])
+        failed[:, : places.shape[1]] = places
         self.failed = failed[domain.admits(failed)]
 
     def figure(self, *, maps: bool = True, convergence: bool = True) -> Picture:
@@ -94,8 +96,8 @@ class Plots:
         place: dict[str, Any] = {"loc": "outside lower center", "ncols": 7, "frameon": False}
         figure.legend(legend.values(), legend, fontsize=9, **place)
         if maps and self.slices[0].others:
-            where = zip(self.domain.names, self.point, strict=True)
-            point = _short(", ".join(f"{name}={value:.4g}" for name, value in where), 110)
+            where = zip(self.domain.names, self.domain.shown(self.point), strict=True)
+            point = _short(", ".join(f"{name}={_word(value)}" for name, value in where), 110)
             figure.suptitle(f"Slices through {point}", fontsize=10, color=GREY, **_PLAIN)
         return figure
 
@@ -104,21 +106,21 @@ class Plots:
         X, y = samples.X[shown][:, cut.columns].T, samples.y[shown, self.output]
         modelled, line = model_of(self.result) is not None, len(cut.axes) == 1
         steps = self._steps(cut)
-        grid, ticks = self.domain.from_unit(cut.grid(steps)), cut.ticks(steps)
+        ticks = cut.ticks(steps)
         dots: dict[str, Any] = {"s": np.clip(1500 / max(len(y), 1), 0.3, 14), "linewidths": 0}
         dots |= {"label": "runs near the slice" if cut.others else "runs", "zorder": 3}
         if len(y) > _MARKERS / 20:
             dots["rasterized"] = True
         if line:
             if len(samples):
-                low, high = map(self._chosen, self.result.interval(grid))
+                low, high = cut.sample(self._interval, steps).T
                 ax.fill_between(ticks[0], low, high, color=BLUE, alpha=0.2, lw=0, label="corridor")
             if modelled:
-                ax.plot(*ticks, self._chosen(self.result.predict(grid)), c=BLUE, label="surrogate")
+                ax.plot(*ticks, cut.sample(self._predict, steps), c=BLUE, label="surrogate")
             ax.scatter(X[0], y, color=INK, **dots)
             self._levels(ax)
         elif modelled:
-            image = self._chosen(self.result.predict(grid)).reshape(len(steps), -1).T
+            image = cut.sample(self._predict, steps).reshape(len(steps), -1).T
             mesh = ax.pcolormesh(*ticks, image, shading="gouraud", cmap="GnBu", rasterized=True)
             mesh.set_clim(_stretched(image))
             ax.scatter(X[0], X[1], color=INK, **dots)
@@ -158,7 +160,8 @@ class Plots:
 
     def _answer(self, ax: Axes, cut: Slice) -> None:
         steps = self._steps(cut)
-        title, values, limit = answer_map(self.result, self.domain.from_unit(cut.grid(steps)))
+        title, _, limit = answer_map(self.result, self.point[None])
+        values = cut.sample(lambda X: answer_map(self.result, X).values, steps)
         ticks, finite = cut.ticks(steps), values[np.isfinite(values)]
         place = self.worst[cut.columns].tolist()
         if len(cut.axes) == 1:
@@ -172,7 +175,7 @@ class Plots:
             shades, norm = _shades(limit, top, bottom - 1e-3 * (top - bottom) - 1e-300)
             image = np.minimum(values, 2 * top - bottom + 1).reshape(len(steps), -1).T
             mesh = ax.pcolormesh(*ticks, image, cmap=shades, norm=norm, rasterized=True)
-            bar = _colorbar(ax, mesh, extend="max" if len(finite) < len(values) else "neither")
+            bar = _colorbar(ax, mesh, extend="max" if np.isinf(values).any() else "neither")
             bar.ax.axhline(limit, color=RED, lw=1.5, clip_on=False)
         if worst_run(self.result) and (np.array_equal(self.worst, self.point) or not cut.others):
             ax.plot(*place, **_STAR, label="worst run")
@@ -236,8 +239,19 @@ class Plots:
         for letter, axis, j in zip("xy", (ax.xaxis, ax.yaxis), cut.columns, strict=False):
             scale, ends = self.domain.log[j], (self.domain.low[j], self.domain.high[j])
             ax.set(**{f"{letter}scale": "log" if scale else "linear", f"{letter}lim": ends})
+            if choice := self.domain.choices.get(j):
+                names = [_short(_word(value), 12) for value in choice.values]
+                axis.set_ticks(choice.codes, names, **_PLAIN)
+            elif self.domain.whole[j]:
+                axis.set_major_locator(MaxNLocator(integer=True))
             axis.set_label_text(_short(self.domain.names[j]), **_PLAIN)
         ax.set_title(title, fontsize=10, loc="center", **_PLAIN)
+
+    def _predict(self, X: Array) -> Array:
+        return self._chosen(self.result.predict(X))
+
+    def _interval(self, X: Array) -> Array:
+        return np.transpose([self._chosen(end) for end in self.result.interval(X)])
 
     def _chosen(self, values: Array) -> Array:
         return values.reshape(len(values), -1)[:, self.output]
@@ -247,7 +261,8 @@ def _axes(inputs: Any, result: Result) -> list[tuple[int, ...]]:
     """The slices to draw: by default, the pairs among the three inputs that matter most."""
     names = result.domain.free_names
     if inputs is None:
-        chosen = sorted(np.argsort(-result.corridor.aspect, kind="stable")[:3].tolist())
+        order = np.argsort(-result.corridor.aspect, kind="stable").tolist()
+        chosen = sorted([j for j in order if j not in result.domain.choice_axes][:3])
     else:
         given = list(inputs) if isinstance(inputs, list | tuple) else [inputs]
         for name in given:
@@ -258,6 +273,18 @@ def _axes(inputs: Any, result: Result) -> list[tuple[int, ...]]:
         if not 0 < len(set(chosen)) == len(chosen) <= 4:
             raise InputError(f"inputs takes one to four different names; got {inputs!r}.")
     return list(combinations(chosen, min(len(chosen), 2)))
+
+
+def _start(worst: Array, result: Result) -> Array:
+    """The worst place; or if that is outside the region, as it may be with no run, one inside."""
+    domain = result.domain
+    if domain.admits(worst[None])[0]:
+        return worst
+    return domain.from_unit(result.samples.region.nearest(domain.to_unit(worst[None])))[0]
+
+
+def _word(value: Any) -> str:
+    return value if isinstance(value, str) else f"{value:.4g}"
 
 
 def _point(through: Any, result: Result) -> Array:

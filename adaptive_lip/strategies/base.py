@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
-from typing import ClassVar
 
 import numpy as np
 
@@ -65,7 +64,7 @@ class Source(ABC):
 class Strategy(ABC):
     """A round calls `fit`, `bound` and `query` on the same samples. It never runs the simulator."""
 
-    rests_on_assumptions: ClassVar[bool] = True  # or else learns an error bar, and audits it
+    rests_on_assumptions: bool = True  # or else learns an error bar, and audits it
 
     def __init__(self, study: Study, rng: np.random.Generator) -> None:
         self.study, self.rng = study, rng
