@@ -94,10 +94,12 @@ class Corridor(ABC):
         return self.refuted(message, index, needed)
 
     def _require_order(self, low: Tensor, high: Tensor, u: Tensor, stated: str) -> None:
-        """Refute what is `stated` if L > U at any of the points u."""
-        if (crossed := (low > high).any(-1)).any():
-            where = host(u[crossed][:1])
-            domain, distance = self.samples.domain, np.abs(self.samples.u - where).sum(1)
+        """Refute what is `stated` if L > U at any of the points u that lie in the region."""
+        domain, crossed = self.samples.domain, host(u[(low > high).any(-1)])
+        if domain.limits and len(crossed):  # outside the region nothing is assumed
+            crossed = crossed[self.samples.region.contains(crossed) & (not domain.missing)]
+        if len(where := crossed[:1]):
+            distance = np.abs(self.samples.u - where).sum(1)
             index = np.argsort(distance)[: domain.d + 1].tolist()
             raise self.refuted(
                 f"The samples refute {stated}: no value fits them all at "
@@ -135,6 +137,11 @@ class Corridor(ABC):
         return np.full(self.m, np.inf)
 
     # Hints, for the search, the designs and the reports.
+
+    @property
+    def edge_trouble(self) -> str | None:
+        """Why no runs inside the region would narrow it all along the edge, if that is so."""
+        return None
 
     @property
     def lengths(self) -> Array:
@@ -192,6 +199,13 @@ class Assumption(ABC):
     @abstractmethod
     def arguments(self) -> Plain:
         """Keyword arguments, as plain data, that build this assumption again."""
+
+    def reaches_outside(self, convex: bool) -> bool:
+        """Whether its corridor in a region, `convex` or perhaps not, rests on f outside it.
+
+        A limit on a derivative is used along straight lines between points of the region.
+        """
+        return False
 
     def settled(self, domain: Any) -> Self:
         """This assumption with any function in it replaced by its table over the domain."""

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from ..arrays import ROUNDING
 from ..band import Boxes
+from ..compute import host
 from ..region import SMALLEST
 from ..search.objective import Objective, unknown_is_infinite
 from .base import Corridor
@@ -50,6 +51,8 @@ class HalfWidth(CorridorObjective):
         bound = unknown_is_infinite(self.corridor.width(boxes) / 2)
         if (empty := (bound < 0).any(1)).any():  # no f fits there, which must not pass for narrow
             self.corridor.ends(boxes.centre[empty])
+            if self.region.limited.any():  # that centre may lie outside, and refute nothing
+                bound = bound.masked_fill(bound < 0, np.inf)
         return bound.maximum(self.least), torch.zeros_like(bound)
 
     def narrowed(
@@ -69,7 +72,10 @@ class HalfWidth(CorridorObjective):
         if corridor.exact:
             return low, high
         low, high = low.clone(), high.clone()
-        rows = ((u >= 0) & (u <= 1)).all(1).nonzero()[:, 0]
+        in_a_box = (u >= 0) & (u <= 1)
+        if self.region.levels.any():  # no box holds a point between two levels for long
+            in_a_box &= u == self.compute.tensor(self.region.snapped(host(u)))
+        rows = in_a_box.all(1).nonzero()[:, 0]
         boxes = corridor.start(u[rows])
         while True:
             wide = is_open(low[rows], high[rows])

@@ -5,14 +5,17 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from ..arrays import Array, Plain, numbers
+from ..band import Boxes
 from ..compute import host
 from ..domain import Domain
 from ..errors import InputError
 from ..geometry.table import Table
 from ..names import by_input
+from ..region import Region
 
 _CELLS = 2**18  # in the table made from a function
 # In many inputs, looking up one box reads most of the table, so the table is kept small.
@@ -83,7 +86,7 @@ class Raster:
     def of(cls, source: "Callable[..., Any] | Regions | Raster", domain: Domain) -> "Raster":
         """Tabulate `source`. A function gets corners of shape (n, D), in physical units."""
         if isinstance(source, Raster):
-            if source.domain != domain:
+            if source.domain.box != domain.box:
                 raise InputError(f"This regional constant was tabulated on {source.domain}.")
             return source
         if domain.d > _MOST_INPUTS:
@@ -121,6 +124,17 @@ class Raster:
         if isinstance(low, Tensor):
             return low.new_tensor(self.over(host(low), host(high)))
         return self.table.over(low, high)
+
+    def is_infinite_in(self, region: Region) -> bool:
+        """Whether a cell with no finite constant may hold a point of the region."""
+        cells = np.nonzero(np.isinf(self.values))
+        low, high = (
+            torch.tensor(
+                np.column_stack([x[i + end] for x, i in zip(self.edges, cells, strict=True)])
+            )
+            for end in (0, 1)
+        )
+        return len(low) > 0 and not region.excludes(Boxes(low, high)).all()
 
     def faces_near(self, u: Array) -> Array:
         """Some of the points u (n, d), each moved along every axis to the faces on either side."""

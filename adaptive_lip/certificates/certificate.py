@@ -8,6 +8,8 @@ import numpy as np
 from ..arrays import FIELD, Array, Plain, brief, printable
 from ..assumptions.base import Assumption
 from ..assumptions.combined import restore_assumptions, store_assumptions
+from ..assumptions.coverage import region_notes
+from ..assumptions.multilinear import parted
 from ..domain import Domain
 from ..samples import Samples
 from ..search.finding import Finding
@@ -54,7 +56,8 @@ class Certificate:
         attained: the largest max(U − g, g − L) found at a point, so that `bound / attained` is
             the slack of the search.
         worst: that point, shape (D,).
-        kind: "estimated" if any constant was inferred from samples, and "certified" if none was.
+        kind: "estimated" if any constant, or the region's edge, was inferred from samples, and
+            otherwise "certified".
         noise: the stated limit on |y − f|, of the output's shape.
         samples: how many runs it rests on.
         audit: what fresh or held-out runs showed, if any were tried.
@@ -99,7 +102,7 @@ class Certificate:
             bounds=bounds.reshape(samples.shape),
             attained=float(found.attained),
             worst=domain.from_unit(found.worst[None])[0],
-            kind="estimated" if estimated else "certified",
+            kind="estimated" if estimated or domain.probed else "certified",
             method=method,
             assumptions=assumptions,
             noise=samples.noise.reshape(samples.shape).copy(),
@@ -111,7 +114,7 @@ class Certificate:
                 found.cell_bounds,
                 found.half_widths,
             ),
-            notes=found.notes,
+            notes=found.notes + region_notes(domain, assumptions),
             names=samples.names,
         )
 
@@ -126,11 +129,13 @@ class Certificate:
 
     def tested_on(self, samples: Samples) -> Self:
         """With a measure of how hard these samples, which agree with the assumptions, test them."""
-        stated = [item for item in self.assumptions if not item.estimated]
+        assumptions, linear = parted(self.assumptions)
+        samples = linear.fields(samples) if linear else samples
+        stated = [item for item in assumptions if not item.estimated]
         notes = [note for note in self.notes if note != TOO_FEW]
         notes += [TOO_FEW] * (bool(stated) and self.method != "estimate" and too_few(samples))
         notes += [note for note in samples.rounding_notes if note not in notes]
-        utilizations = tuple(utilization(item, samples) for item in self.assumptions)
+        utilizations = tuple(utilization(item, samples) for item in assumptions)
         return replace(self, utilizations=utilizations, notes=tuple(notes))
 
     @property

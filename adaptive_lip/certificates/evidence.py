@@ -3,6 +3,7 @@
 from math import ceil
 
 import numpy as np
+from scipy.spatial import KDTree
 
 from ..assumptions.base import Assumption
 from ..assumptions.second_order.axis_curvature import AxisCurvature
@@ -27,6 +28,10 @@ def utilization(assumption: Assumption, samples: Samples) -> float | None:
 
 
 def too_few(samples: Samples) -> bool:
+    if not samples.domain.is_box:  # its parts are then the surroundings of some spread points
+        sites = np.unique(samples.region.probes(_CELLS), axis=0)
+        occupied = np.unique(KDTree(sites).query(_some(samples, _VALUES).u)[1])
+        return len(occupied) < min(_OCCUPIED, len(sites))
     side = ceil(_CELLS ** (1 / samples.domain.d))
     cells = (_some(samples, _VALUES).u * side).astype(int).clip(max=side - 1)
     return len(np.unique(cells, axis=0)) < _OCCUPIED

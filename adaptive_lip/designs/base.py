@@ -2,11 +2,38 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Self
 
 import numpy as np
 
-from ..arrays import Array
+from ..arrays import Array, Mask
 from ..region import Region
+
+WORST_FIRST = 1.6  # sampling the worst places first takes about this many times a lattice's points
+
+
+@dataclass(frozen=True, eq=False)
+class Ground:
+    """A region, seen in the unit coordinates of some of its axes. The others are pinned."""
+
+    region: Region
+    free: Mask
+
+    @classmethod
+    def of(cls, region: Region) -> Self:
+        return cls(region, region.low < region.high)
+
+    def lifted(self, u: Array) -> Array:
+        """Points on the axes that vary, as points of the domain."""
+        points = np.tile(self.region.low, (len(u), 1))
+        points[:, self.free] = u
+        return points
+
+    def nearest(self, u: Array) -> Array:
+        return self.region.nearest(self.lifted(u), rough=True)[:, self.free]
+
+    def draw(self, count: int, rng: np.random.Generator) -> Array:
+        return self.region.draw(count, rng)[:, self.free]
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +73,7 @@ class Design:
         points: returns the samples still to run, unit (k, d).
         ordered: whether the order of `points` matters and must be kept.
         wants_values: whether a forecast of f would let it do with fewer.
+        uncovered: the share of the region, along its edge, that it leaves to hole filling.
     """
 
     calls: float
@@ -53,3 +81,4 @@ class Design:
     points: Callable[[], Array]
     ordered: bool = False
     wants_values: bool = False
+    uncovered: float = 0.0

@@ -5,6 +5,7 @@ of the limits. For U − f and f − L, c is instead how far f's own curvature i
 """
 
 from collections.abc import Callable
+from functools import partial
 from itertools import combinations_with_replacement
 
 import numpy as np
@@ -14,7 +15,9 @@ from ..arrays import Array, Mask
 from ..assumptions.regional import Raster
 from ..assumptions.second_order.corridor import CurvatureCorridor
 from ..compute import host
-from .base import Design, Requirement
+from ..region import Region
+from .base import WORST_FIRST, Design, Requirement
+from .edges import near_region, onto_edge, share_within
 from .face_lattice import CENTRED_STEP, FaceLattice, thinnest
 from .graded import Density, relaxed
 
@@ -33,38 +36,64 @@ _PROBES = 1024  # points at which the density is averaged
 _MOST_GRADED = {2: 30_000, 3: 8_000}  # points, by the number of inputs: some ten seconds' work
 _FLAT = 1e-3  # a box this thin is not given to Qhull
 _GRADED = 1.5  # a graded layout takes about this many times `_rough_count`
-_WORST_FIRST = 1.6  # sampling the worst places first takes about this many times a lattice's points
+_MOVED, _APART = 1.5, 0.8  # covering radii: see `onto_edge`
+_LAYER = 0.9  # as `EDGE_LAYER`, and wider since the edge itself needs runs
 
 Block = tuple[Array, Array]
 
 
 def lay_out(corridor: CurvatureCorridor, need: Requirement) -> Design | None:
     """The fewest points known to meet the requirement, or None if filling holes is cheaper."""
-    samples, d = corridor.samples, corridor.d
+    samples, d, region = corridor.samples, corridor.d, corridor.samples.region
     density, rasters = _density(corridor, need)
     blocks = [(np.zeros(d), np.ones(d))]
     if rasters:
         edges = [np.unique(np.hstack([raster.edges[j] for raster in rasters])) for j in range(d)]
         blocks = _partition(blocks[0], density, edges, corridor.sides, _DEPTH)[0]
+    blocks = [block for low, high in blocks if (block := _on_levels(low, high, region))]
     reach = [np.sqrt(density(low, high)) * corridor.sides * (high - low) for low, high in blocks]
     if not np.isfinite(reach).all():
         return None
-    lattices = [thinnest(tuple(sides.tolist())) for sides in reach]
+    levels = [
+        np.round((high - low) * (region.levels - 1) + 1) * (region.levels > 0)
+        for low, high in blocks
+    ]
+    lattices = [thinnest(tuple(a.tolist()), tuple(b)) for a, b in zip(reach, levels, strict=True)]
     calls = sum(lattice.count for lattice in lattices)
     per_axis = np.max([_per_axis(*pair) for pair in zip(lattices, blocks, strict=True)], 0)
     per_axis *= np.exp((np.log(calls) - np.log(per_axis).sum()) / d)
+    radii = [np.sqrt(density(*block)).clip(1e-100) * corridor.sides for block in blocks]
+    if region.limited.any():
+        parts = zip(lattices, blocks, radii, strict=True)
+        calls = max(
+            sum(
+                one.count * share_within(region, sides, _LAYER, block)
+                for one, block, sides in parts
+            ),
+            d + 1,
+        )
 
     def planned() -> Array:
-        pairs = zip(lattices, blocks, strict=True)
-        points = [(1 - (u := lattice.points())) * low + u * high for lattice, (low, high) in pairs]
+        points = []
+        for lattice, (low, high), sides in zip(lattices, blocks, radii, strict=True):
+            u = lattice.points(
+                partial(near_region, region=region, reach=_MOVED / sides, block=(low, high))
+            )
+            points.append(
+                onto_edge(region.snapped((1 - u) * low + u * high), region, sides, _MOVED, _APART)
+            )
         return np.unique(np.vstack(points), axis=0)
 
-    points = planned
-    if d + 2 < calls and _nearly_linear(corridor, need):
+    points, whole = planned, not region.limited.any()
+    if whole and d + 2 < calls and _nearly_linear(corridor, need):
         # The centre is not needed for the bound. It gives the assumption a chance to be refuted.
-        calls, points = d + 2, lambda: np.vstack([np.zeros(d), np.eye(d), np.full(d, 0.5)])
+        calls, points = (
+            d + 2,
+            lambda: region.snapped(np.vstack([np.zeros(d), np.eye(d), np.full(d, 0.5)])),
+        )
     wants_values = not need.guarded and need.forecast is None and calls > 2**d
-    if rasters and d in _MOST_GRADED and corridor.sides.min() > _FLAT * corridor.sides.max():
+    gradable = whole and d in _MOST_GRADED and (region.levels == 0).all()
+    if rasters and gradable and corridor.sides.min() > _FLAT * corridor.sides.max():
         probes = samples.region.probes(_PROBES)
         size = _GRADED * float(_rough_count(density(probes, probes), corridor.sides).mean())
         if size < calls and max(size, len(samples)) < _MOST_GRADED[d]:
@@ -88,7 +117,7 @@ def lay_out(corridor: CurvatureCorridor, need: Requirement) -> Design | None:
     over = _over_nearby(corridor, need, density, survey)
     needed = over.any(1).mean() * len(fresh)
     # Filling holes takes a point for each, however shallow, and there are more holes than samples.
-    everywhere = max(_WORST_FIRST * calls - len(samples), 2 * min(len(samples), calls))
+    everywhere = max(WORST_FIRST * calls - len(samples), 2 * min(len(samples), calls))
     if over.mean() * everywhere <= needed:
         return None
 
@@ -96,6 +125,14 @@ def lay_out(corridor: CurvatureCorridor, need: Requirement) -> Design | None:
         return fresh[_over_nearby(corridor, need, density, fresh).any(1)]
 
     return Design(len(samples) + needed, per_axis, still_needed, False, wants_values)
+
+
+def _on_levels(low: Array, high: Array, region: Region) -> Block | None:
+    """The block cut back to the levels that it holds, or None if it holds none."""
+    whole = np.maximum(region.levels - 1, 1)
+    low = np.where(region.levels > 0, np.ceil(low * whole) / whole, low)
+    high = np.where(region.levels > 0, np.floor(high * whole) / whole, high)
+    return (low, high) if (low <= high).all() else None
 
 
 def _density(corridor: CurvatureCorridor, need: Requirement) -> tuple[Density, list[Raster]]:
@@ -177,7 +214,7 @@ def _rough_count(density: Array, sides: Array) -> Array:
 
 
 def _per_axis(lattice: FaceLattice, block: Block) -> Array:
-    return (lattice.per_axis - 1) / (block[1] - block[0]) + 1
+    return (lattice.per_axis - 1) / (block[1] - block[0]).clip(1e-300) + 1
 
 
 def _nearly_linear(corridor: CurvatureCorridor, need: Requirement) -> bool:
@@ -201,19 +238,19 @@ def _over_nearby(
     if not corridor.sites.spans:
         return np.ones((b, 2 * d), bool)
     reach = 0.7 / np.sqrt(density(u, u).clip(1e-300))[:, None, None] / sides
-    probes = (u[:, None] + reach * np.vstack([np.eye(d), -np.eye(d)])).clip(0, 1).reshape(-1, d)
-    over = np.zeros(len(probes), bool)
+    probes = (u[:, None] + reach * np.vstack([np.eye(d), -np.eye(d)])).reshape(-1, d)
+    probes, over = samples.region.nearest(probes), np.zeros(len(probes), bool)
     for part in corridor.compute.chunks(len(probes), corridor.footprint):
         # A simplex is at its worst near the centre of the ball through its corners.
         centres = corridor.sites.weights(probes[part], shared=True)[2][:, 0, :-1] / sides
         for places in (
             probes[part],
-            np.where(centres.any(1, keepdims=True), centres, probes[part]),
+            samples.region.nearest(np.where(centres.any(1, keepdims=True), centres, probes[part])),
         ):
-            low, high = map(host, corridor.at(corridor.compute.tensor(places.clip(0, 1))))
+            low, high = map(host, corridor.at(corridor.compute.tensor(places)))
             error = (high - low) / (2 if need.guarded else 1)
             if not need.guarded and need.forecast is not None:
-                expected = need.forecast(places.clip(0, 1)).clip(low, high)
+                expected = need.forecast(places).clip(low, high)
                 error = np.maximum(high - expected, expected - low)
             over[part] |= ~(error <= need.tolerance + samples.noise).all(1)
     return over.reshape(b, 2 * d)

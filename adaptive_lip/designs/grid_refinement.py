@@ -6,6 +6,7 @@ import numpy as np
 
 from ..arrays import Array
 from ..assumptions.base import Corridor
+from ..assumptions.coverage import parts_of
 from ..assumptions.second_order.axis_curvature import AxisCorridor
 from ..geometry.picking import untried
 
@@ -15,8 +16,9 @@ _FINEST = 1e-9  # a cell's side that is not cut again
 
 def grid_of(corridor: Corridor) -> AxisCorridor | None:
     """The corridor's tensor grid, if nothing else in it narrows with more runs."""
-    closing = [part for part in getattr(corridor, "parts", [corridor]) if part.closes]
-    return closing[0] if all(isinstance(part, AxisCorridor) for part in closing) else None
+    closing = [part for part in parts_of(corridor) if part.closes]
+    grids = [part for part in closing if isinstance(part, AxisCorridor)]
+    return grids[0] if len(grids) == len(closing) else None
 
 
 def refined_grid(grid: AxisCorridor, holes: tuple[Array, Array] | None, tried: Array) -> Array:
@@ -26,7 +28,7 @@ def refined_grid(grid: AxisCorridor, holes: tuple[Array, Array] | None, tried: A
         holes: points (k, d), and the share of its tolerance that each uses.
         tried: points that are pending or have failed.
     """
-    u, d = grid.samples.u, grid.samples.domain.d
+    u, d, region = grid.samples.u, grid.samples.domain.d, grid.samples.region
     full = [
         axis.places[axis.count >= max(2 ** (d - 1), axis.count.max(initial=0) / 2)]
         for axis in grid.planes
@@ -39,10 +41,11 @@ def refined_grid(grid: AxisCorridor, holes: tuple[Array, Array] | None, tried: A
     points = points[shares >= _WORST * min(shares.max(), 1e300)]
     cells = [x.searchsorted(at).clip(1, len(x) - 1) for x, at in zip(nodes, points.T, strict=True)]
     gaps = np.array([x[cell] - x[cell - 1] for x, cell in zip(nodes, cells, strict=True)]).T
-    costs = gaps * grid.lengths * (gaps > _FINEST)
+    costs = gaps * grid.lengths * (gaps > np.maximum(1.5 * region.steps, _FINEST))
     for j, (x, cell) in enumerate(zip(nodes, cells, strict=True)):
         cut = cell[(costs.argmax(1) == j) & (costs[:, j] > 0)]
-        nodes[j] = np.union1d(x, (x[cut] + x[cut - 1]) / 2)
+        middles = region.snapped(np.outer(x[cut] + x[cut - 1], np.ones(d)) / 2)
+        nodes[j] = np.union1d(x, middles[:, j])
     return _missing(nodes, tried, grid)
 
 

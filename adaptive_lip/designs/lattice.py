@@ -1,5 +1,6 @@
 """The smallest lattice that covers a box with balls of radius 1."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -9,6 +10,7 @@ from ..arrays import Array, Mask
 from ..geometry.grids import corner_bits, crossed
 
 _SHAPES = 256  # ratios between the axes that are tried
+_COARSE = 0.25  # of the covering radius: levels farther apart may each be worth a lattice
 _EXACT = 6  # dimensions up to which a staggered lattice's Euclidean radius is found exactly
 
 
@@ -19,10 +21,12 @@ class Lattice:
     Attributes:
         steps: shape (d,). A plain axis has so many cells, with a node in the middle of each. A
             staggered one has the nodes 0, 1/steps, …, 1, which belong to the two grids in turn.
+        levels: shape (d,); how many values a discrete axis takes, and 0 for the others.
     """
 
     steps: Array
     staggered: Mask
+    levels: Array
 
     @property
     def size(self) -> float:
@@ -33,44 +37,86 @@ class Lattice:
         return np.where(self.staggered, (self.steps + 1) / 2, self.steps)
 
     def points(self, inset: Array | None = None) -> Array:
+        return np.vstack([crossed(grid) for grid in self.grids(inset)])
+
+    def grids(self, inset: Array | None = None) -> Iterator[list[Array]]:
         """In the unit cube. `inset` (d,) moves a plain axis's end nodes to that far from a face."""
         inset = 0.5 / self.steps if inset is None else inset
-        grids = []
         for parity in range(1 + self.staggered.any()):
-            axes = [
-                np.arange(parity, steps + 1, 2) / steps
-                if both
-                else np.linspace(end, 1 - end, int(steps))
-                for steps, both, end in zip(self.steps, self.staggered, inset, strict=True)
-            ]
-            grids.append(crossed(axes))
-        return np.vstack(grids)
+            axes = zip(self.steps, self.staggered, self.levels, inset, strict=True)
+            yield [_nodes(*axis, parity) for axis in axes]
+
+
+def _nodes(steps: float, staggered: bool, levels: float, inset: float, parity: int) -> Array:
+    if staggered:
+        nodes = np.arange(parity, steps + 1, 2) / steps
+        return np.round(nodes * (levels - 1)) / (levels - 1) if levels else nodes
+    if levels:  # the middle level of each cell
+        return (2 * np.arange(steps) + 1) * levels // (2 * steps) / (levels - 1)
+    return np.linspace(inset, 1 - inset, int(steps))
 
 
 @lru_cache(maxsize=256)
-def covering_lattice(sides: tuple[float, ...], norm: float) -> Lattice:
-    """For a box with these sides. Staggering pays on the long axes, and never in the max norm."""
+def covering_lattice(
+    sides: tuple[float, ...], norm: float, levels: tuple[float, ...] | None = None
+) -> Lattice:
+    """For a box with these sides. Staggering pays on the long axes, and never in the max norm.
+
+    Args:
+        levels: as in a `Lattice`. Only the levels need covering, and the nodes lie on them.
+    """
     lengths, d = np.maximum(sides, 1e-300), len(sides)
-    rank = np.argsort(np.argsort(-lengths, kind="stable"))
+    counts = np.zeros(d) if levels is None else np.array(levels)
     if norm == np.inf:
-        return Lattice(np.ceil(lengths / 2), rank < 0)
-    lattices = [_smallest(lengths, rank < longest, norm) for longest in (0, *range(2, d + 1))]
-    return min(lattices, key=lambda lattice: lattice.size)
+        served = 2 * np.floor((counts - 1) / lengths) + 1
+        steps = np.ceil(np.where(counts > 0, counts / served.clip(1), lengths / 2))
+        return Lattice(steps, np.zeros(d, bool), counts)
+    lattices = []
+    for layered in layerings(lengths, counts):
+        rank = np.argsort(np.argsort(-lengths * ~layered, kind="stable"))
+        for longest in (0, *range(2, d + 1 - layered.sum())):
+            lattices.append(_smallest(lengths, rank < longest, norm, counts, layered))
+    return min(lattices, key=lambda pair: pair[0])[1]
 
 
-def _smallest(sides: Array, staggered: Mask, norm: float) -> Lattice:
-    """Bisect on the spacing, for many ratios between the axes at once."""
+def layerings(sides: Array, levels: Array) -> Iterator[Mask]:
+    """The sets of discrete axes to try running at every level: none, the coarsest, and so on."""
+    apart = np.where(levels > 0, sides / np.maximum(levels - 1, 1), 0)
+    for least in np.unique([np.inf, *apart[apart > _COARSE]]):
+        yield (apart >= least) | (levels == 1)
+
+
+def widest_gaps(sides: Array, steps: Array, levels: Array) -> Array:
+    """Between nodes that cut each side into so many steps, and are then rounded to its levels."""
+    whole = np.maximum(levels - 1, 1)
+    return sides / np.where(levels > 0, whole / np.ceil(whole / steps), steps)
+
+
+def _smallest(
+    sides: Array, staggered: Mask, norm: float, levels: Array, layered: Mask
+) -> tuple[float, Lattice]:
+    """Bisect on the spacing, for many ratios at once. The size is infinite if none covers."""
     spread = np.linspace(0, 0.5, _SHAPES)[:, None]
     ratios = np.exp(spread * np.random.default_rng(0).normal(size=(_SHAPES, len(sides))))
-    rates = sides * (1 + staggered) * ratios
+    rates, most = sides * (1 + staggered) * ratios, np.where(levels > 0, levels - staggered, np.inf)
+
+    def steps_at(density: Array) -> Array:
+        return np.where(layered, most, np.minimum(np.ceil(density * rates), most))
+
+    def covers(steps: Array) -> Mask:
+        # A node in the middle of s levels is ⌊s/2⌋ levels from the farthest.
+        across = 2 * (np.ceil(levels / steps) // 2) * sides / np.maximum(levels - 1, 1)
+        gaps = np.where((levels > 0) & ~staggered, across, widest_gaps(sides, steps, levels))
+        return _radii(gaps, staggered, norm) <= 1
+
     sparse, dense = np.zeros((_SHAPES, 1)), np.full((_SHAPES, 1), 8.0 * len(sides))
     for _ in range(min(8 + int(np.log2(1 + sides.max())), 24)):
         middle = (sparse + dense) / 2
-        covers = (_radii(sides / np.ceil(middle * rates), staggered, norm) <= 1)[:, None]
-        sparse, dense = np.where(covers, sparse, middle), np.where(covers, middle, dense)
-    steps = np.ceil(dense * rates)
-    covers = _radii(sides / steps, staggered, norm) <= 1
-    return Lattice(steps[np.where(covers, _sizes(steps, staggered), np.inf).argmin()], staggered)
+        enough = covers(steps_at(middle))[:, None]
+        sparse, dense = np.where(enough, sparse, middle), np.where(enough, middle, dense)
+    steps = steps_at(dense)
+    sizes = np.where(covers(steps), _sizes(steps, staggered), np.inf)
+    return sizes.min(), Lattice(steps[sizes.argmin()], staggered, levels)
 
 
 def _sizes(steps: Array, staggered: Mask) -> Array:

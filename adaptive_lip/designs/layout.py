@@ -13,6 +13,8 @@ import numpy as np
 from ..arrays import Array, Index
 from ..geometry.cone_tree import ConeTree, Gauge
 from ..geometry.table import Table
+from ..region import Box
+from .base import Ground
 from .relaxation import apart, relax
 
 _ROUGH = 1.4  # the error down to which samples are only added
@@ -21,6 +23,7 @@ _AIM = 0.975  # samples move to bring the errors down to this
 _LIMIT = 0.99  # and one is added where an error is over this
 _NUDGE = 1e-3  # of the shortest reach of a cone: the step of a finite difference
 _SWEEPS = 10  # of moves, in each round
+_JERKY = 3  # the least patience with whole numbers whose steps matter
 _KEPT = 0.65  # of the probes, from one round to the next
 
 
@@ -32,6 +35,7 @@ class CoverProblem:
         values: the forecast, from points (b, d) of the box to (b, m).
         table: a factor on the cones' slope, over the unit cube.
         guarded: whether the error is (U − L)/2, or max(U − f, f − L).
+        ground: the part of the box that counts, and where samples may lie.
         rooms: if the tolerance varies, how far U may be over f and L under it, (b, d) to (b, 2m).
     """
 
@@ -40,6 +44,7 @@ class CoverProblem:
     table: Table
     values: Callable[[Array], Array]
     guarded: bool
+    ground: Ground
     rooms: Callable[[Array], Array] = None  # type: ignore[assignment]
 
     def steepness(self, first: Array, second: Array) -> Array:
@@ -49,6 +54,17 @@ class CoverProblem:
             return np.full(first.shape[:-1], self.table.windows.item())
         first, second = first / self.sides, second / self.sides
         return self.table.over(np.minimum(first, second), np.maximum(first, second))
+
+    @property
+    def grain(self) -> Array:
+        """Shape (d,): the step between the levels of a whole number, and 0 along a range."""
+        return self.ground.region.steps[self.ground.free] * self.sides
+
+    def placed(self, points: Array) -> Array:
+        """Points of the box, with any that are outside the region moved to its edge."""
+        if isinstance(self.ground.region, Box):
+            return points
+        return self.ground.nearest(points / self.sides) * self.sides
 
     def slopes(self, points: Array) -> tuple[Array, Array]:
         """The forecast's values (b, m) and gradients (b, m, d)."""
@@ -78,13 +94,18 @@ def cover(
         layout.sweep(aim=np.inf, soft=0.25, sweeps=4)
         if layout.add(_ROUGH, spacing=1) <= len(layout.points) / 50:
             break
-    rounds = _ROUNDS * patience
+    # A sample that moves by whole levels overshoots, so it is pulled less and given longer.
+    jerky = bool(((problem.grain > _LIMIT - _AIM) & (problem.grain < 1)).any())
+    rounds, aim = (
+        _ROUNDS * max(patience, _JERKY * jerky),
+        _LIMIT - (_LIMIT - _AIM) / (1 + 4 * jerky),
+    )
     for step in range(rounds + _ROUNDS):
         if len(layout.points) > most:
             return None
         left = max(1 - step / rounds, 0)
         slack = (_ROUGH - 0.1 - _LIMIT) * left**2
-        layout.sweep(_AIM + max(slack - 0.2, 0), soft=0.06 * 4**left, sweeps=_SWEEPS)
+        layout.sweep(aim + max(slack - 0.2, 0), soft=0.06 * 4**left, sweeps=_SWEEPS)
         if layout.add(_LIMIT + slack, spacing=2) <= len(layout.points) / 1000 and not left:
             break
     return layout.points[len(fixed) :] if len(layout.points) <= most else None
@@ -95,14 +116,16 @@ class _Layout:
 
     def __init__(self, problem: CoverProblem, fixed: Array, rng: np.random.Generator) -> None:
         self.problem, self.rng, self.fixed, self.points = problem, rng, len(fixed), fixed.copy()
-        self.d = len(problem.sides)
+        self.d, self.owed = len(problem.sides), np.zeros_like(fixed)
         self.probes, self.column = np.empty((0, self.d)), np.empty(0, np.intp)
 
     def sweep(self, aim: float, soft: float, sweeps: int) -> None:
         self.level, self.gradient = self.problem.slopes(self.points)
-        m = self.level.shape[1]
+        m, self.owed = self.level.shape[1], self.owed / 2
         self._spawn(self.gradient, int(probes_for(len(self.points) + 32, self.d, m)))
         self.errors, self.near = self._relax(self.probes, self.column, aim, soft, sweeps)
+        self.probes = self.problem.placed(self.probes)
+        self.points[self.fixed :] = self.problem.placed(self.points[self.fixed :])
 
     def add(self, limit: float, spacing: int) -> int:
         """Put samples at probes over the limit that share none of their `spacing` lowest cones."""
@@ -116,6 +139,7 @@ class _Layout:
             apart(over, self.near[:, :, :spacing].reshape(len(self.near), -1), len(self.points))
         ]
         self.points = np.vstack([self.points, self.probes[over]])
+        self.owed = np.vstack([self.owed, 0 * self.probes[over]])
         self.errors[over] = 0
         return len(over)
 
@@ -145,9 +169,11 @@ class _Layout:
             slope = self.gradient[near[:, 0, : d + 1], output[:, None]].mean(1)
             value = problem.values(probes)[rows, output] - (slope * probes).sum(1)
             plane = sign * np.column_stack([slope, value])
-        samples = self.points, level, self.gradient, self.fixed, problem.sides, problem.norm
+        samples = self.points, self.owed, level, self.gradient, self.fixed
+        box = problem.sides, problem.grain, problem.norm
         errors = relax(
             *samples,
+            *box,
             probes,
             output,
             gain,
@@ -202,7 +228,8 @@ class _Layout:
                 reach if problem.guarded else 1 / (steep + 1e-9)
             )
         probes = np.clip(self.points[source] + way * reach[:, None], 0, problem.sides)
-        probes[::8] = rng.random(probes[::8].shape) * problem.sides
+        probes[::8] = problem.ground.draw(len(probes[::8]), rng) * problem.sides
+        probes = problem.placed(probes)
         if problem.rooms is not None:
             column = _tightest(problem.rooms(probes), rng)
         self.probes, self.column = (

@@ -1,6 +1,9 @@
 """The design that suits a corridor."""
 
+from dataclasses import replace
 from functools import singledispatch
+
+import numpy as np
 
 from ..assumptions.base import Corridor
 from ..assumptions.combined import Intersection
@@ -8,7 +11,7 @@ from ..assumptions.first_order.cones import Cones
 from ..assumptions.second_order.axis_curvature import AxisCorridor
 from ..assumptions.second_order.corridor import CurvatureCorridor
 from . import curvature, slope, tensor_grid, uneven
-from .base import Design, Requirement
+from .base import WORST_FIRST, Design, Requirement
 
 
 def design_for(corridor: Corridor, need: Requirement) -> Design | None:
@@ -27,6 +30,13 @@ def lay_out(corridor: Corridor, need: Requirement) -> Design | None:
 @lay_out.register
 def _cheapest(corridor: Intersection, need: Requirement) -> Design | None:
     designs = [design for part in corridor.parts if (design := design_for(part, need))]
+    whole = min((design.calls for design in designs if not design.uncovered), default=np.inf)
+    designs = [
+        replace(one, calls=one.calls + WORST_FIRST * one.uncovered * whole)
+        if one.uncovered
+        else one
+        for one in designs
+    ]
     return min(designs, key=lambda design: design.calls, default=None)
 
 

@@ -20,7 +20,8 @@ _LEASH, _DOUBT = 0.5, 0.6
 
 @kernel(fastmath=True, error_model="numpy")
 def relax(
-    points: Array, level: Array, gradient: Array, fixed: int, sides: Array, norm: float,
+    points: Array, owed: Array, level: Array, gradient: Array, fixed: int,
+    sides: Array, grain: Array, norm: float,
     probes: Array, output: Index, gain: Array, shares: Array, plane: Array, near: Index,
     steep: Array, aim: float, soft: float, sweeps: int,
 ) -> Array:  # fmt: skip
@@ -29,6 +30,8 @@ def relax(
     Args:
         points, level, gradient: the samples (n, d), with the forecast's values (n, m) and slopes
             (n, m, d) there. The first `fixed` do not move.
+        owed, grain: along an axis with a grain (d,), points move by whole multiples of it. What
+            is left of their pulls is kept in `owed` (n, d), until it comes to half a step.
         output, gain, shares, plane: each probe's error is gain·shares·(U, −L) + plane·(x, 1), of
             one output.
         near, steep: shape (q, 2, k); the samples that may set U and L at each probe, and their K
@@ -37,7 +40,7 @@ def relax(
     """
     (count, d), k = probes.shape, near.shape[2]
     errors, speed, origin = np.empty(count), np.zeros((count, d)), probes.copy()
-    ceiling = np.empty(count)
+    ceiling, path = np.empty(count), probes.copy()
     cost, reach, weight = np.empty((2, k)), np.empty((2, k)), np.empty((2, k))
     pull, uphill = np.empty((2, k, d)), np.empty(d)
     for sweep in range(sweeps + 1):
@@ -84,6 +87,7 @@ def relax(
                         pull[side, a, j] = share * (
                             steep[q, side, a] * away - sign * gain[q] * gradient[i, o, j]
                         )
+                        pull[side, a, j] *= grain[j] < scale  # coarser levels are each on their own
                         energy += pull[side, a, j] ** 2
             errors[q] = error
             if sweep == 0:
@@ -99,14 +103,19 @@ def relax(
                         if weight[side, a] == 0 or i < fixed:
                             continue
                         for j in range(d):
-                            to = min(max(points[i, j] + stride * pull[side, a, j], 0.0), sides[j])
+                            to = points[i, j] + owed[i, j] + stride * pull[side, a, j]
+                            to = min(max(to, 0.0), sides[j])
+                            if grain[j] > 0:
+                                whole = np.rint(to / grain[j]) * grain[j]
+                                to, owed[i, j] = whole, to - whole
                             for c in range(level.shape[1]):
                                 level[i, c] += gradient[i, c, j] * (to - points[i, j])
                             points[i, j] = to
             for j in range(d):
                 speed[q, j] = _MOMENTUM * speed[q, j] + _CLIMB * soft * scale * scale * uphill[j]
                 first, last = origin[q, j] - _LEASH * scale, origin[q, j] + _LEASH * scale
-                probes[q, j] = min(max(probes[q, j] + speed[q, j], first, 0.0), last, sides[j])
+                to = path[q, j] = min(max(path[q, j] + speed[q, j], first, 0.0), last, sides[j])
+                probes[q, j] = np.rint(to / grain[j]) * grain[j] if grain[j] > 0 else to
     return errors
 
 

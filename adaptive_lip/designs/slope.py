@@ -1,6 +1,7 @@
 """Designs under a slope bound: a lattice, or an optimised layout where the values help."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -9,7 +10,8 @@ from ..arrays import Array, steady
 from ..assumptions.first_order.cones import Cones
 from ..geometry.picking import untried
 from ..region import sobol
-from .base import Design, Requirement
+from .base import Design, Ground, Requirement
+from .edges import EDGE_LAYER, near_region, onto_edge, share_within
 from .lattice import Lattice, covering_lattice
 from .layout import CoverProblem, cover, probes_for
 from .monotone import monotone_design
@@ -22,10 +24,13 @@ _GAINS = {1: 3, 2: 6, np.inf: 2}  # by norm, the inputs up to which a layout ten
 _PROBES = 2e6  # the most that a layout may use
 _TRUST = 0.98  # the forecast is flattened by this factor, which errs on the safe side
 _WORTH = 0.95  # of a lattice's calls: a layout leaves some holes, so it must save this much
+_MOVED, _APART = 0.7, 0.4  # covering radii: see `onto_edge`
 _UNGUARDED = 1.3  # times as many samples hold each side of the corridor as hold its half-width
 
 
 def lay_out(cones: Cones, need: Requirement) -> Design | None:
+    if cones.edge_trouble:
+        return None
     if not cones.bounded:
         return monotone_design(cones, need, 1.0 * np.isinf(cones.up) - np.isinf(cones.down))
     return _Designer(cones, need).design()
@@ -39,7 +44,8 @@ class _Designer:
         self.samples, self.need, self.cones, domain = samples, need, cones, samples.domain
         self.d, self.regional = domain.d, cones.table.windows.size > 1
         self.tolerance = np.maximum(need.tolerance - 4 * cones.allowance, need.tolerance / 4)
-        self.probes = samples.region.probes(512)
+        self.region = region = samples.region
+        self.probes = region.probes(512)
         constants = cones.table.over(self.probes, self.probes)
         self.typical = float(np.mean(constants**self.d)) ** (1 / self.d)
         sides = (cones.up * cones.factor[:, None] / self.tolerance[:, None]).max(0) * max(
@@ -51,11 +57,13 @@ class _Designer:
         moved = np.spacing(np.maximum(abs(domain.low), abs(domain.high)))[domain.free]
         self.blur = min(float(self.sides @ (moved / (domain.high - domain.low)[domain.free])), 0.5)
         reach = (1 - self.blur) / _MARGIN / (1 if need.guarded else _UNGUARDED ** (1 / self.d))
-        self.lattice = covering_lattice(tuple(steady(self.sides / reach)), cones.norm)
+        self.radii = steady(self.sides / reach)  # the sides, in covering radii
+        self.lattice = covering_lattice(tuple(self.radii), cones.norm, tuple(region.levels))
+        self.size = max(self.lattice.size * share_within(region, self.radii, EDGE_LAYER), 1)
         self.informative = len(need.tolerance) <= _OUTPUTS
 
     def design(self) -> Design:
-        calls, per_axis = self.lattice.size, self.lattice.per_axis
+        calls, per_axis = self.size, self.lattice.per_axis
         outputs = len(self.tolerance) if self.informative else 1
         movable = calls > _FEW and probes_for(calls * self.saving, self.d, outputs) <= _PROBES
         gains = self.informative and (self.d <= _GAINS[self.cones.norm] or not self.need.guarded)
@@ -73,9 +81,16 @@ class _Designer:
     def plain(self) -> tuple[float, Callable[[], Array]]:
         """The lattice to use, and its size."""
         if (tied := self.tied) is None or not self.monotone:
-            return self.lattice.size, self.lattice.points
+            return self.size, self.fitted
         inset = np.minimum((1 - _TIE - self.blur) / self.exact_sides, 0.5 / tied.steps)
         return tied.size, lambda: tied.points(inset)
+
+    def fitted(self) -> Array:
+        """The lattice's points in the region, with those that cover its edge moved onto it."""
+        points = np.vstack(
+            [near_region(g, self.region, 1 / self.radii) for g in self.lattice.grids()]
+        )
+        return onto_edge(points, self.region, self.radii, _MOVED, _APART, inner_first=True)
 
     @cached_property
     def tied(self) -> Lattice | None:
@@ -86,10 +101,12 @@ class _Designer:
         """
         if self.cones.norm != np.inf or self.regional or not self.need.guarded:
             return None
+        if not self.samples.domain.is_box:
+            return None
         sides = self.exact_sides
         steps = np.maximum(np.ceil(sides / 2 * (1 - _TIE)), 1 + (sides > 2 - 4 * _TIE))
         smaller = (steps < self.lattice.steps).any()
-        return Lattice(steps, self.lattice.staggered) if smaller else None
+        return replace(self.lattice, steps=steps) if smaller else None
 
     @property
     def monotone(self) -> bool:
@@ -125,29 +142,28 @@ class _Designer:
             return (forecast(u) - u @ trend) * scale
 
         table = cones.table._replace(windows=cones.table.windows / max(self.typical, 1e-300))
-        return CoverProblem(self.sides, cones.norm, table, values, guarded)
+        return CoverProblem(self.sides, cones.norm, table, values, guarded, Ground.of(self.region))
 
     def spread(self) -> Array:
         """Points for a pilot: the lattice's own, or else as dense as the regional constant asks."""
         if not self.regional:
             return self.plain()[1]()
-        count = int(self.lattice.size)
-        points = sobol(2 ** min(count.bit_length() + 4, 20), self.d + 1, self.need.rng)
+        count, rng = int(self.size), self.need.rng
+        points = sobol(2 ** min(count.bit_length() + 4, 20), self.d + 1, rng)
         u = np.ascontiguousarray(points[:, 1:])
+        u = u if self.samples.domain.is_box else self.region.spread(len(u), rng)
         density = (self.cones.table.over(u, u) / self.typical) ** self.d
         return u[points[:, 0] < density * count / len(u)]
 
     def laid_out(self) -> Array:
         problem, fixed = self.problem, steady(self.samples.u)
         if not self.informative:
-            problem = CoverProblem(
-                self.sides, problem.norm, problem.table, lambda z: 0 * z[:, :1], True
-            )
+            problem = replace(problem, values=lambda z: 0 * z[:, :1], guarded=True)
         if self.regional:
-            most, otherwise = 4 * self.lattice.size + len(fixed), np.empty((0, self.d))
+            most, otherwise = 4 * self.size + len(fixed), np.empty((0, self.d))
         else:
             otherwise = self.plain()[1]()
             to_run = untried(otherwise, self.samples.u).sum()
             most = len(fixed) + to_run * (_WORTH if problem.guarded else 4)
         points = cover(problem, fixed * self.sides, self.need.rng, most)
-        return otherwise if points is None else points / self.sides
+        return otherwise if points is None else self.region.nearest(points / self.sides)

@@ -15,10 +15,13 @@ from scipy.spatial import KDTree
 from ..arrays import Array, Index, Mask
 from ..assumptions.second_order.axis_curvature import AxisCorridor
 from ..assumptions.second_order.axis_grid import SAME_PLANE
+from ..region import Region
 from .base import Design, Requirement
 from .curvature import MARGIN
+from .edges import near_region, share_within
 
 _PROBES = 512  # points at which the forecast's curvature is measured
+_CORNERS = 16  # of a cell around each probe, at which to look for the region's edge
 _BEND_MARGIN = 1.05  # a factor on that curvature, since the probes miss the very sharpest place
 _STRAIGHT = 0.05  # an axis whose whole length costs under this share needs only its two faces
 _SAME_NODE = 1e-5  # a sample within this share of a gap from a node counts as that node
@@ -35,14 +38,20 @@ _SUBSTITUTES = ((1e-3,), (-0.04, 0.04))
 class Axis:
     """The nodes that one axis could have: those `kept`, with more between and around them.
 
-    The outermost nodes stand `inset` gaps inside the faces.
+    The outermost nodes stand `inset` gaps inside the faces. A whole number has `levels`, on which
+    the nodes lie, and between which nothing needs bounding.
     """
 
     kept: Array
     inset: float
+    levels: float = 0
 
     def layouts(self, gaps: Array) -> tuple[Array, Array]:
         """For each largest gap allowed, the number of nodes and the largest gap that results."""
+        if self.levels:
+            counts, steps = np.array([self._whole_steps(gap)[1:] for gap in gaps]).T
+            # Between nodes s levels apart, k(s − k) is at most ⌊s²/4⌋.
+            return counts, 2 * np.sqrt(steps**2 // 4) / (self.levels - 1)
         if not len(self.kept):
             counts = np.ceil(1 / gaps + 1 - 2 * self.inset).clip(2)
             return counts, 1 / (counts - 1 + 2 * self.inset)
@@ -52,6 +61,11 @@ class Axis:
         return inner.sum(1) + outer.sum(1) + 1, widest
 
     def nodes(self, gap: float) -> Array:
+        if self.levels:
+            ends, _, step = self._whole_steps(gap)
+            counts = np.ceil(np.diff(ends) / step).cumsum()
+            ranks = np.interp(np.arange(counts[-1] + 1), [0, *counts], ends)
+            return np.floor(ranks + 0.5) / (self.levels - 1)
         if not len(self.kept):
             (count,), (step,) = self.layouts(np.array([gap]))
             return np.linspace(self.inset * step, 1 - self.inset * step, int(count))
@@ -60,6 +74,20 @@ class Axis:
         stops = [kept[0] - reach[0], *kept, kept[-1] + reach[1]]
         runs = zip(stops, stops[1:], [outer[0], *inner, outer[1]], strict=False)
         return np.hstack([*(np.linspace(*run, endpoint=False) for run in runs), stops[-1]])
+
+    def _whole_steps(self, gap: float) -> tuple[Array, float, float]:
+        """In levels: the nodes that others go between, how many there are in all, and the step."""
+        last = self.levels - 1
+        step = np.clip(np.floor(gap * last), 1, last)
+        # The gaps can come out shorter than the step, and the inset allows for that.
+        inset = np.floor(self.inset * (step - 1) * (1 - step / last))
+        stops = (
+            np.union1d(np.round(self.kept * last), [0, last])
+            if len(self.kept)
+            else np.array([inset, last - inset])
+        )
+        parts = np.ceil(np.diff(stops) / step)
+        return stops, parts.sum() + 1, np.ceil(np.diff(stops) / parts).max()
 
     @property
     def _margins(self) -> Array:
@@ -99,22 +127,27 @@ def lay_out(corridor: AxisCorridor, need: Requirement) -> Design | None:
     rows = np.unique(np.column_stack([costs, noise]), axis=0)
     rows = rows if len(rows) <= _OUTPUTS else rows.max(0, keepdims=True)
     costs, noise = rows[:, :-1], rows[:, -1]
-    starts = [[np.empty(0)] * d]
-    if len(samples):
+    starts, region = [[np.empty(0)] * d], samples.region
+    whole = not region.limited.any()
+    if len(samples) and whole:
         full = [max(axis.count.max() / 2, 2 ** (d - 1)) for axis in corridor.planes]
         kept = [a.places[a.count >= least] for a, least in zip(corridor.planes, full, strict=True)]
         starts += [kept] * (min(map(len, kept)) > 1)
     plans = []
     shares = (1.0, 0.5, 0.0) if noise.any() else (1.0, 0.0)
-    for share in shares if d <= _INSET_INPUTS else (0.0,):
+    for share in shares if d <= _INSET_INPUTS and whole else (0.0,):
         insets, gain = _insets(corridor.order, costs.max(0), share)
         if (budget := MARGIN - (gain - 1) * noise).min() > 0:
             for kept in starts:
-                plans.append(_cheapest(list(map(Axis, kept, insets)), costs / budget[:, None]))
+                plans.append(
+                    _cheapest(list(map(Axis, kept, insets, region.levels)), costs / budget[:, None])
+                )
     missing = [plan.missing(samples.u) for plan in plans]
     if not min(missing):
         return None
     plan = plans[np.argmin(missing)]
+    if not whole:
+        return _inside(plan, region)
 
     def points() -> Array:
         nodes = plan.nodes
@@ -125,11 +158,35 @@ def lay_out(corridor: AxisCorridor, need: Requirement) -> Design | None:
         failed = fresh & np.isin(flat, _places(nodes, need.failed))
         if not failed.any():
             return u[fresh]
-        instead = _substitutes(nodes, index[failed], corridor.order[-1], samples.u, need.failed)
+        along = [j for j in corridor.order if not region.levels[j]][-1:]
+        instead = [
+            point
+            for j in along
+            for point in _substitutes(nodes, index[failed], j, samples.u, need.failed)
+        ]
         return np.vstack([*instead, u[fresh & ~failed]])
 
     wants_values = not need.guarded and need.forecast is None and bool(plan.counts.max() > 2)
     return Design(len(samples) + min(missing), plan.counts, points, True, wants_values)
+
+
+def _inside(plan: Plan, region: Region) -> Design:
+    """The grid's points in the region. Cells that the edge cuts are left to other assumptions."""
+    probes, steps = region.probes(_PROBES), 1 / (plan.counts - 1)
+    steps[plan.counts == region.levels] = 0
+    corners = probes[:, None] + steps * np.random.default_rng(0).choice(
+        [-0.5, 0.5], (_CORNERS, region.d)
+    )
+    held = region.contains(region.snapped(corners.clip(0, 1).reshape(-1, region.d)))
+
+    def points() -> Array:
+        u = near_region(plan.nodes, region, np.zeros(region.d))
+        return u[region.contains(u)]
+
+    calls = max(prod(plan.counts.tolist()) * share_within(region, steps, -1), 1)
+    return Design(
+        calls, plan.counts, points, uncovered=1 - held.reshape(len(probes), -1).all(1).mean()
+    )
 
 
 def _bends(corridor: AxisCorridor, need: Requirement) -> Array:

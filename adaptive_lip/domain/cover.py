@@ -18,6 +18,7 @@ _BATCH = 2**17  # the most points that the limits are asked about at once
 _THIN = 1 / 16  # a region that fills less of its cover gets a finer one
 _MOST_CELLS = 2**15
 _HALVINGS = 22  # of a step across the edge: runs then lie within a millionth of the box from it
+_ROUGH_HALVINGS = 8  # for points that will move again
 _WITNESSES = 64
 
 
@@ -89,16 +90,19 @@ class Cover:
         low, high, _, share = self._survey
         return float(self._volumes(low, high).sum() * share)
 
-    def nearest(self, u: Array) -> Array:
+    def nearest(self, u: Array, rough: bool = False) -> Array:
         """Each point if it is inside, and otherwise one near it on the region's edge."""
         u = self.inputs.snapped(u.clip(0, 1))
         if (out := ~self.contains(u)).any():
-            u[out] = self.edge_between(self.inside[self.tree.query(u[out])[1]], u[out])[0]
+            known = self.inside[self.tree.query(u[out])[1]]
+            u[out] = self.edge_between(known, u[out], _ROUGH_HALVINGS if rough else _HALVINGS)[0]
         return u
 
-    def edge_between(self, inside: Array, outside: Array) -> tuple[Array, Array]:
+    def edge_between(
+        self, inside: Array, outside: Array, halvings: int = _HALVINGS
+    ) -> tuple[Array, Array]:
         """Pairs of points on either side of the edge, brought together by bisection."""
-        for _ in range(_HALVINGS if len(inside) else 0):
+        for _ in range(halvings if len(inside) else 0):
             middle = self.inputs.snapped((inside + outside) / 2)
             met = self.contains(middle)[:, None]
             inside, outside = np.where(met, middle, inside), np.where(met, outside, middle)

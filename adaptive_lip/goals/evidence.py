@@ -14,13 +14,14 @@ from ..assumptions.half_width import CorridorObjective, HalfWidth
 from ..band import Boxes
 from ..certificates.certificate import Certificate
 from ..compute import host
-from ..region import Region
+from ..region import SMALLEST, Region
 from ..samples import Samples
 from ..search.refinement import RTOL, Refinement, modest_cells
 from ..surrogates.model import Model
 from .faces import past_holes
 
 _VOLUME_CELLS = 400_000  # boxes, at most, that are looked at to measure a part of the domain
+_EDGE_CELLS = 1_000_000  # and with those that are labelled already, but cut by the region's edge
 _VOLUME_GAP = 1e-4  # of the domain: undecided boxes that hold less are not split further
 
 
@@ -133,25 +134,38 @@ class Evidence:
 
     @torch.no_grad()
     def volume(self, label: Callable[[Known], tuple[Tensor, Tensor]]) -> tuple[float, float]:
-        """The least and the most of the domain that a set takes up.
+        """The least and the most of the region that a set takes up.
 
         Args:
             label: says which boxes are proven to lie in the set, and which outside it.
         """
         width, compute = HalfWidth(self.corridor), self.corridor.compute
-        boxes, inside, outside = width.region.hull(compute.device), 0.0, 0.0
-        budget = min(_VOLUME_CELLS, modest_cells(width) // 4)
-        while 0 < len(boxes) <= budget and 1 - inside - outside > _VOLUME_GAP:
-            parts = compute.chunks(len(boxes), width.footprint)
-            labels = [label(Known(width, boxes[part])) for part in parts]
-            within, beyond = (torch.cat(side) for side in zip(*labels, strict=True))
-            volumes = (boxes.high - boxes.low).prod(1)
-            inside += float(volumes[within].sum())
-            outside += float(volumes[beyond].sum())
-            budget -= len(boxes)
-            lower, upper = width.split(boxes[~(within | beyond)])
+        region, boxes = width.region, width.region.hull(compute.device)
+        labels = boxes.low.new_zeros(1, 2) > 0  # in the set, and out of it
+        budget, room = min(_VOLUME_CELLS, modest_cells(width) // 4), _EDGE_CELLS
+        # For each label, the volume that surely has it, and that of points which may lack it.
+        sure, unsure, (least, most) = np.zeros(2), np.zeros(2), (0.0, 1.0)
+        while most - least > _VOLUME_GAP and 0 < len(boxes) <= room:
+            if len(rows := (~labels.any(1)).nonzero()[:, 0]) > budget:
+                break
+            budget, room = budget - len(rows), room - len(boxes)
+            for part in compute.chunks(len(rows), width.footprint):
+                labels[rows[part]] = torch.stack(label(Known(width, boxes[rows[part]])), 1)
+            volumes, done = region.volumes(boxes), labels.any(1)
+            done[done.clone()] = region.includes(boxes[done])
+            sure += host(volumes[done] @ labels[done].double())
+            # A box that the edge may cut counts wholly against a label, and never for it.
+            lacking = volumes[:, None] * ~labels
+            against = sure[::-1] + unsure + host(lacking[~done].sum(0))
+            shares = np.divide(sure, sure + against, out=np.ones(2), where=against > 0)
+            least, most = float(shares[0]), 1 - float(shares[1])
+            rest = ~done & (boxes.half > SMALLEST).any(1)
+            unsure += host(lacking[~done & ~rest].sum(0))
+            lower, upper = width.split(boxes[rest])
             boxes = Boxes(torch.cat([lower.low, upper.low]), torch.cat([lower.high, upper.high]))
-        return inside, 1 - outside
+            kept = ~region.excludes(boxes)
+            boxes, labels = boxes[kept], labels[rest].repeat(2, 1)[kept]
+        return least, most
 
     @torch.no_grad()
     def interval(

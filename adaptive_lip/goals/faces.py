@@ -8,8 +8,9 @@ from scipy.spatial import KDTree
 
 from ..arrays import Array, Mask
 from ..assumptions.base import Corridor
+from ..assumptions.coverage import parts_of
 from ..assumptions.first_order.cones import Cones
-from ..region import Box, Region
+from ..region import Region
 
 _HALVINGS = 20  # at most, of a step past a hole
 
@@ -18,14 +19,15 @@ def face_of_extreme(corridor: Corridor, outputs: Mask, sign: int) -> Region:
     """The face on which each of some outputs (m,) has its maximum, or with sign −1 its minimum.
 
     Curvature bounds need runs on all sides, so it is the whole region unless slopes alone suffice.
+    An input that the region's edge depends on is not pinned: its face may lie outside.
     """
     whole, slopes = corridor.samples.region, _slopes(corridor)
-    if slopes is None or not (isinstance(whole, Box) and outputs.any()):
+    if slopes is None or not outputs.any():
         return whole
     least, most = slopes[:, outputs]
-    up, down = ((least >= 0).all(0), (most <= 0).all(0))[::sign]
+    up, down = (np.array([(least >= 0).all(0), (most <= 0).all(0)]) & ~whole.limited)[::sign]
     low = np.where(up, whole.high, whole.low)
-    return Box(low, np.where(down & ~up, whole.low, whole.high))
+    return whole.face(low, np.where(down & ~up, whole.low, whole.high))
 
 
 def past_holes(corridor: Corridor, holes: Array, room: Callable[[Array], Any]) -> Array:
@@ -60,8 +62,8 @@ def past_holes(corridor: Corridor, holes: Array, room: Callable[[Array], Any]) -
 
 def _slopes(corridor: Corridor) -> Array | None:
     """Shape (2, m, d): the tightest limits of its cones. None unless those alone can bound f."""
-    cones = [part for part in getattr(corridor, "parts", [corridor]) if isinstance(part, Cones)]
-    if not any(part.closes for part in cones):
+    cones = [part for part in parts_of(corridor) if isinstance(part, Cones)]
+    if not any(part.closes and not part.edge_trouble for part in cones):
         return None
     shape = 2, corridor.m, corridor.d
     limits = np.array([np.broadcast_to([part.low, part.high], shape) for part in cones])

@@ -5,18 +5,21 @@ from typing import Any, Self
 
 import numpy as np
 import torch
+from scipy.spatial import KDTree
 from torch import Tensor
 
-from ..arrays import ROUNDING, Array, non_negative, positive
+from ..arrays import FIELD, ROUNDING, Array, non_negative, positive
 from ..certificates.certificate import rounded_up
 from ..errors import InputError
 from ..outputs import by_output, given_values
+from ..region import is_convex
 from ..samples import Samples
 from ..surrogates.guard import allowed_error
 from .answer import Answer
 from .base import Goal, Room
 from .evidence import Evidence, Known
 
+_PAIRS, _STEPS = 16, 256  # pairs of runs of opposite sign, and points on the line between each
 _RESOLVED = 1e-11  # of an output's largest size: an error that rounding leaves room to prove
 
 
@@ -73,15 +76,18 @@ class Relative(Goal):
 
     def obstacle(self, samples: Samples) -> str | None:
         y, floor, finest = samples.y, self.error_share(samples)[1], self._finest(samples)
-        crosses = (y.min(0, initial=np.inf) < 0) & (y.max(0, initial=-np.inf) > 0)
+        signs = (y.min(0, initial=np.inf) < 0) & (y.max(0, initial=-np.inf) > 0)
+        pairs = {
+            int(k): _across_zero(samples, y[:, k])
+            for k in np.flatnonzero(signs & (floor <= finest))[:FIELD]
+        }
+        crosses = np.isin(np.arange(y.shape[1]), [k for k, pair in pairs.items() if pair])
         small = self._allowed(y, samples) <= finest
-        if not (lost := (crosses & (floor <= finest)) | small.any(0)).any():
+        if not (lost := crosses | small.any(0)).any():
             return None
         output = int(lost.argmax())
         if crosses[output]:
-            runs = (
-                samples.describe(int(pick(y[:, output])), output) for pick in (np.argmin, np.argmax)
-            )
+            runs = (samples.describe(i, output) for i in pairs[output])
             cause = f"The output crosses zero, between {' and '.join(runs)}"
         else:
             run = samples.describe(int(small[:, output].argmax()), output)
@@ -123,3 +129,22 @@ class Relative(Goal):
     def _finest(self, samples: Samples) -> Array:
         """Shape (m,): what the noise and the rounding leave to be had."""
         return samples.noise + _RESOLVED / 10 * np.abs(samples.y).max(0, initial=0) + 1e-300
+
+
+def _across_zero(samples: Samples, y: Array) -> tuple[int, ...]:
+    """A negative and a positive run between which f passes zero in the region, or nothing.
+
+    Across a gap in the region, or between two whole numbers, it need not.
+    """
+    region = samples.region
+    if is_convex(samples.domain) and not region.levels.any():
+        return int(y.argmin()), int(y.argmax())
+    below, above = np.flatnonzero(y < 0), np.flatnonzero(y > 0)
+    places = samples.u * np.maximum(region.levels * region.d, 1)  # other levels lie far off
+    apart, nearest = KDTree(places[above]).query(places[below])
+    order = apart.argsort()[:_PAIRS]
+    first, second = samples.u[below[order]], samples.u[above[nearest[order]]]
+    line = first + np.linspace(0, 1, _STEPS)[1:-1, None, None] * (second - first)
+    joined = region.contains(line.reshape(-1, region.d)).reshape(len(line), -1).all(0)
+    joined &= (first == second)[:, region.levels > 0].all(1)
+    return next(((int(below[i]), int(above[nearest[i]])) for i in order[joined]), ())

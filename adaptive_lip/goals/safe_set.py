@@ -21,7 +21,8 @@ class Labels(Answer):
     """Which points are safe.
 
     Attributes:
-        share: the least and the most of the domain that keeps the limits, by volume.
+        share: the least and the most of the domain that keeps the limits, by volume. Only the
+            region counts, and each value of a whole number counts alike.
     """
 
     share: tuple[float, float]

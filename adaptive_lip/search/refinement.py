@@ -11,7 +11,7 @@ from torch import Tensor
 from ..arrays import FIELD, ROUNDING, Array, Mask
 from ..band import Boxes
 from ..compute import host
-from ..region import SMALLEST
+from ..region import SMALLEST, Box
 from .finding import Finding
 from .leaves import Leaves
 from .objective import Objective
@@ -59,6 +59,7 @@ class Refinement:
         self.objective, self.compute, self.region = objective, objective.compute, objective.region
         d, m, tensor = self.region.d, objective.columns, self.compute.tensor
         self._hull = self.region.hull(self.compute.device)
+        self._ranges = (self._hull.half > 0) & (tensor(self.region.levels) == 0)
         self._room = int(self.compute.memory / (6 * 8 * (2 * d + 4)))  # for leaves, and copies
         # Stopping short of a target costs simulator runs, so that budget grows with the design.
         cells = (
@@ -116,7 +117,7 @@ class Refinement:
             if self.objective.exact or self.spent or self._deepest == 1 or (holes.seen > 1).any():
                 break
         points = self.objective.aimed(host(self._probes(holes.boxes, holes.score)))
-        return points.clip(self.region.low, self.region.high), host(holes.seen)
+        return self.region.nearest(points), host(holes.seen)
 
     def finding(self, bounds: Array | None = None, notes: tuple[str, ...] = ()) -> Finding:
         leaves = self.leaves
@@ -255,9 +256,8 @@ class Refinement:
 
     def _is_sliver(self, boxes: Boxes) -> Tensor:
         """Too thin to have a point inside, so that no probe tells what a jump does there."""
-        return ((boxes.half <= SMALLEST) & (self._hull.half > 0)).any(1) | (
-            boxes.half <= SMALLEST
-        ).all(1)
+        thin = boxes.half <= SMALLEST
+        return (thin & self._ranges).any(1) | thin.all(1)
 
     def _is_tiny(self, boxes: Boxes) -> Tensor:
         """Beside the spacing of the samples."""
@@ -267,15 +267,18 @@ class Refinement:
     def _probes(self, boxes: Boxes, score: Tensor) -> Tensor:
         """The centres, moved onto the hull's faces where boxes touch them: maxima favour those.
 
-        Where the corridor can jump, a face with samples on it says nothing of the inside.
+        Where the corridor can jump, a face with samples on it says nothing of the inside. A probe
+        that falls outside the region is moved to its edge, so only points inside are attained.
         """
         first, last = boxes.low == self._hull.low, boxes.high == self._hull.high
         stay = (first == last) | (score.isfinite() & self.objective.jumps)[:, None]
-        return torch.where(stay, boxes.centre, torch.where(last, boxes.high, boxes.low))
+        points = torch.where(stay, boxes.centre, torch.where(last, boxes.high, boxes.low))
+        if isinstance(self.region, Box):
+            return points
+        return self.compute.tensor(self.region.nearest(host(points)))
 
     def _probe(self, points: Tensor) -> Tensor:
-        outside = self.region.excludes(Boxes(points, points))
-        values = self.objective.at(points).masked_fill(outside[:, None], -np.inf)
+        values = self.objective.at(points)
         largest, where = values.amax(1).max(0)
         if largest > self.attained.max():
             self.worst = points[where]

@@ -9,11 +9,13 @@ import numpy as np
 
 from ..arrays import Array
 from ..assumptions.base import Corridor
+from ..assumptions.coverage import check_covers
 from ..assumptions.half_width import CorridorObjective, HalfWidth
 from ..certificates.certificate import Certificate
 from ..designs.base import Requirement
 from ..designs.forecast import Forecast, forecast_design
 from ..designs.grid_refinement import grid_of, refined_grid
+from ..geometry.picking import untried
 from ..goals.base import Goal
 from ..region import Region
 from ..samples import Samples
@@ -44,6 +46,7 @@ class Certified(Strategy):
 
     def __init__(self, study: Study, rng: np.random.Generator) -> None:
         super().__init__(study, rng)
+        check_covers(study.corridor(study.no_samples()))
         self.surrogate = study.surrogate or Guarded()
         self.model_counts = study.goal.about_model and not self.surrogate.guarded
         self.trainer = Trainer(study, rng, self.surrogate.bare())
@@ -95,6 +98,14 @@ class Certified(Strategy):
         return self.study.goal.parts(corridor)
 
     def query(self, samples: Samples, request: Request) -> Array:
+        study, points = self.study, self._choose(samples, request)
+        if study.inputs.is_box:
+            return points
+        # Whatever chose them, no run is made outside the region, or twice at the same levels.
+        points = points[study.region.contains(points)]
+        return points[untried(points, np.vstack([study.runs(samples), request.failed]))]
+
+    def _choose(self, samples: Samples, request: Request) -> Array:
         study = self.study
         if self.trainer.on_trial:
             return self.trainer.trial_points(samples, len(request.pending))

@@ -71,11 +71,12 @@ class Checks:
         # Each of the others gains from the values of those before it, so none is drawn early.
         count = min(max(spread, wanted), needed - begun)
         runs, values = domain.to_unit(ledger.X[inside]), ledger.y[inside].reshape(inside.sum(), -1)
-        u = region_of(domain).spread(count, rng)
+        region, unrun = region_of(domain), self._unrun()
+        u = region.spread(count, rng) if unrun is None else rng.permutation(unrun)[:count]
         if len(runs) >= domain.d + 2:
             tried = np.vstack([runs, domain.to_unit(state["points"])])
-            for i in range(spread, count):
-                point = _near_an_extreme(runs, values, rng)
+            for i in range(spread, len(u)):
+                point = region.nearest(_near_an_extreme(runs, values, rng)[None])[0]
                 u[i] = point if untried(point[None], np.vstack([tried, u[:i]]))[0] else u[i]
         ledger.put("checks", state | {"points": np.vstack([state["points"], domain.from_unit(u)])})
         return u
@@ -92,13 +93,30 @@ class Checks:
 
     def left_after(self, runs: int) -> int:
         """How many will be left after a design of so many runs."""
-        return max(self._wanted(runs) - self.done, 0)
+        left, unrun = max(self._wanted(runs) - self.done, 0), self._unrun()
+        if unrun is not None and len(self.ledger.domain.cover.inside) > 2 * len(
+            unrun
+        ):  # it has all
+            return min(left, max(len(unrun) + self.ledger.calls - runs, 0))
+        return left
 
     def _wanted(self, runs: int) -> int:
         return max(MOST - runs // _RUNS_FOR_ONE_LESS, FEWEST) if self.asked is None else self.asked
 
     def _needed(self, done: int) -> int:
-        return self._wanted(len(self.ledger.X) - done)
+        wanted = self._wanted(len(self.ledger.X) - done)
+        if wanted <= done or (unrun := self._unrun()) is None:
+            return wanted
+        return min(wanted, done + len(unrun) + self.ledger.outstanding)
+
+    def _unrun(self) -> Array | None:
+        """If every input is discrete, so that points can run out: some that have not been tried."""
+        ledger, domain = self.ledger, self.ledger.domain
+        if not domain.discrete.all():
+            return None
+        X = np.vstack([ledger.X, ledger.pending, *(failure.x for failure in ledger.failures)])
+        points = np.unique(domain.cover.inside, axis=0)
+        return points[untried(points, domain.to_unit(X[domain.admits(X)]))]
 
     def _among(self, X: Array, keys: list[bytes]) -> int:
         """How many of the points `keys` are rows of X, as they are or as the user rounded them."""
@@ -129,4 +147,4 @@ def _near_an_extreme(runs: Array, values: Array, rng: np.random.Generator) -> Ar
     distances = np.linalg.norm(runs - centre, axis=1)
     near = np.argsort(distances)[1 : 2 * d + 2]
     scatter = rng.normal(size=d) * np.median(distances[near]) / (2 * np.sqrt(d))
-    return np.clip(centre + rng.random() * 2 * (centre - runs[near].mean(0)) + scatter, 0, 1)
+    return centre + rng.random() * 2 * (centre - runs[near].mean(0)) + scatter

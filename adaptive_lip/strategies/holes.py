@@ -38,7 +38,7 @@ class HoleFiller:
         if self.stalled(shares.max(initial=0), len(runs)):
             return holes[:0]
         chosen = worst_first(holes, shares, runs, request.pending, aspect, request.wanted)
-        points = clear_of(holes[chosen], failed, runs, aspect, self.rng)
+        points = self.study.region.nearest(clear_of(holes[chosen], failed, runs, aspect, self.rng))
         return points[untried(points, np.vstack([runs, failed]))][: request.batch_size]
 
     def stalled(self, worst: float, n: int) -> bool:

@@ -7,8 +7,6 @@ import torch
 
 from ..arrays import Array
 from ..assumptions.base import Corridor
-from ..band import Boxes
-from ..compute import host
 from ..designs.base import Design, Requirement
 from ..designs.lookup import design_for
 from ..designs.pilot_fit import PilotFit, fit_pilot
@@ -100,8 +98,6 @@ class Planner:
         if design is None:
             return good[:0]
         points = design.points()
-        ends = corridor.compute.tensor(points)
-        points = points[~host(corridor.samples.region.excludes(Boxes(ends, ends)))]
         points = points[untried(points, np.vstack([good, request.pending, request.failed]))]
         points = points[~among_failures(points, good, request.failed, corridor.aspect)]
         return points if design.ordered else evenly_ordered(points, corridor.aspect, self.rng)

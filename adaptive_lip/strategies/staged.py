@@ -51,7 +51,10 @@ class StagedPlanner:
         if self.done or (not planned and known):
             return None
         if known < pilot and len(request.failed) < 4 * pilot:
-            return region.spread(max(pilot - known, min(request.wanted, 4 * pilot)), self.rng)
+            points = region.spread(max(pilot - known, min(request.wanted, 4 * pilot)), self.rng)
+            # Whole numbers alone may have too few values for a pilot.
+            points = points[untried(points, np.vstack([samples.u, pending, request.failed]))]
+            return points if len(points) else None
         if len(samples) < pilot // 2:
             return pending[:0] if len(pending) else None
         trusted = self._miss(samples, need) < _GOOD_FIT
@@ -120,7 +123,8 @@ class StagedPlanner:
         points = points[np.argsort(-gains)[:_STARTS]]
         for step in 0.1 * 0.7 ** np.arange(_STEPS):
             moves = step * self.rng.normal(size=(_TRIES, *points.shape))
-            tries = np.clip(points + np.vstack([0 * moves[:1], moves]), region.low, region.high)
+            tries = points + np.vstack([0 * moves[:1], moves])
+            tries = region.nearest(tries.reshape(-1, region.d)).reshape(tries.shape)
             gains = np.asarray(merit(forecast(tries.reshape(-1, region.d)))).reshape(len(tries), -1)
             points, gains = tries[gains.argmax(0), range(len(points))], gains.max(0)
         chosen = tried[:0]

@@ -60,7 +60,9 @@ class Cones(Corridor):
         self.norm, self.factor, self.raster = norm, factor, raster
         finite = np.isfinite([low, high])
         self.bounded, self.jumps = bool(finite.all()), not finite.all()
-        self.closes = bool(finite.any(0).all()) and not (raster and np.isinf(raster.values).any())
+        self.closes = bool(finite.any(0).all()) and not (
+            raster and raster.is_infinite_in(samples.region)
+        )
         ends = np.where(finite, [low, high], 0)
         middle: Array = ends.sum(0) / np.maximum(finite.sum(0), 1)
         self.trend = middle if given_trend is None else given_trend
@@ -191,6 +193,18 @@ class Cones(Corridor):
             return None
         shape = self.low, self.high, self.norm, self.factor, self.raster, trend
         return type(self)(self.assumption, self.samples, self.compute, *shape)._steepest_pair(0)[0]
+
+    @property
+    def edge_trouble(self) -> str | None:
+        open_ended = np.isinf(self.up + self.down).any(0) & self.samples.region.limited
+        if not open_ended.any():
+            return None
+        name = self.samples.domain.free_names[open_ended.argmax()]
+        return (
+            f"With an infinite slope limit for {name!r}, a point on the edge needs a run beyond "
+            "it, outside the region. Give that input two finite limits, or add Lipschitz or "
+            "Curvature."
+        )
 
     @property
     def lengths(self) -> Array:

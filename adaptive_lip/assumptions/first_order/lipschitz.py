@@ -73,6 +73,9 @@ class Lipschitz(Assumption):
         sides = scaled_sides(self.scale, samples.domain)[None]
         return _LipschitzCones(self, samples, compute, -sides, sides, self.norm, factor, raster)
 
+    def reaches_outside(self, convex: bool) -> bool:
+        return is_regional(self.K) and not convex
+
     def arguments(self) -> Plain:
         return vars(self) | {"K": self.K.state() if isinstance(self.K, Raster) else self.K}
 

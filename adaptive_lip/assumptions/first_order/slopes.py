@@ -29,6 +29,9 @@ class Slopes(Assumption):
             low, high = low[:1], high[:1]
         return _SlopeCones(self, samples, compute, low, high, 1.0, factor)
 
+    def reaches_outside(self, convex: bool) -> bool:
+        return not convex
+
     def arguments(self) -> Plain:
         return dict(vars(self))
 

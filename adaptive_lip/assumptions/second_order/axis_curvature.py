@@ -46,6 +46,9 @@ class AxisCurvature(Assumption):
         limits = np.array(limit_arrays(self.limits, samples, "AxisCurvature"))
         return AxisCorridor(self, samples, compute, limits * samples.domain.span**2)
 
+    def reaches_outside(self, convex: bool) -> bool:
+        return not convex
+
     def arguments(self) -> Plain:
         return dict(vars(self))
 
@@ -181,6 +184,16 @@ class AxisCorridor(Corridor):
         if not self.closes and not self._half_ranges.any():
             return None
         return max(self._sharpest.utilization, 0.0) if self._sharpest else 0.0
+
+    @property
+    def edge_trouble(self) -> str | None:
+        if not self.samples.region.limited.any():
+            return None
+        return (
+            "AxisCurvature bounds f only in grid cells whose corners can all be run, and the edge "
+            "cuts through cells. Add Lipschitz, Slopes or Curvature for those, or use one of them "
+            "instead."
+        )
 
     @cached_property
     def lengths(self) -> Array:

@@ -121,10 +121,11 @@ class Grid:
         np.minimum.at(ceilings[0], flat, samples.y[on] + radius)
         np.minimum.at(ceilings[1], flat, radius - samples.y[on])
         if np.isinf(ceilings).any() or samples.noise.any():
+            outwards = not samples.domain.limits  # past an edge, f need not keep the limits
             # One sweep gives all that any sampled box does; the second carries extrapolations on.
             for j in 2 * order:
                 lines = ceilings.reshape(2, prod(shape[:j]), shape[j], -1, m)
-                _sweep(lines, nodes[j], np.ascontiguousarray(limits[..., j]))
+                _sweep(lines, nodes[j], np.ascontiguousarray(limits[..., j]), outwards)
         return cls(nodes, -ceilings[1], ceilings[0])
 
 
@@ -153,7 +154,7 @@ def _kept_planes(planes: list[Planes], n: int, m: int) -> list[np.ndarray]:
 
 
 @kernel()
-def _sweep(lines: Array, x: Array, limits: Array) -> None:
+def _sweep(lines: Array, x: Array, limits: Array, outwards: bool) -> None:
     """Lower the ceilings of f and −f, shape (2, before, len(x), after, m), along each line."""
     hull, back = np.empty(len(x), np.intp), -x[::-1]
     for before in range(lines.shape[1]):
@@ -167,7 +168,7 @@ def _sweep(lines: Array, x: Array, limits: Array) -> None:
                     bend = -limits[0, output] if side else limits[1, output]
                     top = lines[side, before, :, after, output]
                     other = lines[1 - side, before, :, after, output]
-                    if bend < np.inf:
+                    if outwards and bend < np.inf:
                         _extrapolate(top, other, x, bend)
                         _extrapolate(top[::-1], other[::-1], back, bend)
 

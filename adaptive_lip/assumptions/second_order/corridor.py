@@ -63,10 +63,14 @@ class CurvatureCorridor(Corridor):
         return Sites(self.samples, self.compute, self.limits, self.sides)
 
     def at(self, u: Tensor) -> tuple[Tensor, Tensor]:
-        high = u.new_full((len(u), self.m), np.inf)
+        return self._at(u)[:2]
+
+    def _at(self, u: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """L and U, and the `_leverage` (b, 2) of the weights that gave them."""
+        high, leverage = u.new_full((len(u), self.m), np.inf), u.new_zeros(len(u), 2)
         low = -high
         if not len(self.samples) or not len(u):
-            return low, high
+            return low, high, leverage
         sites, wanted = self.sites, u.new_tensor(np.eye(self.d + 1)[0])
         for part in self.compute.chunks(len(u), self._point_footprint):
             points = host(u[part])
@@ -76,9 +80,13 @@ class CurvatureCorridor(Corridor):
                 index = sites.tree.query(points * self.sides)[1].reshape(1, -1, 1, 1)
                 weights = (sites.u[index] == points[:, None, None]).all(-1).astype(float)
             for chosen, weight in zip(index, weights, strict=True):
-                lower, upper = sites.total(u[part], chosen, u.new_tensor(weight), wanted).ends()
+                signed = u.new_tensor(weight)
+                lower, upper = sites.total(u[part], chosen, signed, wanted).ends()
                 low[part], high[part] = low[part].maximum(lower), high[part].minimum(upper)
-        return low, high
+                if self._confined:
+                    own = self._leverage(u[part], chosen, (-signed).clamp(min=0))
+                    leverage[part] = leverage[part].maximum(own)
+        return low, high, leverage
 
     def band(self, boxes: Boxes, slope: Tensor | None = None) -> Band:
         if not len(self.samples) or not len(boxes) or not self.sites.spans:
@@ -87,12 +95,18 @@ class CurvatureCorridor(Corridor):
         squares = ((boxes.half * boxes.half.new_tensor(self.sides)) ** 2 / 2)[:, None]
         sag, lift = times(squares, -low[..., None]), times(squares, high[..., None])
         if self.d > _CORNER_INPUTS:
-            return self._band_from_centre(boxes, slope, sag, lift)
-        lower, upper = self._at_corners(boxes)
-        if slope is None:
-            slope = mean_slope(lower, upper, boxes.half)
-        rise, pad = slope * boxes.half[:, None], ROUNDING * slope.abs().sum(-1)
-        return Band(-ceiling(-lower, lift, -rise) - pad, ceiling(upper, sag, rise) + pad, slope)
+            band, leverage = self._band_from_centre(boxes, slope, sag, lift)
+        else:
+            band, leverage = self._band_from_corners(boxes, slope, sag, lift)
+        if not self._confined:
+            return band
+        # A corner, or the centre, may lie outside the region, where f need not exist. Its weights
+        # still serve each point x inside, but a negative one then pays for its site's distance to
+        # x: ‖site − x‖² ≤ ‖δ‖² + 2‖δ‖r + r², where r and r² average at most ‖h‖ and ‖h‖².
+        half_square = squares.sum(-1)
+        extra = leverage[:, :1] * (2 * half_square).sqrt() + leverage[:, 1:] * half_square
+        extra = times(extra.nan_to_num(np.inf, np.inf), high - low) * (1 + ROUNDING)
+        return Band(band.low - extra, band.high + extra, band.slope)
 
     def check(self) -> None:
         """Test each sample against its neighbours, among all the samples and in thinner subsets."""
@@ -118,6 +132,18 @@ class CurvatureCorridor(Corridor):
             return None
         tightest = self._tightest if len(self.samples) else None
         return 0.0 if tightest is None else max(tightest.utilization, 0.0)
+
+    @property
+    def edge_trouble(self) -> str | None:
+        if not self._confined:
+            return None
+        inside = self.samples.domain.cover.inside
+        if np.linalg.matrix_rank(inside - inside[:1]) == self.d:
+            return None
+        return (
+            "Curvature needs runs that vary in every direction, and the region lies in one plane. "
+            "Fix or leave out an input that the others decide, or use Lipschitz or Slopes."
+        )
 
     @property
     def lengths(self) -> Array:
@@ -146,19 +172,37 @@ class CurvatureCorridor(Corridor):
 
     @cached_property
     def _memo(self) -> CornerMemo:
-        return CornerMemo(self.d, 2 * self.m, self.compute.memory / 4)
+        return CornerMemo(self.d, 2 * self.m + 2, self.compute.memory / 4)
 
-    def _at_corners(self, boxes: Boxes) -> tuple[Tensor, ...]:
-        """L and U, each of shape (b, m, 2^d)."""
+    @property
+    def _confined(self) -> bool:
+        """Whether the limits are assumed of only a part of the box."""
+        return bool(self.samples.domain.limits)
+
+    def _leverage(self, u: Tensor, index: Index, negative: Tensor) -> Tensor:
+        """Σ|λ|‖δ‖ and Σ|λ|, shape (b, 2), given the sizes (b, k, q) of the negative weights."""
+        steps = u.new_tensor(self.sites.z[index]) - (u * u.new_tensor(self.sides))[:, None, None]
+        return torch.stack([negative * steps.norm(dim=-1), negative], -1).sum(1).amax(1)
+
+    def _band_from_corners(
+        self, boxes: Boxes, slope: Tensor | None, sag: Tensor, lift: Tensor
+    ) -> tuple[Band, Tensor]:
+        """From L and U at the corners. Also returns their largest `_leverage`."""
         low, high = (np.ascontiguousarray(host(end)) for end in (boxes.low, boxes.high))
         values = self._memo.at_corners(
-            low, high, lambda u: host(torch.cat(self.at(self.compute.tensor(u)), 1))
+            low, high, lambda u: host(torch.cat(self._at(self.compute.tensor(u)), 1))
         )
-        return self.compute.tensor(values).mT.contiguous().chunk(2, 1)
+        columns = self.compute.tensor(values).mT.contiguous()
+        lower, upper, leverage = columns.split([self.m, self.m, 2], 1)
+        if slope is None:
+            slope = mean_slope(lower, upper, boxes.half)
+        rise, pad = slope * boxes.half[:, None], ROUNDING * slope.abs().sum(-1)
+        band = Band(-ceiling(-lower, lift, -rise) - pad, ceiling(upper, sag, rise) + pad, slope)
+        return band, leverage.amax(-1)
 
     def _band_from_centre(
         self, boxes: Boxes, slope: Tensor | None, sag: Tensor, lift: Tensor
-    ) -> Band:
+    ) -> tuple[Band, Tensor]:
         """Intervals for f and its gradient at the centre, and Taylor's remainder."""
         u, unit = boxes.centre, boxes.low.new_tensor(np.eye(self.d + 1))
         index = self.sites.weights(host(u), shared=True)[0][0]
@@ -174,8 +218,12 @@ class CurvatureCorridor(Corridor):
         half = boxes.half[:, None]
         swing = times(half, torch.maximum(most - slope, slope - least)).sum(-1)
         below, above = (swing + bend.clamp(min=0).sum(-1) for bend in (sag, lift))
-        (low, high), pad = self.at(u), ROUNDING * slope.abs().sum(-1)
-        return Band(low - below * (1 + ROUNDING) - pad, high + above * (1 + ROUNDING) + pad, slope)
+        (low, high, leverage), pad = self._at(u), ROUNDING * slope.abs().sum(-1)
+        if self._confined:  # the gradient's weights take either sign, as x moves in the box
+            moving = (weights[:, 1:].abs() * boxes.half[..., None]).sum(1)
+            leverage = leverage + self._leverage(u, index, moving[..., None])
+        below, above = below * (1 + ROUNDING) + pad, above * (1 + ROUNDING) + pad
+        return Band(low - below, high + above, slope), leverage
 
     def _check_repeats(self) -> None:
         samples, sites = self.samples, self.sites

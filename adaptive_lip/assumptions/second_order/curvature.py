@@ -87,6 +87,9 @@ class Curvature(Assumption):
         sides = scaled_sides(self.scale, samples.domain)
         return CurvatureCorridor(own, samples, compute, limits, sides)
 
+    def reaches_outside(self, convex: bool) -> bool:
+        return not convex or any(map(is_regional, (self.M, self.low, self.high)))
+
     def arguments(self) -> Plain:
         items = vars(self).items()
         return {name: item.state() if isinstance(item, Raster) else item for name, item in items}
