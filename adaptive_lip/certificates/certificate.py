@@ -55,7 +55,7 @@ class Certificate:
         bound: the largest of `bounds`, which has the output's shape.
         attained: the largest max(U − g, g − L) found at a point, so that `bound / attained` is
             the slack of the search.
-        worst: that point, shape (D,).
+        worst: that point, shape (D,); of objects, if a choice is text.
         kind: "estimated" if any constant, or the region's edge, was inferred from samples, and
             otherwise "certified".
         noise: the stated limit on |y − f|, of the output's shape.
@@ -87,6 +87,8 @@ class Certificate:
     names: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
+        if self.domain.text:
+            object.__setattr__(self, "worst", self.domain.shown(self._worst))
         for array in (self.bounds, self.worst, self.noise, *self.cells.arrays.values()):
             array.flags.writeable = False
 
@@ -139,6 +141,11 @@ class Certificate:
         return replace(self, utilizations=utilizations, notes=tuple(notes))
 
     @property
+    def _worst(self) -> Array:
+        """`worst`, with each text choice as its code."""
+        return self.domain.rows(self.worst)[0] if self.worst.dtype == object else self.worst
+
+    @property
     def premise(self) -> str:
         """The assumptions and the noise, in words."""
         noise = [f"noise ≤ {brief(self.noise)}"] if self.noise.any() else []
@@ -164,7 +171,7 @@ class Certificate:
         lines = [
             f"{self.kind.capitalize()} error ≤ {rounded_up(self.bound)} ({self.method})",
             f"  assuming  {self.premise or 'nothing'}",
-            f"  worst at  {self.domain.describe(self.worst)}",
+            f"  worst at  {self.domain.describe(self._worst)}",
         ]
         if self.evidence:
             lines.insert(2, f"  tested    {self.evidence}")
@@ -186,6 +193,7 @@ class Certificate:
         return vars(self) | {
             "assumptions": store_assumptions(self.assumptions),
             "domain": self.domain.state(),
+            "worst": self._worst,
             "cells": cells.arrays,
             "notes": notes,
             "audit": self.audit and self.audit.state(),

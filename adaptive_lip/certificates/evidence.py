@@ -6,6 +6,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from ..assumptions.base import Assumption
+from ..assumptions.combined import corridor_of
 from ..assumptions.second_order.axis_curvature import AxisCurvature
 from ..compute import Compute
 from ..samples import Samples
@@ -24,7 +25,7 @@ def utilization(assumption: Assumption, samples: Samples) -> float | None:
         return None
     if not isinstance(assumption, AxisCurvature):  # which needs whole lines of runs
         samples = _some(samples, max(_VALUES // samples.y.shape[1], 200))
-    return assumption.corridor(samples, Compute()).utilization()
+    return corridor_of([assumption], samples, Compute()).utilization()
 
 
 def too_few(samples: Samples) -> bool:

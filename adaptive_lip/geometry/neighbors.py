@@ -9,6 +9,7 @@ from torch import Tensor
 
 from ..arrays import Array
 from ..compute import Compute, host
+from ..cores import most_threads
 from ..errors import InputError
 
 
@@ -50,7 +51,7 @@ class Tree(Neighbors):
 
     def _search(self, queries: Tensor, k: int) -> np.ndarray:
         # Starting threads costs more than a small batch does.
-        workers = torch.get_num_threads() if len(queries) * k > 2000 else 1
+        workers = most_threads() if len(queries) * k > 2000 else 1
         return self.tree.query(host(queries), k, workers=workers)[1]
 
 

@@ -131,10 +131,12 @@ class Goal(ABC):
     def largest_share(self, evidence: Evidence, *, decide: bool = False) -> Array:
         """Shape (m,): at least the largest `share`; to `decide`, only as tight as that needs."""
         samples, found = evidence.samples, []
-        error = evidence.error(self.error_share(samples))
-        for goal, region in self.parts(evidence.corridor):
-            share = Share(goal.share, error, region, goal.tolerance(samples))
-            found.append(evidence.largest(share, decide=decide))
+        for own in evidence.slices:
+            error = own.error(self.error_share(samples))
+            for goal, region in self.parts(own.corridor):
+                share = Share(goal.share, error, region, goal.tolerance(samples))
+                share.runs = samples  # a slice is judged by the runs of all
+                found.append(own.largest(share, decide=decide))
         return np.max(found, axis=0)
 
     def state(self) -> Any:

@@ -76,15 +76,16 @@ class Share(CorridorObjective):
     ) -> None:
         super().__init__(error.corridor)
         self.share, self.error, self.region, self.room = share, error, region, room
+        self.runs = error.corridor.samples
         self.footprint, self.effort = error.footprint, error.effort
         self.rounding = np.minimum(self.rounding / tolerance, RTOL)
         self.allowance = np.minimum(self.allowance / tolerance, RTOL)
 
     def at(self, u: Tensor) -> Tensor:
-        return self.share(Known(self.error, u), self.corridor.samples)
+        return self.share(Known(self.error, u), self.runs)
 
     def over(self, boxes: Boxes) -> tuple[Tensor, Tensor]:
-        shares = self.share(Known(self.error, boxes), self.corridor.samples)
+        shares = self.share(Known(self.error, boxes), self.runs)
         return shares, torch.zeros_like(shares)
 
     def aimed(self, holes: Array) -> Array:
@@ -116,6 +117,11 @@ class Evidence:
     @property
     def samples(self) -> Samples:
         return self.corridor.samples
+
+    @cached_property
+    def slices(self) -> list["Evidence"]:
+        """That of each combination of choices."""
+        return [self]
 
     def error(self, allowed: Array | None) -> CorridorObjective:
         """The surrogate's error, for a goal with this `error_share`. With None it is not needed."""

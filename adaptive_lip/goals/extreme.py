@@ -111,7 +111,8 @@ class Maximum(Goal):
             + f". The {'highest' if self.sign > 0 else 'lowest'} run is "
             + f"{samples.describe(run, output)}."
         )
-        return Extreme(evidence.kind, settled, sentence, low, high, samples.X[run].copy(), output)
+        best = samples.domain.shown(samples.X[run].copy())
+        return Extreme(evidence.kind, settled, sentence, low, high, best, output)
 
     def _asked(self, samples: Samples) -> Mask:
         """Shape (m,). Before the first run the outputs are not known, and all count."""

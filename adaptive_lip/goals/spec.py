@@ -150,7 +150,7 @@ class Spec(Limited):
                 if margin >= 0
                 else f"{self} is undecided: f may pass a limit by up to {-1.001 * margin:.4g}"
             ) + f". The worst run is {worst}."
-        facts = verdict, margin, samples.X[run].copy(), output
+        facts = verdict, margin, samples.domain.shown(samples.X[run].copy()), output
         return Verdict(evidence.kind, verdict != "undecided", sentence, *facts)
 
     def _margin(self, evidence: Evidence) -> float:

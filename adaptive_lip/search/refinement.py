@@ -11,6 +11,7 @@ from torch import Tensor
 from ..arrays import FIELD, ROUNDING, Array, Mask
 from ..band import Boxes
 from ..compute import host
+from ..cores import sharing_cores
 from ..region import SMALLEST, Box
 from .finding import Finding
 from .leaves import Leaves
@@ -89,6 +90,7 @@ class Refinement:
         """Whether a point has been seen that is over the target, or there is no target."""
         return self.target is None or bool((self.attained > self.target).any())
 
+    @sharing_cores()
     def tighten(self, rtol: float = RTOL, *, every_column: bool = False) -> Finding:
         """Bring the bounds within `rtol` of values that are attained.
 

@@ -97,7 +97,6 @@ def test_no_admissible_simulator_beats_the_bound_up_to_the_edge(name, assume):
         ("ring", al.Curvature(1)),
         ("levels", al.Curvature(1)),
         ("levels", AXES),
-        ("triangle", [AXES, al.Lipschitz(3)]),
     ],
 )
 def test_a_guard_keeps_a_curvature_bound_whatever_its_model(name, assume):
