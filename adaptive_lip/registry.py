@@ -1,9 +1,11 @@
-"""Finding a class by the name that a store or a user gives."""
+"""Loading code when it is first needed: a class that a store names, or a slow library."""
 
 import gc
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
+from types import ModuleType
 from typing import Any
 
 from .errors import InputError
@@ -28,3 +30,30 @@ def collector_paused() -> Iterator[None]:
     finally:
         if enabled:
             gc.enable()
+
+
+@contextmanager
+def postponed(name: str) -> Iterator[None]:
+    """Around a library's import, so that its `import scipy.stats` waits for the first use.
+
+    That statement binds only the parent package, which must load its modules on demand, as SciPy
+    does. Taking anything from the module imports it at once.
+    """
+    if name in sys.modules:
+        yield
+        return
+    stand_in = sys.modules[name] = ModuleType(name)
+
+    def withdraw() -> None:
+        if sys.modules.get(name) is stand_in:
+            del sys.modules[name]
+
+    def attribute(key: str) -> Any:
+        withdraw()
+        return getattr(import_module(name), key)
+
+    vars(stand_in)["__getattr__"] = attribute
+    try:
+        yield
+    finally:
+        withdraw()

@@ -61,7 +61,7 @@ Names = Annotated[list[str], BeforeValidator(lambda v: [v] if isinstance(v, str)
 class Section(BaseModel):
     """A TOML table, in which a key that is not known is an error."""
 
-    model_config = ConfigDict(strict=True, frozen=True)
+    model_config = ConfigDict(strict=True, frozen=True, defer_build=True)
     top_keys: ClassVar[set[str]] = set()  # those of the study itself
 
     @model_validator(mode="before")
