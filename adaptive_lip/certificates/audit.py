@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from math import ceil, floor, log
 from typing import Any, Self
 
-from scipy.stats import beta
+from scipy.special import betaincinv
 
 from ..arrays import Array, Plain, brief, numbers
 from ..errors import InputError
@@ -67,7 +67,7 @@ class Audit:
     def share(self) -> float:
         """The Clopper-Pearson lower limit."""
         hits, risk = self.runs - self.misses, _risk(self.confidence, self.attempt)
-        return float(beta.ppf(risk, hits, self.misses + 1)) if hits else 0.0
+        return float(betaincinv(hits, self.misses + 1, risk)) if hits else 0.0
 
     @property
     def passed(self) -> bool:

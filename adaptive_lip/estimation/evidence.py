@@ -12,6 +12,7 @@ from ..assumptions.base import Corridor
 from ..assumptions.half_width import HalfWidth
 from ..certificates.certificate import Cells, Certificate
 from ..goals.evidence import Evidence, Known, Share
+from ..goals.slices import SlicedEvidence
 from ..search.refinement import RTOL
 from ..surrogates.model import Model
 from .learnt import Learnt
@@ -93,5 +94,7 @@ def evidence_of(
     max_cells: int | None = None,
 ) -> Evidence:
     """What the answers of a result rest on, whether it is certified or estimated."""
+    if len(certificate.domain.choice_axes):
+        return SlicedEvidence(evidence_of, certificate, corridor, model, rtol, max_cells)
     kind = Surveyed if learnt_in(certificate) else Evidence
     return kind(certificate, corridor, model, rtol, max_cells)

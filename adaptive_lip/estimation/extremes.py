@@ -5,10 +5,9 @@ the outputs is flat. Their ranks still rise towards the peak, whatever the scale
 """
 
 import numpy as np
-from scipy.optimize import minimize
+import scipy
 from scipy.spatial.distance import cdist
 from scipy.special import ndtri
-from scipy.stats import rankdata
 
 from ..arrays import Array, Index, Mask
 from ..domain import Domain
@@ -98,7 +97,7 @@ def _by_ranks(domain: Domain, u: Array, y: Array, *, troughs: bool) -> Array:
     chosen = np.argsort(-tails.max(0))[:_OUTPUTS]
     y, tails, d = y[:, varying[chosen]], tails[:, chosen], u.shape[1]
     rows = _informative(y)
-    scores = ndtri(rankdata(y[rows], axis=0) / (len(rows) + 1))
+    scores = ndtri(scipy.stats.rankdata(y[rows], axis=0) / (len(rows) + 1))
     runs, places = Runs(domain, u[rows], scores, np.ones(len(rows)), 0 * scores[0], _SCATTER), []
     with one_thread():
         kernel = tune(runs.u, scores, extent(domain), None, _SCATTER)
@@ -143,7 +142,7 @@ def _outlier(errors: Array, u: Array) -> int | None:
 
 def _informative(y: Array) -> Index:
     """The rows with the most extreme outputs, and the earliest, which are evenly spread."""
-    ranks = rankdata(y, "ordinal", axis=0)
+    ranks = scipy.stats.rankdata(y, "ordinal", axis=0)
     outermost = np.argsort(np.minimum(ranks, len(y) + 1 - ranks).min(1), kind="stable")
     rest = np.setdiff1d(np.arange(len(y)), outermost[: _RUNS // 4])
     return np.append(outermost[: _RUNS // 4], rest)[:_RUNS]
@@ -162,6 +161,6 @@ def _climb(fit: Patch, weights: Array, starts: Array) -> Array:
         return -(matern(r, order) @ weights).sum(), -slope.ravel()
 
     box, options = [(0, 1)] * starts.size, {"maxiter": 60}
-    found = minimize(depth, starts.ravel(), jac=True, bounds=box, options=options)
+    found = scipy.optimize.minimize(depth, starts.ravel(), jac=True, bounds=box, options=options)
     summits = found.x.reshape(starts.shape)
     return summits[np.argsort(-fit.basis(summits) @ weights)]

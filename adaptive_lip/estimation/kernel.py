@@ -6,9 +6,9 @@ from math import comb, factorial
 from typing import Any
 
 import numpy as np
+import scipy
 import torch
 from scipy.linalg import lapack
-from scipy.optimize import minimize
 from scipy.spatial.distance import cdist
 
 from ..arrays import Array
@@ -96,7 +96,9 @@ class _Likelihood:
 
     def descend(self, theta: Array, order: int, steps: int) -> tuple[float, int, Array]:
         options = {"maxfun": steps, "maxiter": steps, "ftol": 1e-3, "gtol": 3e-3}
-        found = minimize(self.cost, theta, (order,), "L-BFGS-B", jac=True, options=options)
+        found = scipy.optimize.minimize(
+            self.cost, theta, (order,), "L-BFGS-B", jac=True, options=options
+        )
         return found.fun, order, found.x
 
     def cost(self, theta: Array, order: int) -> tuple[float, Array]:

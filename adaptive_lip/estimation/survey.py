@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import minimize
+import scipy
 from scipy.spatial.distance import cdist
 
 from ..arrays import Array, Mask
@@ -120,7 +120,7 @@ def _climb_in_box(
 
     first = np.clip((start - low) / np.where(fixed, 1, sides), 0, 1)
     options = {"maxfun": 40, "ftol": 1e-6, "maxls": 8}
-    found = minimize(depth, first, jac=True, bounds=[(0, 1)] * d, options=options)
+    found = scipy.optimize.minimize(depth, first, jac=True, bounds=[(0, 1)] * d, options=options)
     return low + found.x * sides, -depth(found.x)[0]
 
 

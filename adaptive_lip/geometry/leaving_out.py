@@ -7,7 +7,7 @@ the space, a corner, a slab or a box.
 from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import linprog
+import scipy
 from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
@@ -128,7 +128,7 @@ def _oblique(good: Array, bad: Array) -> Array:
     signs, (n, d) = np.repeat([-1.0, 1.0], [len(good), len(bad)]), np.vstack([good, bad]).shape
     terms = signs[:, None] * np.c_[np.vstack([good, bad]), np.ones(n)]
     costs = np.r_[np.tile(np.r_[np.ones(d), 0], 2), np.full(n, _MISFIT)]
-    found = linprog(costs, np.c_[-terms, terms, -np.eye(n)], -np.ones(n)).x
+    found = scipy.optimize.linprog(costs, np.c_[-terms, terms, -np.eye(n)], -np.ones(n)).x
     normal = found[:d] - found[d + 1 : 2 * d + 1]
     normal[abs(normal) < _SLIGHT * abs(normal).max()] = 0
     return normal[None] / np.linalg.norm(normal) if normal.any() else np.empty((0, d))
