@@ -20,6 +20,8 @@ from ..surrogates.model import Model
 from ..surrogates.switched import switched
 from .base import Request, Strategy
 
+_FAILURES = 20  # with no success, after which a combination of choices is given up
+
 
 def study_on(study: Study, part: Domain) -> Study:
     """The study of one combination of choices."""
@@ -73,8 +75,12 @@ class EachChoice(Strategy):
     def query(self, samples: Samples, request: Request) -> Array:
         """The slices' points interleaved, so that all advance alike if the budget ends."""
         inputs, self._everything = self.study.inputs, samples
-        still_open = [i for i, standing in enumerate(self._standings) if standing.is_open]
         pending, failed = inputs.by_slice(request.pending), inputs.by_slice(request.failed)
+        still_open = [
+            i
+            for i, own in enumerate(samples.slices)
+            if self._standings[i].is_open and (len(own) or len(failed[i]) < _FAILURES)
+        ]
         points, turns = [request.pending[:0]], [np.empty(0)]
         for i in still_open:
             own = replace(
