@@ -1,5 +1,6 @@
 """Finding a user's columns by name, and checking the shape of their points."""
 
+from unicodedata import normalize
 from collections.abc import Iterable
 from typing import Any
 
@@ -10,8 +11,8 @@ from ..errors import InputError, nearest_name
 
 
 def name_key(name: object) -> str:
-    """A column's name without the spaces and letter case that people vary."""
-    return "".join(str(name).split()).casefold()
+    """A column's name without the spaces, letter case and Unicode form that people vary."""
+    return normalize("NFC", "".join(str(name).split())).casefold()
 
 
 def find_column(name: str, columns: Iterable[Any], what: str) -> Any:
