@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
 from typing import Any
@@ -115,9 +116,10 @@ def save(ledger: Ledger, result: Result) -> None:
     }
     if model and model["kind"] == OWN:
         saved["witnesses"] = result.predict(_witnesses(result.domain))
+    ledger.put("result", saved, history=history_state(result.history), summary={})
     if result.stop is not Stop.INTERRUPTED:  # it takes a second bound, and Ctrl-C must be quick
-        saved["summary"] = summary_of(result) | {"names": list(ledger.outputs.names)}
-    ledger.put("result", saved, history=history_state(result.history))
+        with suppress(Exception):  # `status` then works it out itself, and shows the error
+            ledger.put("summary", summary_of(result) | {"names": list(ledger.outputs.names)})
 
 
 def check_runs(ledger: Ledger, study: Study) -> None:

@@ -40,7 +40,7 @@ def current_result(ledger: Ledger) -> Plain | None:
 @intact()
 def stored_summary(ledger: Ledger) -> Plain | None:
     """That of the current result, if it has one and the outputs have not been renamed since."""
-    summary = (current_result(ledger) or {}).get("summary")
+    summary = current_result(ledger) and ledger.get("summary")
     return summary if summary and summary["names"] == list(ledger.outputs.names) else None
 
 

@@ -18,7 +18,7 @@ from .runs import Withdrawn
 from .store import Store, document_rows, format_of, intact
 from .waiting import keys_of, rows_of
 
-DERIVED = ("result", "history", "memory")  # the documents that are worked out from the runs
+DERIVED = ("result", "summary", "history", "memory")  # the documents that follow from the runs
 _PROBES = 2048  # random points of the box, on which two regions are compared
 _ELSEWHERE = "Made at another value of a fixed input."  # why a run is withdrawn by `change`
 

@@ -268,6 +268,8 @@ def encode(value: Plain) -> bytes:
     def set_aside(item: Any) -> Any:
         if isinstance(item, np.generic):
             return item.item()
+        if isinstance(item, np.ndarray) and item.dtype == object:  # points with text choices
+            return {"__objects__": item.tolist()}
         if not isinstance(item, np.ndarray) or item.dtype.hasobject:
             raise TypeError(f"A store holds plain data only; got {item!r:.80}.")
         name = str(len(arrays))
@@ -282,10 +284,13 @@ def encode(value: Plain) -> bytes:
 
 def decode(data: bytes) -> Plain:
     with np.load(io.BytesIO(data), allow_pickle=False) as arrays:
-        return json.loads(
-            arrays["json"].tobytes(),
-            object_hook=lambda item: arrays[item["__array__"]] if "__array__" in item else item,
-        )
+
+        def restored(item: Plain) -> Any:
+            if "__objects__" in item:
+                return np.array(item["__objects__"], object)
+            return arrays[item["__array__"]] if "__array__" in item else item
+
+        return json.loads(arrays["json"].tobytes(), object_hook=restored)
 
 
 def sqlite_uri(path: PurePath) -> str:

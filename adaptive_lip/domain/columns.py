@@ -1,8 +1,8 @@
 """Finding a user's columns by name, and checking the shape of their points."""
 
-from unicodedata import normalize
 from collections.abc import Iterable
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 

@@ -224,8 +224,11 @@ class Inputs:
         return u
 
     def describe(self, x: Array) -> str:
-        """One physical point in words."""
-        shown = zip(self.names, self.shown(np.asarray(x, np.float64)), strict=True)
+        """One physical point in words. Its text choices may be codes, or as they are shown."""
+        x = np.asarray(x)
+        shown = zip(
+            self.names, x if x.dtype == object else self.shown(x.astype(float)), strict=True
+        )
         return ", ".join(f"{k}={v!r}" if isinstance(v, str) else f"{k}={v:.9g}" for k, v in shown)
 
     @property
