@@ -11,6 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 from ..arrays import Array, Plain, Shape
 from ..band import Boxes
 from ..compute import Compute, host
+from ..cores import LARGE_FIT, expect_work, sharing_cores
 from ..domain import Domain, as_rows
 from ..errors import InputError
 from ..names import Names, column_names
@@ -55,11 +56,13 @@ class Surrogate(RegressorMixin, BaseEstimator, Model):
         """Fit to runs in physical units. With no domain, the inputs are scaled from the data."""
         return self._fit(X, y, domain, assume, device)
 
+    @sharing_cores()
     def train(self, training: Training) -> Self:
         """`fit`, with the control that a loop needs."""
         samples, compute = training.samples, training.compute
         if not len(samples):
             raise InputError("There is no sample inside the domain to fit.")
+        expect_work(samples.y.size >= LARGE_FIT)
         limits, function = stated_range(training.assume, samples), self._train(training)
         if function.device != compute.device:  # derive its constants as a stored copy would
             function = type(function)(**function.arrays()).to(compute.device)
@@ -93,13 +96,7 @@ class Surrogate(RegressorMixin, BaseEstimator, Model):
         """A proven Euclidean constant over the domain, in physical units, for each output."""
         check_is_fitted(self)
         self._check_unchanged()
-        domain, function, compute = self.domain_, self.function_, Compute(self.function_.device)
-        least = compute.tensor(physical_lengths(domain, domain.low))
-        growth = compute.tensor(domain.span * domain.log[domain.free] * np.log(10))
-        cube = Boxes.cube(domain.d, function.device)
-        with torch.no_grad():
-            constants = function.steepest(lambda boxes: least * (growth * boxes.low).exp(), cube)
-        return host(constants).reshape(self.shape_)[()]
+        return proven_constants(self.function_, self.domain_).reshape(self.shape_)[()]
 
     def state(self) -> Plain:
         """The fitted surrogate as plain data."""
@@ -153,6 +150,16 @@ class Surrogate(RegressorMixin, BaseEstimator, Model):
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True
         return tags
+
+
+@torch.no_grad()
+def proven_constants(function: Frozen, domain: Domain) -> Array:
+    """Shape (m,): Euclidean constants in physical units, of a function of unit coordinates."""
+    compute = Compute(function.device)
+    least = compute.tensor(physical_lengths(domain, domain.low))
+    growth = compute.tensor(domain.span * domain.log[domain.free] * np.log(10))
+    cube = Boxes.cube(domain.d, function.device)
+    return host(function.steepest(lambda boxes: least * (growth * boxes.low).exp(), cube))
 
 
 def physical_lengths(domain: Domain, x: Array) -> Array:

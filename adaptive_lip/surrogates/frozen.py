@@ -69,6 +69,11 @@ class Frozen(torch.nn.Module, ABC):
     def lipschitz(self, lengths: Tensor, box: Boxes) -> Tensor:
         """Shape (m,): a proven Euclidean constant over one box, in the coordinates u·lengths."""
 
+    def ends(self, u: Tensor) -> tuple[Tensor, Tensor]:
+        """The least and the most that it gives at points. They differ if its owner rounds more."""
+        value = self(u)
+        return value, value
+
     def steepest(self, lengths: Callable[[Boxes], Tensor], box: Boxes) -> Tensor:
         """`lipschitz` where the lengths vary, as on a Log axis: given as their least on boxes."""
         return self.lipschitz(lengths(box)[0], box)

@@ -9,8 +9,9 @@ from ..arrays import Plain
 from ..errors import InputError, nearest_name
 from ..registry import registered
 from .base import Surrogate
+from .imported.model import Imported, importable
 from .model import Model
-from .wrapped import OWN, Regressor, Wrapped
+from .wrapped import OWN, Pretrained, Regressor, Wrapped
 
 NAMES = {
     "gp": "GaussianProcess",
@@ -24,22 +25,31 @@ NAMES = {
 
 def new_model(surrogate: Any, *, guarded: bool = False) -> Model:
     """A model to train, which leaves the user's own object as it is."""
+    # A guard trains any scikit-learn regressor afresh, as it would one that was not yet fitted.
+    if not (guarded and hasattr(surrogate, "get_params")):
+        surrogate = as_model(surrogate)
     if isinstance(surrogate, str):
         if surrogate not in NAMES:
             raise InputError(f"Unknown surrogate {surrogate!r}. {nearest_name(surrogate, NAMES)}")
         return registered(Surrogate.kinds, NAMES[surrogate])()
     if isinstance(surrogate, Surrogate):
         return clone(surrogate)
-    if isinstance(surrogate, Wrapped):
+    if isinstance(surrogate, Pretrained):
         return copy(surrogate)
     if guarded and all(hasattr(surrogate, name) for name in ("fit", "predict", "get_params")):
         return Regressor(surrogate)
     raise not_a_model(surrogate)
 
 
+def as_model(model: Any) -> Any:
+    """A torch module, an ONNX file or a Gaussian process as `Imported`; anything else as it is."""
+    return Imported(model) if importable(model) else model
+
+
 def not_a_model(model: Any) -> InputError:
     return InputError(
         f"{model!r:.80} cannot be bounded. Use a surrogate such as GaussianProcess(), "
+        "a torch module, an ONNX file or a fitted Gaussian process, "
         "Wrapped(predict, lipschitz) for a model with a known constant, or Guarded(regressor) for "
         "any scikit-learn regressor."
     )

@@ -164,8 +164,8 @@ class ModelError(CorridorObjective):
         self.effort += function.footprint
 
     def at(self, u: Tensor) -> Tensor:
-        (low, high), value = self.corridor.ends(u), self.function(u)
-        return unknown_is_infinite(torch.maximum(high - value, value - low))
+        (low, high), (least, most) = self.corridor.ends(u), self.function.ends(u)
+        return unknown_is_infinite(torch.maximum(high - least, most - low))
 
     def over(self, boxes: Boxes) -> tuple[Tensor, Tensor]:
         g = self.function.band(boxes)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -12,6 +12,7 @@ from torch import Tensor
 from ..arrays import ROUNDING, Array, Plain, numbers
 from ..band import Band, Boxes
 from ..compute import Compute, host
+from ..cores import LARGE_FIT, expect_work
 from ..domain import Domain, as_rows
 from ..errors import AssumptionError, InputError
 from ..names import Names, column_names
@@ -28,8 +29,39 @@ _LEEWAY = 1.01  # a slope may pass the stated constant by this factor, as users 
 _SINGLE = 1e-5  # share of an output's size that may be the rounding of a float32 model
 
 
-class Wrapped(Model):
-    """A fitted model from elsewhere.
+class Pretrained(Model):
+    """A model from elsewhere, which is never trained here.
+
+    Attributes:
+        inputs: the names of its inputs, in order, if they are known.
+    """
+
+    inputs: Names
+
+    def fit(
+        self, X: Any, y: Any, *, domain: Any = None, assume: Any = None, device: Any = "auto"
+    ) -> Self:
+        """The model is fitted already. Only the names of its inputs are taken, if it has none."""
+        named = () if domain is None else input_names(Domain(domain))
+        self.inputs = self.inputs or named or column_names(X)
+        return self
+
+    def train(self, training: Training) -> Self:
+        self.inputs = self.inputs or input_names(training.samples.domain)
+        return self
+
+    def _ordered(self, X: Any) -> Any:
+        """X with any named columns in the order of the inputs."""
+        if not self.inputs and len(columns := column_names(X)) > 1:
+            raise InputError(
+                f"X has the columns {columns}, but the order of the model's inputs is not known. "
+                f"Name them with {type(self).__name__}(..., inputs=[...]), or pass an array."
+            )
+        return by_name(X, self.inputs)
+
+
+class Wrapped(Pretrained):
+    """A fitted model that is known only by its predictions and a stated constant.
 
     Args:
         predict: from physical inputs of shape (n, D) to shape (n,) + the output's shape.
@@ -49,19 +81,7 @@ class Wrapped(Model):
             raise InputError(f"lipschitz must be at least 0; got {lipschitz!r:.80}.")
         self.model, self.lipschitz_ = predict, constants[()]
         known = getattr(getattr(predict, "__self__", None), "feature_names_in_", ())
-        self.inputs: Names = tuple(inputs if len(inputs) else known)
-
-    def fit(
-        self, X: Any, y: Any, *, domain: Any = None, assume: Any = None, device: Any = "auto"
-    ) -> "Wrapped":
-        """The model is fitted already. Only the names of its inputs are taken, if it has none."""
-        named = () if domain is None else input_names(Domain(domain))
-        self.inputs = self.inputs or named or column_names(X)
-        return self
-
-    def train(self, training: Training) -> "Wrapped":
-        self.inputs = self.inputs or input_names(training.samples.domain)
-        return self
+        self.inputs = tuple(inputs if len(inputs) else known)
 
     def use(self, compute: Compute) -> "Wrapped":
         """It runs wherever the user's code does."""
@@ -72,12 +92,7 @@ class Wrapped(Model):
         return {"kind": OWN}
 
     def predict(self, X: Any) -> Array:
-        if not self.inputs and len(columns := column_names(X)) > 1:
-            raise InputError(
-                f"X has the columns {columns}, but the order of the model's inputs is not known. "
-                "Name them with Wrapped(..., inputs=[...]), or pass an array."
-            )
-        X = as_rows(by_name(X, self.inputs))
+        X = as_rows(self._ordered(X))
         values = numbers(self.model(X), "The model's predictions")
         if values.shape[:1] != X.shape[:1]:
             raise InputError(f"For {len(X)} points the model returned shape {values.shape}.")
@@ -101,6 +116,7 @@ class Regressor(Wrapped):
     def train(self, training: Training) -> "Regressor":
         samples = training.samples
         y = samples.y if samples.y.shape[1] > 1 else samples.y[:, 0]
+        expect_work(y.size >= LARGE_FIT)
         self.estimator = clone(self.estimator).fit(samples.X, y)
         self.model, self.inputs = self.estimator.predict, input_names(samples.domain)
         return self

@@ -1,4 +1,4 @@
-"""A frozen network, enclosed on boxes by linear relaxation of its activations."""
+"""A frozen network with a constant by construction."""
 
 from abc import abstractmethod
 from typing import Any, ClassVar
@@ -6,13 +6,13 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
-from ...arrays import FIELD
 from ...band import Band, Boxes
+from ...compute import host
 from ...errors import InputError
 from ..enclosed import UNIT, Enclosed
 from ..frozen import cone_band
-
-_PAD = 1e-9  # widens every neuron's range, so that a chord always has a slope
+from ..graph.builder import Builder
+from ..graph.network import Graph
 
 
 def activate(z: Tensor, leak: Tensor) -> Tensor:
@@ -59,14 +59,12 @@ class Layers(Enclosed):
         # No sum in the network is larger than |u − ½| @ paths + floor, as |activation(z)| ≤ |z|.
         paths, floor = sizes[0], torch.zeros_like(self.bias[0])
         for size, bias in zip(sizes[1:], self.bias, strict=True):
-            paths, floor = paths @ size, (floor + bias.abs() + _PAD) @ size
+            paths, floor = paths @ size, (floor + bias.abs()) @ size
         self.derive("paths", paths)
         self.derive("floor", floor)
         self._rounding = 4 * UNIT * (depth + 1) * (width + 16)
-        d, m = paths.shape
-        self.forward_footprint = 8 * width + 2 * m
-        per_neuron = depth * (d + 6) + 2 * d + 3 * min(m, FIELD) + 16
-        self.footprint = width * per_neuron + 4 * m * (d + 2)
+        self.graph = self._graph()
+        self.forward_footprint, self.footprint = 8 * width + 2 * len(floor), self.graph.footprint
 
     def forward(self, u: Tensor) -> Tensor:
         h = activate(torch.addmm(self.bias[0], u - 0.5, self.first), self.leak)
@@ -79,93 +77,28 @@ class Layers(Enclosed):
         return exact + self._rounding * (exact + (self.paths.T / lengths).norm(dim=1))
 
     def band(self, boxes: Boxes) -> Band:
-        value, slope, error, relaxed = self._relax(boxes)
-        sums = ((boxes.centre - 0.5).abs() + boxes.half) @ self.paths + self.floor
-        rounding = self._rounding * (sums + error) + 4 * UNIT * value.abs()
-        if len(self.offset) <= FIELD:
-            error = self._traced([(chord, gap[:, None]) for _, _, chord, gap in relaxed])[..., 0]
-        band = Band.around(value, slope.mT, error + rounding)
-
+        band = self.graph.band(boxes)
         # On a box too large to relax, the global constant does better.
         constants = self.ceiling(torch.ones_like(self.first[:, 0]), boxes)
-        wide = (error > constants * boxes.half.norm(dim=1, keepdim=True)).any(1)
-        if wide.any():
-            cone = cone_band(self(boxes.centre), constants, boxes.half)
-            return band.narrower(Band(cone.low - rounding, cone.high + rounding, cone.slope))
-        return band
+        if (band.high - band.low <= 2 * constants * boxes.half.norm(dim=1, keepdim=True)).all():
+            return band
+        sums = ((boxes.centre - 0.5).abs() + boxes.half) @ self.paths + self.floor
+        cone, rounding = cone_band(self(boxes.centre), constants, boxes.half), self._rounding * sums
+        return band.narrower(Band(cone.low - rounding, cone.high + rounding, cone.slope))
 
     def gradient(self, boxes: Boxes) -> tuple[Tensor, Tensor]:
-        middle = self.first.expand(len(boxes), -1, -1)
-        radius, steps = torch.zeros_like(middle), []
-        for (low, high, _, _), weight in zip(self._relax(boxes)[3], self._later, strict=True):
-            least, most = self._slopes(low, high)
-            slope, play = (most + least) / 2, (most - least) / 2
-            doubt = play[:, None] * (middle.abs() + radius)
-            steps.append((slope, doubt))
-            middle = (middle * slope[:, None]) @ weight
-            radius = (radius * slope.abs()[:, None] + doubt) @ weight.abs()
-        radius = self._traced(steps) if len(self.offset) <= FIELD else radius.mT
-        return middle.mT, radius + self._rounding * self.paths.T
+        return self.graph.gradient(boxes)
 
     @property
     def pace(self) -> Tensor:
         return self.first.norm(dim=1)
 
-    @property
-    def _later(self) -> list[Tensor]:
-        return [*self.hidden, self.final]
-
-    def _relax(self, boxes: Boxes) -> tuple[Tensor, Tensor, Tensor, list[Any]]:
-        """The output as value (b, m) + δ·slope (b, d, m) ± error (b, m).
-
-        Also, for each layer, its neurons' ranges, and the slopes and errors of their relaxations.
-        """
-        value, slope = (boxes.centre - 0.5) @ self.first, self.first.expand(len(boxes), -1, -1)
-        error, relaxed = torch.zeros_like(value), []
-        for bias, weight in zip(self.bias, self._later, strict=True):
-            z = value + bias
-            reach = (boxes.half[:, None] @ slope.abs())[:, 0] + error + _PAD
-            reach = reach + self._rounding * (reach + z.abs())
-            low, high = z - reach, z + reach
-            middle, chord, gap = self._chord(low, high)
-            relaxed.append((low, high, chord, gap))
-            value, slope = middle @ weight, (slope * chord[:, None]) @ weight
-            error = (chord.abs() * error + gap) @ weight.abs()
-        return value + self.offset, slope, error, relaxed
-
-    def _traced(self, steps: list[tuple[Tensor, Tensor]]) -> Tensor:
-        """Shape (b, m, k): the outputs' errors, from each layer's slopes and errors (b, k, width).
-
-        Tracing back through signed weights lets paths cancel, at a cost that a field cannot afford.
-        """
-        influence = self.final.T
-        total = influence.abs() @ steps[-1][1].mT
-        for i in reversed(range(len(self.hidden))):
-            influence = (influence * steps[i + 1][0][:, None]) @ self.hidden[i].T
-            total = total + influence.abs() @ steps[i][1].mT
-        return total
-
-    def _chord(self, low: Tensor, high: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The activation on [low, high] as middle + chord·(z − the range's centre) ± gap."""
-        first, last = activate(low, self.leak), activate(high, self.leak)
-        chord, mean = (last - first) / (high - low), (first + last) / 2
-        # It is farthest from its chord at the kink, or where tanh has the chord's slope.
-        if self.leak.numel():
-            places = [torch.zeros_like(low)]
-        else:
-            turn = (1 - chord).clamp_(0, 1).sqrt_()
-            turn = ((1 + turn) / (1 - turn)).log_().mul_(0.5)
-            places = [turn, -turn]
-        above = below = torch.zeros_like(low)
-        for place in places:
-            z = place.clamp(low, high)
-            away = activate(z, self.leak) - first - chord * (z - low)
-            above, below = torch.maximum(above, away), torch.minimum(below, away)
-        return mean + (above + below) / 2, chord, (above - below) / 2
-
-    def _slopes(self, low: Tensor, high: Tensor) -> tuple[Tensor, Tensor]:
-        """The activation's least and greatest slope on [low, high]."""
-        if self.leak.numel():
-            return torch.where(low > 0, 1.0, self.leak), torch.where(high < 0, self.leak, 1.0)
-        nearest, farthest = low.clamp(min=0) - high.clamp(max=0), torch.maximum(-low, high)
-        return 1 - farthest.tanh() ** 2, 1 - nearest.tanh() ** 2
+    def _graph(self) -> Graph:
+        """What `forward` computes, in the form that encloses it."""
+        builder, leak = Builder(len(self.first)), host(self.leak)
+        h = builder.add(builder.inputs, -0.5)
+        for weights, bias in zip([self.first, *self.hidden], self.bias, strict=True):
+            z = builder.affine(h, host(weights), host(bias))
+            h = builder.leaky(z, leak) if len(leak) else builder.map("tanh", z)
+        outputs = builder.affine(h, host(self.final), host(self.offset))
+        return Graph(len(self.first), builder.finished(outputs)).to(self.device)
