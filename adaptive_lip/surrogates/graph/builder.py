@@ -72,7 +72,8 @@ class Builder:
         """Add the layers of another graph, fed by these neurons, and return its outputs."""
         number = inputs
         for layer in layers:
-            outputs = self._new(**dict(layer, index=number[layer["index"]]))
+            rewired: Plain = layer | {"index": number[layer["index"]]}
+            outputs = self._new(**rewired)
             number = np.append(number, outputs)
         return outputs
 
