@@ -1,6 +1,8 @@
 """How fast the surrogates fit, predict and bound themselves.
 
-python -m benchmarks.surrogates [models peer accuracy optimisers large heat_network] [--quick]
+python -m benchmarks.surrogates [section ...] [--quick]
+
+The sections are models, peer, processes, networks, optimisers, large and heat_network.
 """
 
 import multiprocessing
@@ -119,18 +121,18 @@ def hartmann(*x):
     return -np.exp(-(squares * rates).sum(-1)) @ [1, 1.2, 3, 3.2]
 
 
-# The first two helped to choose the models' defaults. The rest did not.
+# The first two helped to choose both models' defaults, and the next five the Gaussian process's.
 FUNCTIONS = [
     (friedman, 10),
     (hartmann, 6),
     (held_out.six_hump_camel, 2),
-    (held_out.sobol_g, 2),
     (held_out.short_column, 3),
     (held_out.colville, 4),
     (held_out.dixon_price, 5),
+    (held_out.loeppky, 10),
+    (held_out.sobol_g, 2),
     (held_out.genz_oscillatory, 7),
     (held_out.bratley, 8),
-    (held_out.loeppky, 10),
 ]
 
 
@@ -162,28 +164,60 @@ class MLP:
         return self.net(self.standard(X)).detach().numpy()[:, 0] * self.deviation + self.mean
 
 
-def accuracy(quick):
-    """The largest error on 10,000 fresh points, beside scikit-learn's GP and plain networks."""
+def largest_error(model, function, d, n):
+    """In percent of the spread, on 10,000 fresh points; and the seconds that the fit took."""
+    X, fresh = np.split(np.random.default_rng(1).random((14_000, d)), [4000])
+    y, truth, start = function(X[:n]), function(fresh), time.process_time()
+    with warnings.catch_warnings(action="ignore"):  # the peer's optimiser warns
+        model.fit(X[:n], y)
+    seconds = time.process_time() - start
+    return 100 * np.abs(model.predict(fresh) - truth).max() / np.ptp(truth), seconds
+
+
+def compare(name, function, d, n, **models):
+    """Prints each model's error, and returns the first one's as a multiple of the best other's."""
+    found = {label: largest_error(model, function, d, n) for label, model in models.items()}
+    figures = [f"{label} {error:.2g}% in {s:.1f} s" for label, (error, s) in found.items()]
+    show(f"{name}, d = {d}, {n:,} runs", ", ".join(figures), "the first is least")
+    errors = [error for error, _ in found.values()]
+    return errors[0] / min(errors[1:])
+
+
+def of_points(function):
+    return lambda X: function(*X.T)
+
+
+def exact_process(d):
+    # From its default scale of 1, and with no noise term, the peer often takes all for noise.
+    rbf = RBF(np.full(d, d**0.5 / 4), (0.03, 1e3))
+    kernel = ConstantKernel() * rbf + WhiteKernel(1e-2, (1e-10, 1))
+    return GaussianProcessRegressor(kernel, normalize_y=True)
+
+
+def processes(quick):
+    """The largest error of `GaussianProcess` and of scikit-learn's, on the same runs."""
+
+    def ratio(name, function, d, n):
+        pair = {"ours": al.GaussianProcess(), "scikit-learn": exact_process(d)}
+        return compare(name, function, d, n // 5 if quick else n, **pair)
+
     for function, d in FUNCTIONS:
-        X, fresh = np.split(np.random.default_rng(1).random((14_000, d)), [4000])
-        y, truth = function(*X.T), function(*fresh.T)
-        # From its default scale of 1, and with no noise term, the peer often takes all for noise.
-        rbf = RBF(np.full(d, d**0.5 / 4), (0.03, 1e3))
-        kernel = ConstantKernel() * rbf + WhiteKernel(1e-2, (1e-10, 1))
-        for name, model, n in [
-            ("GaussianProcess", al.GaussianProcess(), 1000),
-            ("scikit-learn", GaussianProcessRegressor(kernel, normalize_y=True), 1000),
-            ("Sandwich", al.Sandwich(), 4000),
-            ("MLP, tanh", MLP(torch.nn.Tanh), 4000),
-            ("MLP, GELU", MLP(torch.nn.GELU), 4000),
-        ]:
-            n, start = n // 5 if quick else n, time.process_time()
-            with warnings.catch_warnings(action="ignore"):  # the peer's optimiser warns
-                model.fit(X[:n], y[:n])
-            seconds = time.process_time() - start
-            error = 100 * np.abs(model.predict(fresh) - truth).max() / np.ptp(truth)
-            figures = f"{error:.2g}% of the spread; {n:,} runs, {seconds:.1f} s"
-            show(f"{function.__name__}, d = {d}: {name}", figures)
+        ratio(function.__name__, of_points(function), d, 1000)
+    ratios = [
+        ratio(family.__name__, held_out.drawn(family, d, 0)[0], d, 400)
+        for family, sizes in held_out.FAMILIES.items()
+        for d in sizes
+        if d <= 10
+    ]
+    figures = f"median {np.median(ratios):.2f}, from {min(ratios):.2f} to {max(ratios):.2f}"
+    show(f"ours/theirs, on {len(ratios)} that tuned nothing", figures, "1")
+
+
+def networks(quick):
+    """The largest error of `Sandwich` and of plain networks of its size, on the same runs."""
+    for function, d in FUNCTIONS:
+        trio = {"Sandwich": al.Sandwich(), "tanh": MLP(torch.nn.Tanh), "GELU": MLP(torch.nn.GELU)}
+        compare(function.__name__, of_points(function), d, 800 if quick else 4000, **trio)
 
 
 class Plain:
@@ -290,4 +324,4 @@ def heat_network(quick):
 
 if __name__ == "__main__":
     al.GaussianProcess().fit([0, 1, 2], [0, 1, 0])  # imports gpytorch, which no figure should hold
-    main(__doc__, models, peer, accuracy, optimisers, large, heat_network)
+    main(__doc__, models, peer, processes, networks, optimisers, large, heat_network)

@@ -163,7 +163,7 @@ def test_inducing_points_grow_only_as_the_tolerance_needs():
     counts = [
         len(al.GaussianProcess().train(request(X, wave(X), t)).function_.z) for t in (0.3, 1e-5)
     ]
-    assert counts[0] <= 48 < counts[1] <= 250
+    assert counts[0] <= 72 < counts[1] <= 250
     assert (
         len(al.GaussianProcess(max_inducing=20).train(request(X, wave(X), 1e-5)).function_.z) <= 20
     )

@@ -13,10 +13,17 @@ from ..targets import Targets
 from .kernel_sum import KernelSum, exponents, kernel_around, kernels
 
 _FIRST = 32  # inducing points: fewer would save no time worth having
+# Slopes need more digits than values. So a fit that is within its tolerance goes on while that
+# helps, up to so many points, or down to this share of the tolerance.
+_CHEAP, _FINEST = 72, 0.01
 _ROWS = 3000  # that the regression starts on; rows that it then misses are added
-_EXHAUSTED = 1e-13  # prior variance left, under which a point adds only rounding
 _MODERATE = 800  # inducing points beyond which a fit with no tolerance adds no local kernels
 _ALLOWANCE = 1e-12  # about what a band allows for rounding, for each unit of weight
+# The most that it may add up to, as a share of (the samples' spacing / the shortest length scale)².
+# A corridor's width is seldom under that square, so a bound does not notice it.
+_UNNOTICED = 0.05
+# Where the likelihood found no noise, a fit this near, in half-spreads, has no kink to attend to.
+_SMOOTH = 1e-3
 _PLANE_RIDGE = 1e-4  # the trend's ridge, as a share of the broad kernels': it is nearly free
 _LOCAL_RIDGE = 0.03  # keeps neighbouring local kernels from cancelling
 _BROAD_GAIN, _LOCAL_GAIN = 0.75, 0.93  # a round helps if it leaves less than this of the error
@@ -24,6 +31,36 @@ _COVERED, _FEW_INPUTS = 0.1, 3  # unexplained prior variance that is little, in 
 _PATIENCE = 4  # rounds of local kernels in a row that do not help, before the fit ends
 _WORST = 1000  # rows, at most, that one such round attends to
 _CORRELATED = 0.1  # between neighbours' residuals, above which they are not noise
+
+
+class Precision(NamedTuple):
+    """How near to singular a fit may come. Smooth functions gain from weights that cancel.
+
+    Attributes:
+        noise, scale: the least noise, as a share of the kernel's variance, and the longest length
+            scale, in sides of the unit cube.
+        exhausted: prior variance left, under which a further point adds only rounding.
+        cost: the least error that each unit of weight counts as.
+    """
+
+    noise: float
+    scale: float
+    exhausted: float
+    cost: float
+
+
+FOR_BANDS = Precision(noise=1e-10, scale=300.0, exhausted=1e-13, cost=_ALLOWANCE)
+
+
+def precision_of(targets: Targets) -> Precision:
+    """A tolerance must cover what bands allow for rounding. With none, the values count most.
+
+    They round by far less, so the noise may then fall to about where Cholesky's method fails.
+    """
+    if targets.demanded:
+        return FOR_BANDS
+    noise = float(np.clip(1e-18 * len(targets) ** 2, 1e-14, 1e-12))
+    return Precision(noise, scale=3e4, exhausted=1e-15, cost=_ALLOWANCE / 1024)
 
 
 class Hyperparameters(NamedTuple):
@@ -36,7 +73,8 @@ class Hyperparameters(NamedTuple):
 class Pivots:
     """Points in the order that pivoted Cholesky takes them: most unexplained variance first."""
 
-    def __init__(self, v: Tensor) -> None:
+    def __init__(self, v: Tensor, exhausted: float) -> None:
+        self.exhausted = exhausted
         self.v, self.unexplained = v, torch.ones_like(v[:, 0])
         self.factor, self.taken = v.new_zeros(0, len(v)), list[int]()
 
@@ -46,7 +84,7 @@ class Pivots:
         factor = torch.cat([self.factor, self.v.new_zeros(max(count - before, 0), len(self.v))])
         for k in range(before, count):
             variance, i = self.unexplained.max(0)
-            if variance < _EXHAUSTED:
+            if variance < self.exhausted:
                 break
             column = kernel_around(self.v, self.v[i])
             factor[k] = column.addmv_(factor[:k].T, factor[:k, i], alpha=-1) / variance.sqrt()
@@ -75,7 +113,8 @@ class Regression:
         self.ridge = torch.cat([plane, hyper.noise * self.widths])
         # Bands must allow for rounding in proportion to the weights, so that counts as error too.
         inverse = torch.linalg.solve_triangular(self.whitener, torch.diag(self.widths), upper=True)
-        self.rounding_penalty = (len(rows) * self.broad * _ALLOWANCE**2) * (inverse.T @ inverse)
+        self.rounding_penalty = (len(rows) * self.broad) * (inverse.T @ inverse)
+        self.cost = precision_of(targets).cost
         self.rows, self.design = rows, self._features(rows)
         self.importance = torch.ones_like(self.design[:, :1])
         self.gram = self.design.T @ self.design
@@ -103,13 +142,19 @@ class Regression:
 
     def solve(self) -> KernelSum:
         targets, d = self.targets, len(self.scales)
-        matrix = self.gram + torch.diag(self.ridge + 1e-13 * self.gram.diagonal())
-        block = slice(d + 1, d + 1 + self.broad)
-        matrix[block, block] += self.rounding_penalty
         moments = self.design.T @ (targets.y[self.rows] * self.importance)
-        solution = torch.cholesky_solve(moments, torch.linalg.cholesky(matrix)) * targets.scale
-        level, tilt, broad, local = solution.split([1, d, self.broad, len(self.z) - self.broad])
-        broad = torch.linalg.solve_triangular(self.whitener, broad, upper=True)
+        block, spacing = slice(d + 1, d + 1 + self.broad), len(targets) ** (-1 / d)
+        most = _UNNOTICED * (spacing / self.scales.min().clamp(max=1)) ** 2
+        while True:
+            matrix = self.gram + torch.diag(self.ridge + 1e-13 * self.gram.diagonal())
+            matrix[block, block] += self.cost**2 * self.rounding_penalty
+            solution = torch.cholesky_solve(moments, torch.linalg.cholesky(matrix))
+            broad = torch.linalg.solve_triangular(self.whitener, solution[block], upper=True)
+            if self.cost >= _ALLOWANCE or _ALLOWANCE * broad.abs().sum(0).max() <= most:
+                break
+            self.cost *= 4
+        solution, broad = solution * targets.scale, broad * targets.scale
+        level, tilt, local = solution[:1], solution[1 : block.start], solution[block.stop :]
         return KernelSum(
             scales=self.scales,
             z=self.z,
@@ -133,11 +178,13 @@ class Regression:
 def posterior_mean(targets: Targets, hyper: Hyperparameters, most: int) -> KernelSum:
     """Broad kernels for as long as they pay; then local ones at the samples still missed."""
     rows = targets.rows(_ROWS)
-    pivots = Pivots((targets.u[rows] - 0.5) / targets.compute.tensor(hyper.scales))
+    v = (targets.u[rows] - 0.5) / targets.compute.tensor(hyper.scales)
+    pivots = Pivots(v, precision_of(targets).exhausted)
     # Broad kernels that stop helping are given up once little prior variance is unexplained. In
     # many inputs they help slowly, and local ones less, so there it must be under the noise.
     covered = _COVERED if len(hyper.scales) <= _FEW_INPUTS else min(_COVERED, hyper.noise)
     count, error = min(_FIRST, most), torch.inf
+    passed: KernelSum | None = None  # the last fit within the tolerance
     while pivots.grow(count):
         if 4 * count > len(rows):
             rows = torch.cat([rows, targets.rows(4 * count - len(rows))]).unique()
@@ -146,14 +193,21 @@ def posterior_mean(targets: Targets, hyper: Hyperparameters, most: int) -> Kerne
         residual = targets.residual(function)
         excess = targets.excess(residual)
         previous, error = error, float(excess.square().mean().sqrt())
+        if passed is not None and (excess.max() > 1 or error > _BROAD_GAIN * previous):
+            break
         if excess.max() <= 1:
-            return function
-        if error > _BROAD_GAIN * previous and pivots.unexplained.max() < covered:
+            passed = function
+            if count >= _CHEAP or excess.max() < _FINEST or not targets.demanded:
+                break
+        elif error > _BROAD_GAIN * previous and pivots.unexplained.max() < covered:
             break
         count = min(count * 3 // 2, max(most * 3 // 4, count))
+    if passed is not None:
+        return passed
     tree = KDTree(host((targets.u - 0.5) / regression.scales), balanced_tree=False)
     if not targets.demanded:
-        if _is_noise(residual, tree):
+        smooth = hyper.noise < FOR_BANDS.noise and residual.abs().max() < _SMOOTH
+        if smooth or _is_noise(residual, tree):
             return function
         most = min(most, _MODERATE, len(function.z) + len(targets) // 8)
     return _with_local_kernels(regression, function, excess, tree, most)

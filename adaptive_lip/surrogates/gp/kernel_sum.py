@@ -2,10 +2,13 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from ...arrays import FIELD, Array
 from ...band import Boxes
+from ...compute import host
 from ..enclosed import UNIT
 from ..taylor import Expansion, Taylor, affordable_order
 
@@ -43,6 +46,12 @@ def _log_kernels(v: Tensor, table: Tensor) -> Tensor:
     return torch.addmm(table[-1], lifted, table[:-1]).clamp_(_LEAST_LOG, 0.0)
 
 
+def _long_square(z: Array, weights: Array) -> Array:
+    """Shape (m,): weightsᵀ·gram(z)·weights, computed in long floats."""
+    squares = sum((axis[:, None] - axis) ** 2 for axis in z.T.astype(np.longdouble))
+    return np.asarray((weights * (np.exp(-squares / 2) @ weights)).sum(0), float)
+
+
 class KernelSum(Taylor):
     """offset + v·tilt + Σ_j weights_j·exp(−‖v − z_j‖²/(2·widths_j²)), where v = (u − ½)/scales.
 
@@ -58,7 +67,6 @@ class KernelSum(Taylor):
     offset: Tensor  # (m,)
     table: Tensor  # see `exponents`; this and the rest are derived
     moments: Tensor  # weights times logs of z, whose sums over the kernels give the derivatives
-    norm: Tensor  # (m,); the broad kernels' RKHS norm, rounded up
     masses: Tensor  # (4, m); row i is Σ |weights|/widths^2i
     reach: Tensor  # the largest ‖z‖
 
@@ -80,12 +88,27 @@ class KernelSum(Taylor):
 
         # A kernel is computed to within `_per_exponent` times the size of its exponent's terms.
         self._per_sum, self._per_exponent = UNIT * (k + d * d + 16), UNIT * (d + 8)
-        broad = weights[: self.broad]
-        error = 2 * self._per_sum + self._per_exponent * (2 * self.reach) ** 2
-        square = (broad * (gram(z[: self.broad]) @ broad)).sum(0).clamp(min=0)
-        self.derive("norm", (square + error * broad.abs().sum(0) ** 2).sqrt())
+        self._norm: Tensor | None = None
         self.forward_footprint = 4 * (k + m + d)
         self.footprint = 4 * (k + self.moments.shape[1]) + 2 * (k - self.broad) + 64
+
+    @property
+    def norm(self) -> Tensor:
+        """Shape (m,): the broad kernels' RKHS norm, rounded up.
+
+        Their weights cancel in its square, so rounding may be most of that. It is then summed again
+        in NumPy's longest float.
+        """
+        if self._norm is None:
+            z, broad = self.z[: self.broad], self.weights[: self.broad]
+            error = 2 * self._per_sum + self._per_exponent * (2 * self.reach) ** 2
+            error = error * broad.abs().sum(0) ** 2
+            square = (broad * (gram(z) @ broad)).sum(0)
+            if len(square) <= FIELD and (error > square.abs()).any():
+                square = square.new_tensor(_long_square(host(z), host(broad))) * (1 + UNIT)
+                error = error * float(np.finfo(np.longdouble).eps / UNIT)
+            self._norm = (square.clamp(min=0) + error).sqrt()
+        return self._norm.to(self.device)
 
     def forward(self, u: Tensor) -> Tensor:
         v = (u - 0.5) / self.scales

@@ -3,19 +3,22 @@
 gpytorch is slow to import and a stored model never needs it, so import this module only to fit.
 """
 
+import warnings
+
 import gpytorch
 import numpy as np
 import torch
 from linear_operator.operators import DenseLinearOperator
+from linear_operator.utils.warnings import NumericalWarning
 from scipy.optimize import minimize
 from torch import Tensor
 
 from ...arrays import Array
 from ...compute import host
-from .inducing import Hyperparameters
+from .inducing import FOR_BANDS, Hyperparameters, Precision
 
-_SCALES = (0.01, 300.0)  # limits of a length scale, in sides of the unit cube
-_NOISE = (1e-10, 10.0)  # limits of the noise's variance, as a share of the kernel's
+_SHORTEST = 0.01  # length scale, in sides of the unit cube
+_NOISIEST = 10.0  # the noise's variance, as a share of the kernel's
 _COMPONENTS = 4  # principal components that stand for a field
 _FLOOR = 1e-30  # added to covariances: far points' would be subnormal numbers, which are slow
 # When L-BFGS stops: soon for a first estimate, and later for the one that refines it.
@@ -37,7 +40,11 @@ class _Process(gpytorch.models.ExactGP):
 
 
 def most_likely(
-    u: Tensor, y: Tensor, start: Hyperparameters | None, fine: bool = False
+    u: Tensor,
+    y: Tensor,
+    start: Hyperparameters | None,
+    fine: bool = False,
+    precision: Precision = FOR_BANDS,
 ) -> Hyperparameters:
     """For up to 1,000 points (n, d) with centred outputs (n, m), which share one kernel."""
     n, d = u.shape
@@ -68,9 +75,12 @@ def most_likely(
     starts = [mean + np.array([shift] * d + [6.0]) for shift in (0.0, -1.0, -2.0)]
     if start is not None:
         starts.append(np.log(np.append(start.scales, start.noise)))
-    limits, search = np.log([_SCALES] * d + [_NOISE]), _FINE if fine else _ROUGH
+    limits = np.log([(_SHORTEST, precision.scale)] * d + [(precision.noise, _NOISIEST)])
+    search = _FINE if fine else _ROUGH
     # Cholesky at every size: gpytorch's iterative solver is random, and too rough for tiny noise.
-    with gpytorch.settings.fast_computations(log_prob=False), torch.no_grad():
+    # Where that fails it warns and adds noise, which only steers the search away.
+    quiet = warnings.catch_warnings(action="ignore", category=NumericalWarning)
+    with gpytorch.settings.fast_computations(log_prob=False), torch.no_grad(), quiet:
         first = min(starts, key=lambda logs: loss(logs).item())
         logs = minimize(with_gradient, first, jac=True, bounds=limits, options=search).x
     return Hyperparameters(np.exp(logs[:d]), float(np.exp(logs[d])))

@@ -8,7 +8,7 @@ from ...arrays import count
 from ..base import Surrogate
 from ..model import Training
 from ..targets import Targets
-from .inducing import Hyperparameters, posterior_mean
+from .inducing import Hyperparameters, posterior_mean, precision_of
 from .kernel_sum import KernelSum
 
 _SUBSET = 300  # samples that the hyperparameters are learnt on
@@ -38,7 +38,7 @@ class GaussianProcess(Surrogate):
     @torch.no_grad()
     def _train(self, training: Training) -> KernelSum:
         most = count(self.max_inducing, "max_inducing")
-        targets = Targets(training, default=1e-5, work=_ROW_WORK * len(training.samples))
+        targets = Targets(training, default=1e-6, work=_ROW_WORK * len(training.samples))
         hyper = self._hyperparameters(targets, training.warm)
         if len(targets) <= _WORKING:
             return posterior_mean(targets, hyper, most)
@@ -80,7 +80,7 @@ def _learn(
     y = y - trend @ (torch.linalg.pinv(trend) @ y)
     if y.abs().max() < 1e-10:
         return Hyperparameters(np.full(d, 0.25 * d**0.5), 1e-8)
-    return most_likely(u, y, start, fine)
+    return most_likely(u, y, start, fine, precision_of(targets))
 
 
 def _clusters(targets: Targets, clusters: int, neighbors: int) -> Tensor:
