@@ -7,10 +7,13 @@ from typing import Any
 import numpy as np
 
 from .assumptions.base import Assumption, Corridor
-from .assumptions.combined import corridor_of, read_assumptions
+from .assumptions.combined import corridor_of, on_slice, read_assumptions
+from .assumptions.coverage import check_covers
 from .assumptions.multilinear import FieldCorridor, parted, with_between
 from .certificates.certificate import Certificate
+from .certificates.slices import merged
 from .compute import MEMORY, Compute
+from .cores import sharing_cores
 from .domain import Domain
 from .errors import AssumptionError, InputError
 from .estimation.estimate import estimated_certificate, open_ended
@@ -24,6 +27,7 @@ from .search.refinement import RTOL, Refinement
 from .study import Method
 from .surrogates.lookup import not_a_model
 from .surrogates.model import Model, ModelError
+from .surrogates.switched import model_on
 
 _TESTED_RUNS = 200  # at least, on which to measure how much of an assumption whole fields use
 
@@ -97,6 +101,7 @@ def certify(
     return audited(certificate, model.predict, held_out, listed(samples))
 
 
+@sharing_cores()
 def certify_samples(
     model: Model,
     samples: Samples | Product,
@@ -109,6 +114,8 @@ def certify_samples(
         raise not_a_model(model)
     if not len(samples):
         raise InputError("There is no sample inside the domain, so the error has no bound.")
+    if len(samples.domain.choice_axes):
+        return _certify_slices(model, listed(samples), assumptions, method, compute)
     first = samples.take(np.arange(1))
     function = model.for_samples(first, compute)
     if method.published:
@@ -123,6 +130,7 @@ def certify_samples(
                 )
             runs = corridor.samples
             return estimated_certificate(function, runs, assumptions, compute, method.unused)
+        check_covers(corridor)
         own = model.guarded and model.own_finding(listed(samples), assumptions)
         error = ModelError(corridor, function) if model.guarded else model.error(corridor)
         found = own or Refinement(error, max_cells=method.max_cells).tighten(method.rtol)
@@ -149,3 +157,21 @@ def _some(samples: Samples | Product, whole_runs: bool) -> Samples:
     count, most = len(samples) // size, max(ALL_PAIRS // size, _TESTED_RUNS)
     chosen = np.random.default_rng(0).choice(count, min(count, most), replace=False)
     return samples.take((size * chosen[:, None] + np.arange(size)).ravel())
+
+
+def _certify_slices(
+    model: Model,
+    samples: Samples,
+    assumptions: tuple[Assumption, ...],
+    method: Method,
+    compute: Compute,
+) -> Certificate:
+    parts = []
+    for own in samples.slices:
+        stated, fitted = on_slice(assumptions, own.domain), model_on(model, own.domain)
+        parts.append(
+            certify_samples(fitted, own, stated, method, compute)
+            if len(own) and fitted
+            else Certificate.unbounded(method.name, own, stated)
+        )
+    return merged(parts, samples)

@@ -48,7 +48,9 @@ class Product:
         axes = read_mesh(mesh, domain)
         lead, sizes = len(domain.names) - len(axes), tuple(map(len, axes))
         y, names, _ = Outputs.of(y, "y")
-        if lead:
+        if not domain.is_box:
+            X = domain.leading(lead).rows(X)
+        elif lead:
             X = Domain(dict.fromkeys(domain.names[:lead], (0, 1))).rows(X)
         elif X is None or not np.size(X):
             X, y = np.zeros((1, 0)), y if y.shape[: len(sizes) + 1] == (1, *sizes) else y[None]

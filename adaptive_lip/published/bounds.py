@@ -8,6 +8,8 @@ from ..arrays import Array, Index
 from ..assumptions.base import Assumption, Corridor
 from ..assumptions.combined import corridor_of
 from ..compute import Compute
+from ..domain import Domain
+from ..errors import InputError
 from ..mesh import Product, listed
 from ..samples import Samples
 from ..search.finding import Finding
@@ -17,6 +19,14 @@ from .constants import Constants, with_attained
 from .grid import grid_bound
 from .screening import ALL_PAIRS, nearest, worth_testing
 from .voronoi import as_product, voronoi_bound
+
+
+def require_box(domain: Domain, method: str) -> None:
+    if not domain.is_box:
+        raise InputError(
+            f"method={method!r} bounds the error on a whole box, and this domain has a where or "
+            "whole numbers. Use method='refine', the default."
+        )
 
 
 def published_bound(
@@ -35,6 +45,7 @@ def published_bound(
     def corridor_on(index: Index) -> Corridor:
         return corridor_of(assumptions, samples.take(index), compute)
 
+    require_box(samples.domain, method.name)
     every = len(samples) <= ALL_PAIRS
     corridor = corridor_on(np.arange(len(samples) if every else 1))
     constants = Constants.of(function, corridor, method.name, samples)

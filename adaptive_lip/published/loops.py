@@ -25,6 +25,7 @@ from ..study import Study
 from ..surrogates.lookup import new_model
 from ..surrogates.model import Model
 from ..surrogates.wrapped import Wrapped
+from .bounds import require_box
 from .constants import Constants, simulator_constant, with_attained
 from .grid import cells_for, check_cells, grid_bound, grid_holes
 from .voronoi import voronoi_bound, voronoi_holes
@@ -44,6 +45,7 @@ class Published(Strategy):
 
     def __init__(self, study: Study, rng: np.random.Generator) -> None:
         super().__init__(study, rng)
+        require_box(study.domain, study.method.name)
         self.trainer = Trainer(study, rng, study.surrogate or new_model("gp"))
         self.filler = HoleFiller(study, rng)
         nothing, name = study.no_samples(), study.method.name
