@@ -25,7 +25,7 @@ from .published.screening import ALL_PAIRS
 from .samples import Samples
 from .search.refinement import RTOL, Refinement
 from .study import Method
-from .surrogates.lookup import not_a_model
+from .surrogates.lookup import as_model, not_a_model
 from .surrogates.model import Model, ModelError
 from .surrogates.switched import model_on
 
@@ -54,7 +54,7 @@ def certify(
     """Bound max |f − model| over the whole domain.
 
     Args:
-        model: a fitted surrogate, or a `Wrapped` one.
+        model: a fitted surrogate, a `Wrapped` one, or any model that `Imported` takes.
         X, y: runs of f, which need not be those that the model was trained on. Rows outside the
             domain are left out.
         assume: one assumption or a list. With None, or any that leave f unbounded, the error is
@@ -79,6 +79,7 @@ def certify(
     """
     domain, compute = Domain(domain), Compute.of(device, neighbors, memory)
     domain.check()
+    model = as_model(model)
     way = Method(method, rtol, max_cells, cells)
     assumptions = read_assumptions(with_between(assume, between, mesh, domain, method), domain)
     linear = parted(assumptions)[1] is not None
