@@ -11,6 +11,7 @@ from ..assumptions.second_order.axis_curvature import AxisCorridor
 from ..geometry.picking import untried
 
 _WORST = 0.3  # a round cuts the cells of holes that are at least this share as deep as the deepest
+_NUDGE = 1e-7  # of the box: far more than runs on one plane differ by
 _FINEST = 1e-9  # a cell's side that is not cut again
 
 
@@ -19,6 +20,16 @@ def grid_of(corridor: Corridor) -> AxisCorridor | None:
     closing = [part for part in parts_of(corridor) if part.closes]
     grids = [part for part in closing if isinstance(part, AxisCorridor)]
     return grids[0] if len(grids) == len(closing) else None
+
+
+def off_planes(corridor: Corridor, points: Array, rng: np.random.Generator) -> Array:
+    """Runs for the cells of a grid that a region's edge cuts, moved so that no two share a plane.
+
+    Holes are centres of boxes. Any two in line would add a plane to the whole grid, to no purpose.
+    """
+    if not any(isinstance(part, AxisCorridor) and part.edge_trouble for part in parts_of(corridor)):
+        return points
+    return corridor.samples.region.nearest(abs(points - _NUDGE * rng.random(points.shape)))
 
 
 def refined_grid(grid: AxisCorridor, holes: tuple[Array, Array] | None, tried: Array) -> Array:

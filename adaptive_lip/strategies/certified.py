@@ -14,7 +14,7 @@ from ..assumptions.half_width import CorridorObjective, HalfWidth
 from ..certificates.certificate import Certificate
 from ..designs.base import Requirement
 from ..designs.forecast import Forecast, forecast_design
-from ..designs.grid_refinement import grid_of, refined_grid
+from ..designs.grid_refinement import grid_of, off_planes, refined_grid
 from ..geometry.picking import untried
 from ..goals.base import Goal
 from ..region import Region
@@ -128,7 +128,8 @@ class Certified(Strategy):
             holes = self.holes() if len(samples) else None
             return refined_grid(grid, holes, np.vstack([request.pending, request.failed]))
         if not (self.spent and region.width > _PROVABLE):
-            return self.filler.points(samples, request, self.holes, corridor.aspect)
+            points = self.filler.points(samples, request, self.holes, corridor.aspect)
+            return off_planes(corridor, points, self.rng)
         # The search saw only a part of the domain, and each one is dear. So a round doubles the
         # runs, and those that it found no hole for are spread evenly.
         count = max(request.wanted, len(study.runs(samples)) - len(request.pending))

@@ -85,6 +85,7 @@ class AxisCorridor(Corridor):
         self.assumption, self.limits = assumption, limits
         self.closes = bool(np.isfinite(limits).all())
         self.drift = 0.0 if self.closes else ROUNDING
+        self.jumps = bool(samples.domain.limits)  # it is open in the cells that the edge cuts
         # Too few samples for one cell. In many inputs, finding that out would take very long.
         self._no_cell = self.d > _SMALL_CELL and len(samples) < 2**self.d
         self.planes = [Planes.of(axis) for axis in samples.u.T]
