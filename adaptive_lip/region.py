@@ -5,8 +5,8 @@ from copy import copy
 from typing import Self
 
 import numpy as np
+import scipy
 import torch
-from scipy.stats import qmc
 from torch import Tensor
 
 from .arrays import Array, Mask
@@ -246,7 +246,7 @@ def region_of(domain: Domain) -> Region:
 
 
 def sobol(count: int, d: int, rng: np.random.Generator) -> Array:
-    return qmc.Sobol(d, rng=rng).random_base2(max(count - 1, 1).bit_length())[:count]
+    return scipy.stats.qmc.Sobol(d, rng=rng).random_base2(max(count - 1, 1).bit_length())[:count]
 
 
 def _nearest(cuts: Tensor, at: Tensor) -> Tensor:

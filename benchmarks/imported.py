@@ -84,12 +84,16 @@ def searched(model, corridor, start):
         value = model(torch.tensor(2 * u - 1).float())
         errors = torch.maximum(high - value, value - low)[:, 0].numpy()
         best = u[errors.argsort()[-10:]]
-        u = np.vstack([best, (best.repeat(20, 0) + rng.normal(0, step, (200, len(start)))).clip(0, 1)])
+        u = np.vstack(
+            [best, (best.repeat(20, 0) + rng.normal(0, step, (200, len(start)))).clip(0, 1)]
+        )
     return errors.max()
 
 
 def main(names):
-    print("| Activation | Inputs | Assumption | Bound | Over attained | Over the search | CPU seconds |")
+    print(
+        "| Activation | Inputs | Assumption | Bound | Over attained | Over the search | CPU seconds |"
+    )
     print("|---|---|---|---|---|---|---|")
     for name in names or ACTIVATIONS:
         for d in (2, 3, 4):
