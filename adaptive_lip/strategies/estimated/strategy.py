@@ -25,7 +25,7 @@ from ...stopping import Standing
 from ...study import Study
 from ...surrogates.clamped import stated_limits
 from ...surrogates.model import Model
-from ...surrogates.wrapped import Wrapped
+from ...surrogates.wrapped import Pretrained
 from ..base import Request, Strategy
 from . import diagnosis, failures
 from .auditor import Auditor
@@ -359,7 +359,7 @@ class Estimating(Strategy):
             kept.lowest = [len(samples), np.inf]
 
     def _advance(self, samples: Samples) -> None:
-        if isinstance(self.study.surrogate, Wrapped):
+        if isinstance(self.study.surrogate, Pretrained):
             function = self.study.surrogate.for_samples(samples, self.study.compute)
             values = self.study.compute.map(function, samples.u, function.forward_footprint)
             self._judge_model(np.abs(values - samples.y).max(0) - self.atlas.noise)
