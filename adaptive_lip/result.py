@@ -186,8 +186,11 @@ class Result:
             guard: False gives the smooth model inside any guard, whose bound is `bare_bound`.
             compiled: whether a single point goes to machine code, which the first such call makes.
         """
-        X, own = self.domain.rows(X), self._guarded if guard else self._smooth
-        if compiled and len(X) == 1 and (y := own.at(X)) is not None:
+        own = self._guarded if guard else self._smooth
+        if compiled and not self.domain.text and (y := own.at(X)) is not None:
+            return y
+        X = self.domain.rows(X)
+        if compiled and (y := own.at(X)) is not None:  # one point, by name or with text
             return y
         X = self._inside(X, extrapolate)
         return own.model.predict(X).reshape(len(X), *self.samples.shape)

@@ -10,6 +10,9 @@ import numpy as np
 import torch
 
 from ..arrays import Array, brief
+from ..assumptions.base import Assumption, Corridor
+from ..assumptions.combined import on_slice
+from ..assumptions.switched import SwitchedCorridor
 from ..certificates.certificate import rounded_up
 from ..errors import InputError
 from ..estimation.estimate import METHOD as ESTIMATE
@@ -21,6 +24,8 @@ from ..program.native import Native
 from ..program.scalar import Code
 from ..result import Result
 from ..surrogates.compiled import confirm
+from ..surrogates.model import Model
+from ..surrogates.switched import model_on
 from . import c_header, c_source
 from .jit import jitted
 from .selection import Selection, Selector
@@ -77,10 +82,20 @@ def _native(result: Result, found: Selection) -> tuple[Code, Native]:
 
 
 def _selected(result: Result, guard: bool, compact: bool) -> Selection:
-    certificate = result.certificate
-    parts = result.fitted(), result.corridor, certificate.assumptions, certificate.bounds.ravel()
-    estimated = certificate.method == ESTIMATE
-    return Selector(result.study, *parts, estimated, result.met).select(guard, compact)
+    model, certificate, domain = result.fitted(), result.certificate, result.domain
+
+    def select(own: Model, corridor: Corridor, assumptions: tuple[Assumption, ...]) -> Selection:
+        terms = certificate.bounds.ravel(), certificate.method == ESTIMATE, result.met
+        return Selector(result.study, own, corridor, assumptions, *terms).select(guard, compact)
+
+    if not isinstance(result.corridor, SwitchedCorridor):
+        return select(model, result.corridor, certificate.assumptions)
+    parts = [
+        (own := model_on(model, part))
+        and select(own, corridor, on_slice(certificate.assumptions, part))
+        for part, corridor in zip(domain.slices(), result.corridor.slices, strict=True)
+    ]
+    return Selection.switched(domain, parts)
 
 
 def _described(result: Result, found: Selection, guard: bool) -> Portable:

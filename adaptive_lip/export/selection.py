@@ -12,6 +12,7 @@ from ..assumptions.base import Assumption, Corridor
 from ..assumptions.half_width import CorridorObjective
 from ..certification import certify_samples
 from ..compute import CPU, Compute
+from ..domain import Domain
 from ..errors import InputError
 from ..estimation.learnt import Learnt
 from ..goals.evidence import Known
@@ -23,15 +24,18 @@ from ..surrogates.compiled import disagreement, program_of, rounding
 from ..surrogates.frozen import Frozen
 from ..surrogates.guard import NO_SMOOTH_MODEL
 from ..surrogates.model import Model, ModelError, trace_on
+from ..surrogates.switched import switch
 from .band_table import band_table
-from .spline import MOST_INPUTS, fitted_spline, work_of
+from .spline import work_of
+from .spline_fit import MOST_INPUTS, fitted_spline
 
 _LOOSER = (
     1.05  # a table may raise the bound by this factor, within the target, to have fewer leaves
 )
 _GAP = 0.002  # of the allowed error: how near a spline stays to the model that it stands in for
 _GAP_MARGIN = 2  # under an estimate the gap is probed, not proven, and so counts this many times
-_SCREEN, _PROBES_PER_CELL = 2048, 8  # points that screen a candidate; and that test a spline
+_SCREEN = 2048  # points at which a function must reach the goal, before a proof is tried
+_FITTING = 1e9  # numbers that the model may work out for one grid of a spline: a second or two
 _SAVING = 3  # a spline is used if the model computes so many times more numbers for each point
 
 
@@ -55,6 +59,30 @@ class Selection:
     summary: str
     reference: Callable[[Array], Array]
     rounding: Array
+
+    @classmethod
+    def switched(cls, domain: Domain, parts: list["Selection | None"]) -> "Selection":
+        """From one for each of `domain.slices()`, or None where no run has succeeded."""
+        known = [part for part in parts if part is not None]
+        bounds, whole = np.max([part.bounds for part in known], 0), len(known) == len(parts)
+
+        def reference(X: Array) -> Array:
+            values = np.full((len(X), len(bounds)), np.nan)
+            for part, rows in zip(parts, domain.by_slice(domain.to_unit(X)), strict=True):
+                if part is not None and len(rows):
+                    values[rows] = part.reference(X[rows]).reshape(len(rows), -1)
+            return values
+
+        return cls(
+            switch(domain, [part.program if part else None for part in parts]),
+            switch(domain, [part.smooth if part else None for part in parts]),
+            bounds if whole else bounds + np.inf,
+            whole and all(part.reaches for part in known),
+            any(part.guarded for part in known),
+            f"a model for each combination of choices, of which the first is {known[0].summary}",
+            reference,
+            np.max([part.rounding for part in known], 0),
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -169,21 +197,16 @@ class Selector:
         def values(u: Array) -> Array:
             return compute.map(function, u, function.forward_footprint)
 
-        def allowed(u: Array, at: Array) -> Array:
-            room = self.study.goal.room(at, samples) or (self._limit + 0 * at,)
-            return np.where(
-                samples.region.contains(domain.snapped(u))[:, None], _GAP * room[0], np.inf
-            )
+        def allowed(at: Array) -> Array:
+            return _GAP * (self.study.goal.room(at, samples) or (self._limit + 0 * at,))[0]
 
-        if (spline := fitted_spline(values, allowed, domain.d)) is None:
+        if (fit := fitted_spline(values, allowed, domain, _FITTING / program.work)) is None:
             return None
+        spline, u, gaps = fit.spline, fit.u, _GAP_MARGIN * fit.gaps
         own = clamped(spline, stated_range(self.assumptions, samples))
         placed = own.on(compute.device)
         allowance = 2 * spline.rounding.numpy()
         if self.estimated:
-            count = max(_SCREEN, _PROBES_PER_CELL * int(np.prod(spline.cells)))
-            u = np.vstack([samples.region.probes(count), samples.u])
-            gaps = _GAP_MARGIN * abs(compute.map(placed, u, own.forward_footprint) - values(u))
             bounds = self.bounds + gaps.max(0) + allowance
             reaches = (self._excess(function, u) + gaps <= 0).all() and (
                 bounds <= self._limit

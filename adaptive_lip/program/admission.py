@@ -42,11 +42,6 @@ def admission(domain: Domain) -> Program:
     return trace(status, len(domain.names))
 
 
-def tests_everything(domain: Domain) -> bool:
-    """Whether `admission` is the whole test, as no limit is code that is at hand."""
-    return all(isinstance(limit, Linear) for limit in domain.where or ())
-
-
 def _between(values: Any, low: np.ndarray, high: np.ndarray) -> Any:
     return _count((values >= torch.tensor(low)) & (values <= torch.tensor(high))) == len(low)
 

@@ -203,7 +203,7 @@ class _Lowering:
 
     def _lowest(self, step: Operation, out: Buffer) -> None:
         """Depth first, the lower child first, past each node whose floor cannot beat the best."""
-        code, (values, floors, rows) = self.code, step.operands
+        code, (values, floors, order, rows) = self.code, step.operands
         nodes, apply = self.shapes[rows][0], self.code.apply
         waiting, under = (code.memory(holds, nodes.bit_length() + 1) for holds in (int, float))
         height, which, least = code.memory(int), code.memory(int), code.memory(float)
@@ -221,7 +221,14 @@ class _Lowering:
                     with code.block("else"):
                         children = [left := apply("mul", node, 2), apply("add", left, 1)]
                         lows = [self._at(floors, (0, column, child)) for child in children]
-                        orders = (first := apply("lt", *lows)), apply("sub", 1, first)
+                        orders = (
+                            (
+                                first := apply(
+                                    "lt", *(self._at(order, (0, 0, child)) for child in children)
+                                )
+                            ),
+                            apply("sub", 1, first),
+                        )
                         for child, low, later in zip(children, lows, orders, strict=True):
                             code.store(waiting, slot := apply("add", top, later), child)
                             code.store(under, slot, low)

@@ -1,6 +1,7 @@
 """Scalar code as machine code, by the LLVM that comes with numba. It needs no C compiler."""
 
 import ctypes
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -39,6 +40,12 @@ class Native:
             self._library.add_ir_module(module)
             self.address = self._library.get_pointer_to_function(name)
         self._call = _CALL(self.address)
+        self._point, self._values = (ctypes.c_double * n for n in (self.inputs, self.outputs))
+
+    def at(self, x: Sequence[float]) -> tuple[Any, int]:
+        """At one point, with less overhead: a buffer of the values, and the status."""
+        y = self._values()
+        return y, self._call(self._point(*x), y, 1)
 
     def __call__(self, X: Array) -> tuple[Array, int]:
         """The values (n, outputs), and the largest status."""

@@ -40,24 +40,25 @@ def inlined(program: Program, x: Any) -> Any:
     return values[step.result]
 
 
-def selected(index: Any, values: Sequence[Any], first: int = 0) -> Any:
-    """values[index] at each point, for an index (b, 1). Compiled code works out only that one."""
+def selected(key: Any, cuts: Array, values: Sequence[Any]) -> Any:
+    """values[i] where a key (b, 1) is past i rising cuts. Compiled code works out no other."""
     if len(values) == 1:
         return values[0]
     half = len(values) // 2
-    lower, upper = selected(index, values[:half], first), values[half:]
-    return torch.where(index < first + half - 0.5, lower, selected(index, upper, first + half))
+    lower = selected(key, cuts[: half - 1], values[:half])
+    return torch.where(key < cuts[half - 1], lower, selected(key, cuts[half:], values[half:]))
 
 
-def lowest(values: Any, floors: Any, rows: Tensor) -> Any:
+def lowest(values: Any, floors: Any, order: Any, rows: Tensor) -> Any:
     """The argmin of `values` (b, c, n) along its last axis, which compiled code finds by a search.
 
     Args:
         floors: shape (b, c, nodes); no more than the least of the values under each node of a
             complete binary tree. The root is node 1, and node i has the children 2i and 2i + 1.
+        order: shape (b, 1, nodes); of two children, that with the lesser is searched first.
         rows: shape (nodes, 2); where each node's values start and stop.
     """
-    return _record("lowest", values, floors, rows)
+    return _record("lowest", values, floors, order, rows)
 
 
 class _Record(NamedTuple):

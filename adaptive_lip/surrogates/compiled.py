@@ -1,17 +1,19 @@
 """A fitted model as machine code: its value at one point, and its gradient."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ..arrays import ROUNDING, Array
 from ..compute import Compute
+from ..domain import Domain
 from ..errors import AdaptiveLipError, InputError
-from ..program.admission import admission, tests_everything
+from ..program.admission import admission
 from ..program.base import Program
 from ..program.derivative import differentiated
+from ..program.interior import Interior
 from ..program.lowering import lower
 from ..samples import Samples
 from .model import Model
@@ -23,6 +25,7 @@ if TYPE_CHECKING:
 PROBES = 128  # spread points, and as many runs, at which generated code is compared with `predict`
 # Past either, compiling takes more than about a second, which one call should not have to wait.
 _MOST_OPERATIONS, _MOST_GUARDED_VALUES = 2500, 2_000_000
+_NUMBERS = frozenset([float, int, np.float64])
 
 
 class Compiled:
@@ -30,15 +33,14 @@ class Compiled:
 
     def __init__(self, model: Model, samples: Samples, compute: Compute) -> None:
         self.model, self.samples, self.compute = model, samples, compute
-        self._tests_everything = tests_everything(samples.domain)
+        self._interior, self._shape = Interior(samples.domain), (1, *samples.shape)
 
-    def at(self, X: Array) -> Array | None:
-        """`predict` at one point (1, D); None if it may be outside, or there is no code."""
-        if self.value is None:
+    def at(self, X: Any) -> Array | None:
+        """`predict`, if X is one point; None if it is more, may be outside, or there is no code."""
+        if (x := _one_point(X, self.samples.domain)) is None or self.value is None:
             return None
-        y, status = self.value(X)
-        inside = not status and (self._tests_everything or self.samples.domain.admits(X)[0])
-        return y.reshape(1, *self.samples.shape) if inside else None
+        y, status = self.value.at(x)
+        return None if status or not self._interior.admits(x) else np.ndarray(self._shape, float, y)
 
     @cached_property
     def value(self) -> "Native | None":
@@ -76,9 +78,26 @@ class Compiled:
         return disagreement(self.model, self.samples, self.compute)
 
 
+def _one_point(X: Any, domain: Domain) -> Sequence[float] | None:
+    """X's numbers, if it is one point written plainly. `Domain.rows` takes longer than a model."""
+    for _ in range(2):
+        if type(X) is np.ndarray and X.size == len(domain.names) and X.dtype == np.float64:
+            X = X.tolist()
+        if type(X) in _NUMBERS:
+            X = [X]
+        if type(X) not in (list, tuple):
+            return None
+        if len(X) == len(domain.names) and _NUMBERS.issuperset(map(type, X)):
+            return X
+        if len(X) != 1:
+            return None
+        X = X[0]
+    return None
+
+
 def program_of(model: Model, samples: Samples) -> Program | None:
     """The model's program, if it has one."""
-    if isinstance(model.smooth, Wrapped):
+    if any(isinstance(part.smooth, Wrapped) for part in getattr(model, "slices", [model]) if part):
         raise InputError(
             "A model of your own is code, which cannot be exported, compiled or differentiated. "
             "Use a built-in surrogate, or Imported(model) for a network."

@@ -4,14 +4,17 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from ..arrays import Array, Plain, Shape
-from ..assumptions.switched import apart
+from ..assumptions.switched import apart, other_axes
 from ..band import Boxes
 from ..compute import Compute
 from ..domain import Domain
 from ..errors import InputError
+from ..program.base import Program
+from ..program.tracing import inlined, selected, trace
 from .base import Surrogate
 from .frozen import Frozen
 from .lookup import restore_model
@@ -69,6 +72,20 @@ class Switched(Model):
         functions = [model.on(part, compute) if model else None for model, part in models]
         return _Switch(domain, functions, int(np.prod(self.shape_))).to(compute.device)
 
+    def program(self, domain: Domain) -> Program | None:
+        models = [(self.on_slice(part), part) for part in domain.slices()]
+        programs = [model.program(part) if model else None for model, part in models]
+        if sum(map(bool, programs)) < sum(model is not None for model, _ in models):
+            return None
+        return switch(domain, programs)
+
+    def rounding(self, domain: Domain, probes: Array, compute: Compute) -> Array:
+        models, own = (
+            [(self.on_slice(part), part) for part in domain.slices()],
+            probes[:, other_axes(domain)],
+        )
+        return np.max([model.rounding(part, own, compute) for model, part in models if model], 0)
+
     def use(self, compute: Compute) -> Self:
         for model in self._fitted:
             model.use(compute)
@@ -114,6 +131,25 @@ def switched(domain: Domain, models: Sequence[Model | None], shape: Shape) -> Mo
     if not fitted or isinstance(fitted[0], Wrapped):
         return next(iter(fitted), None)
     return Switched(domain, models, shape)
+
+
+def switch(domain: Domain, programs: Sequence[Program | None]) -> Program:
+    """One program from those of `domain.slices()`. Where there is none, it gives NaN."""
+    outputs = next(program for program in programs if program).operations[-1].shape[1]
+    codes = {j: np.sort(choice.codes) for j, choice in domain.choices.items() if domain.free[j]}
+    slices = zip(domain.slices(), programs, strict=True)
+    own = {tuple(part.low[[*codes]]): program for part, program in slices}
+
+    def switched_on(X: Any, made: tuple[float, ...] = ()) -> Any:
+        if len(made) < len(codes):
+            j, levels = list(codes.items())[len(made)]
+            values = [switched_on(X, (*made, code)) for code in levels]
+            return selected(X[:, j, None], (levels[1:] + levels[:-1]) / 2, values)
+        if (program := own.get(made)) is None:
+            return torch.zeros_like(X[:, :1]) + torch.full((outputs,), np.nan, dtype=torch.float64)
+        return inlined(program, X)
+
+    return trace(switched_on, len(domain.names))
 
 
 def model_on(model: Any, part: Domain) -> Any:

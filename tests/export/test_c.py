@@ -14,7 +14,7 @@ from scipy.optimize import LinearConstraint
 import adaptive_lip as al
 
 from .c import built
-from .test_export import BOX, CASES, pair, points, rising, stiff, told
+from .test_export import BOX, CASES, pair, points, rising, run_onnx, stiff, told
 
 
 def differences(function, X, domain):
@@ -156,3 +156,49 @@ def test_one_point_is_predicted_alike_every_time_and_by_any_model():
         result.gradient(x)
     with pytest.raises(al.InputError, match="no smooth model"):
         CASES["max norm"]().gradient(x)
+
+
+@pytest.mark.parametrize("assume", [al.Lipschitz(1), al.Curvature(1), None])
+def test_choices_go_by_value_or_by_index(assume, tmp_path):
+    def simulator(x):
+        return np.sin(x[1]) * {"slow": 0.5, "fast": -1}[x[0]] + x[2]
+
+    domain = {"corner": al.Choice(["slow", "fast"]), "x": (0, 2), "grade": al.Choice([7.0, 2.5])}
+    result = al.Loop(simulator, domain, assume, target=0.05, rng=0).run()
+    X = np.array([[k, x, g] for k in (0, 1) for x in np.linspace(0, 2, 50) for g in (7, 2.5)])
+    shown = result.domain.shown(X)
+    exact, (module, model) = np.array(list(map(simulator, shown))), built(result, tmp_path)
+    function, torched = result.compile(), result.export(tmp_path / "model.onnx")
+    assert module.met and torched.met
+    for y in model(X)[:, 0], [function(*x) for x in X], run_onnx(tmp_path / "model.onnx", X):
+        assert abs(y - exact).max() <= 0.05
+    slopes = np.cos(X[:, 1:2]) * np.where(X[:, :1], -1, 0.5) * [0, 1, 0]
+    assert_allclose(result.gradient(shown), slopes, atol=0.15)
+    assert_allclose(model.gradient(X)[:, 0], result.gradient(shown), atol=0.01)
+    assert_allclose(result.predict(["fast", 1.0, 7]), result.predict([["fast", 1.0, 7]] * 2)[0])
+    model([[0.5, 1, 7], [1, 1, 3], [2, 1, 7]])
+    assert model.statuses == [2, 2, 1]
+    assert "one of 0 for 'slow', 1 for 'fast'" in (tmp_path / "model.h").read_text()
+
+
+@pytest.mark.parametrize("slit", [0, 1e-3])
+def test_a_mask_is_spared_only_far_from_its_edge(slit):
+    asked = []
+
+    def mask(X):
+        asked.append(len(X))
+        return (X[:, 0] ** 2 + X[:, 1] ** 2 < 0.8) & (abs(X[:, 0] - 0.3) >= slit)
+
+    domain, X = al.Domain([(0, 1)] * 2, where=mask), points([(0, 1)] * 2, 2000)
+    X = np.vstack([X, 0.8**0.5 * np.array([[0.6, 0.8001], [0.6, 0.7999]]), [[0.3, 0.3]]])
+    loop = al.Loop(None, domain, al.Lipschitz(2), target=9.0, surrogate="polynomial", rng=0)
+    loop.tell(X[inside := mask(X)][:30], X[inside][:30].sum(1))
+    result = loop.result()
+    for x in X[inside][:200]:
+        result.predict(x)
+    asked.clear()
+    result.predict([0.5, 0.2])
+    assert len(asked) == bool(slit)
+    for x in X[~inside]:
+        with pytest.raises(al.InputError, match="outside"):
+            result.predict(x)

@@ -86,7 +86,7 @@ def test_a_table_that_is_cut_short_states_its_larger_bound(monkeypatch):
     assert not module.met
 
 
-@pytest.mark.parametrize("assume", [al.Curvature(1)])
+@pytest.mark.parametrize("assume", [al.Curvature(1), None])
 def test_a_spline_is_deployed_only_where_it_fits_in_the_slack(assume, tmp_path):
     loop = al.Loop(None, SQUARE, assume, target=0.05, surrogate="auto", rng=0, checks=0)
     loop.tell(X := points(SQUARE, 200), wave(X))
@@ -103,7 +103,8 @@ def test_a_spline_is_deployed_only_where_it_fits_in_the_slack(assume, tmp_path):
 
 def test_a_spline_lies_in_its_bands():
     rng = np.random.default_rng(0)
-    spline = Spline(coefficients=rng.normal(size=(7, 5, 2)))
+    edges = [0, 0.5, 0.625, 0.75, 1, 0, 0.5, 1]
+    spline = Spline(coefficients=rng.normal(size=(7, 5, 2)), edges=edges)
     ends = torch.tensor(np.sort(rng.random((2, 500, 2)), 0))
     boxes = Boxes(ends[0], ends[0] + (ends[1] - ends[0]) * torch.tensor(rng.random((500, 1))) ** 4)
     band = spline.band(boxes)

@@ -40,7 +40,7 @@ FUNCTIONS = {
         (x @ W).reshape(-1, 2, 2).amax(1) * (x[:, None] * W.T).reshape(-1, 6, 2).sum(1)
     ),
     "cells": lambda x: W.take((11 * x).floor().long()) * x,
-    "switch": lambda x: selected((3 * x[:, :1]).floor(), [x, inlined(trace(torch.exp, 3), x), -x]),
+    "switch": lambda x: selected(x[:, :1], [0.3, 0.7], [x, inlined(trace(torch.exp, 3), x), -x]),
 }
 
 

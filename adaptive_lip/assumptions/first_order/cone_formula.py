@@ -13,6 +13,7 @@ from ...program.tracing import lowest
 from ...samples import Samples
 
 _LEAF = 8  # cones to a leaf of the tree
+_TINY = 1e-150  # a floor under a divisor
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +36,11 @@ class ConeFormula:
     term: Callable[[Tensor, Tensor], Tensor]
     reach: Callable[[Tensor], Tensor]
 
+    @property
+    def norm(self) -> float:
+        """Which of 1, 2 and infinity `reach` is."""
+        return {7: 1, 5: 2, 4: np.inf}[round(float(self.reach(torch.tensor([3.0, 4.0]))))]
+
     def __call__(self, u: Tensor, x: Tensor) -> Tensor:
         """Shape (c, b), from the free inputs in unit and in physical coordinates."""
         tree = FlatTree.of(self.samples.u, _LEAF, self.aspect)
@@ -48,35 +54,56 @@ class ConeFormula:
         step = self._step([_spread(u), _spread(x)], apexes)
         terms = self.term(step, -step)  # where one is 0 or infinite, its gradient would be NaN
         step = torch.where((terms > 0) & terms.isfinite(), step, step.detach())
-        rise = self.factor * self.reach(self.term(step, -step))
-        return (torch.tensor(heights.T).take(index + starts[:c]) + rise)[:, :, 0].T
+        return (torch.tensor(heights.T).take(index + starts[:c]) + self._rise(step))[:, :, 0].T
 
     def _search(
         self, tree: FlatTree, places: Array, heights: Array, u: Tensor, x: Tensor
     ) -> Tensor:
         """Shape (b, c): which cone is lowest."""
-        rates, factor, points = self.rates, self.factor, [_spread(u), _spread(x)]
+        rates, points = self.rates, [_spread(u), _spread(x)]
+        floors = self._floors(tree, places, heights, points)
         # Most of an array library's time goes on passes over every cone. If the columns differ
-        # only in their factors, it and the rates are taken out of those passes.
-        alike = bool(rates.isfinite().all() & (rates == rates[:, :, :1]).all() & (factor > 0).all())
-        if alike:
-            points[0] = points[0] * (rates[:, :, :1] / 2)
-            places = places * (rates[:, 0, 0, 0] / 2).numpy()
-            heights = heights / factor.T.numpy()
+        # only in their factors, those and the rates are taken out of the passes.
+        if rates.isfinite().all() and (rates == rates[:, :, :1]).all() and self.factor.all():
+            scales = rates[:, :, :1] / 2
+            step = points[0] * scales - _columns(places[0]) * scales
+            rise = self.reach(step if self.norm == 2 else step.abs())
+            values, floors = torch.tensor(heights.T) / self.factor + rise, floors / self.factor
+        else:
+            step = self._step(points, list(map(_columns, places)))
+            values = torch.tensor(heights.T) + self._rise(step)
+        low, high = _columns(tree.low), _columns(tree.high)
+        gaps = ((points[0] - points[0].clamp(low, high)).abs() * _columns(self.aspect[None])).sum(0)
+        return lowest(values, floors, gaps, torch.tensor(tree.rows))
 
-        def tops(apexes: list[Tensor], own: Array) -> Tensor:
-            step = self._step(points, apexes)
-            rise = self.reach(step.abs()) if alike else factor * self.reach(self.term(step, -step))
-            return torch.tensor(own.T) + rise
+    def _floors(
+        self, tree: FlatTree, places: Array, heights: Array, points: list[Tensor]
+    ) -> Tensor:
+        """Shape (b, c, nodes): no cone under a node is lower.
 
-        def table(rows: Array) -> Tensor:
-            return torch.tensor(rows.T)[:, None, None]
-
-        # No cone under a node is lower than one from its least height and its nearest place.
-        boxes = [(table(_least(tree, at)), table(-_least(tree, -at))) for at in places]
+        The node's heights lie over a plane, so its cones lie over the least, for z in its box, of
+        plane(z) + rise(u − z). A level plane would leave about √n nodes to visit where f is steep.
+        """
+        ones = torch.ones_like(self.rates)
+        up, down = (self.factor * self.term(ones * sign, -ones * sign) for sign in (1, -1))
+        level, slope = _planes(tree, heights, -down[:, 0].numpy(), up[:, 0].numpy())
+        boxes = [(_columns(_least(tree, at)), _columns(-_least(tree, -at))) for at in places]
+        centre, half = (boxes[0][0] + boxes[0][1]) / 2, (boxes[0][1] - boxes[0][0]) / 2
         nearest = [point.clamp(*box) for point, box in zip(points, boxes, strict=True)]
-        floors = tops(nearest, _least(tree, heights))
-        return lowest(tops(list(map(table, places)), heights), floors, torch.tensor(tree.rows))
+        step = self._step(points, nearest)
+        if self.norm == 1:  # each input has its own term, which is least at the nearest place
+            return level + (slope * (nearest[0] - centre)).sum(0) + self._rise(step)
+        # A norm lies over its tangent, which is taken at the box's centre.
+        away = points[0] - centre
+        rise = self._rise(away).clamp(min=_TINY)
+        pull = up * away / rise
+        if self.norm == np.inf:  # only the largest term counts; equal ones share
+            largest = torch.where((up * away).abs() >= rise * (1 - 1e-9), pull, 0.0)
+            pull = largest / largest.abs().sum(0).clamp(min=_TINY)
+        return level + (up * pull * away - (slope - up * pull).abs() * half).sum(0)
+
+    def _rise(self, step: Tensor) -> Tensor:
+        return self.factor * self.reach(self.term(step, -step))
 
     def _step(self, points: list[Tensor], apexes: list[Tensor]) -> Tensor:
         """Under an infinite limit only a step's sign counts, so it is not left to rounding."""
@@ -88,6 +115,34 @@ class ConeFormula:
 def _spread(points: Tensor) -> Tensor:
     """Shape (b, d) as (d, b, 1, 1)."""
     return points.T[:, :, None, None]
+
+
+def _columns(rows: Array) -> Tensor:
+    """Shape (k, d) as (d, 1, 1, k)."""
+    return torch.tensor(rows.T)[:, None, None]
+
+
+def _planes(tree: FlatTree, heights: Array, least: Array, most: Array) -> tuple[Tensor, Tensor]:
+    """Planes under each node's heights (n, c), with slopes between two limits (d, c, 1).
+
+    Returns their values at the boxes' centres (c, nodes), and their slopes (d, 1, c, nodes).
+    """
+    levels, slopes, d = [], [], len(least)
+    for depth in range(len(tree.rows).bit_length() - 1):
+        nodes = slice(2**depth, 2 ** (depth + 1))
+        starts, counts = tree.rows[nodes, 0], np.diff(tree.rows[nodes])[:, 0]
+        steps = tree.points - ((tree.low + tree.high)[nodes] / 2).repeat(counts, 0)
+        means = np.add.reduceat(steps, starts) / counts[:, None]
+        apart = (steps - means.repeat(counts, 0))[:, :, None]
+        rises = heights - heights[starts].repeat(counts, 0)
+        gram, sums = (np.add.reduceat(apart * other[:, None], starts) for other in (steps, rises))
+        ridge = (1e-6 * np.trace(gram, axis1=1, axis2=2) + 1e-200)[:, None, None] * np.eye(d)
+        slope = np.linalg.solve(gram + ridge, sums).clip(least[..., 0], most[..., 0])
+        under = heights - np.einsum("nd,ndc->nc", steps, slope.repeat(counts, 0))
+        levels.append(np.minimum.reduceat(under, starts))
+        slopes.append(slope)
+    tables = [torch.tensor(np.concatenate([item[0], *item])) for item in (levels, slopes)]
+    return tables[0].T, tables[1].permute(1, 2, 0)[:, None]
 
 
 def _least(tree: FlatTree, values: Array) -> Array:
