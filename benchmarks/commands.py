@@ -62,7 +62,7 @@ def jobs(quick):
     def loop(*assume, **options):
         return lambda: al.Loop(sine, square, *assume, rng=0, progress=False, **options).run()
 
-    square, X = [(-3, 3)] * 2, np.random.default_rng(0).uniform(-3, 3, (3000, 2))
+    square, X = [(-3, 3)] * 2, np.random.default_rng(0).uniform(-3, 3, (50_000, 2))
 
     def large():
         model = al.GaussianProcess().fit(X, sine(X.T), domain=square)
@@ -72,7 +72,7 @@ def jobs(quick):
         "a loop under Lipschitz": loop(al.Lipschitz(1), target=0.1 if quick else 0.05),
         "a loop under Curvature": loop(al.Curvature(1), target=0.05 if quick else 0.01),
         "a loop with no assumption": loop(target=0.001),
-    } | ({} if quick else {"a GP on 3,000 runs, fitted and certified": large})
+    } | ({} if quick else {"a GP on 50,000 runs, fitted and certified": large})
 
 
 def timed(job):

@@ -264,7 +264,11 @@ def _contents(word: str) -> str:
     """The hash of the file if the word is a file's absolute path, or else the word itself."""
     if not (os.path.isabs(word) and os.path.isfile(word) and os.access(word, os.R_OK)):
         return word
-    with open(word, "rb") as file:
+    return checksum(word)
+
+
+def checksum(path: Location) -> str:
+    with open(path, "rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 

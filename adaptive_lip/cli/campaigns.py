@@ -21,6 +21,7 @@ from .shell import (
     Campaign,
     Columns,
     Decimal,
+    Model,
     Out,
     OutputsFrom,
     Reply,
@@ -57,12 +58,20 @@ def run(
     scheduler: Annotated[str | None, Option(help="The address of a Dask scheduler.")] = None,
     timeout: Annotated[float | None, Option(help="Seconds after which a run is killed.")] = None,
     retry: Retry = False,
+    model: Model = None,
     store: StoreFile = None,
     seed: Seed = None,
 ) -> Reply:
     """Run a study to its target, or go on with it."""
     changes = {"target": target, "max_calls": max_calls, "workers": workers, "timeout": timeout}
-    file = _read(study, store, scheduler=scheduler, seed=seed, **changes)
+    file = _read(
+        study,
+        store,
+        scheduler=scheduler,
+        seed=seed,
+        model=model and str(model.resolve()),
+        **changes,
+    )
     options = file.evaluation()
     logging.getLogger(al.__name__).setLevel(logging.ERROR)  # the summary reports the failures
     with ExitStack() as stack:

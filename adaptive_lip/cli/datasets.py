@@ -22,6 +22,7 @@ from .columns import Table, input_columns
 from .shell import (
     Columns,
     Decimal,
+    Model,
     Out,
     OutputsFrom,
     Reply,
@@ -69,6 +70,7 @@ def _shared_options(
     range: Annotated[str | None, _flag("LOW:HIGH", "Assume of the output.")] = None,
     noise: Annotated[float | None, Option(help="A hard limit on the error of each run.")] = None,
     target: Target = None,
+    model: Model = None,
     study: Annotated[
         Path | None, Option(help="A study's TOML file; the other options replace its keys.")
     ] = None,
@@ -113,18 +115,11 @@ def certify(
     from ..goals.evidence import Evidence
     from ..mesh import Product, listed, read_mesh
     from ..samples import Samples
-    from ..surrogates.lookup import new_model
 
     flags |= {"surrogate": surrogate, "method": method, "cells": cells, "rtol": rtol}
     file, box, X, y, notes = _dataset(flags, Table.runs)
     box.check()
-    inside, assume, on_mesh = (
-        _inside(file, box, X),
-        file.assume.build(),
-        file.given("mesh", "between"),
-    )
-    bounded = file.assume.given().keys() - {"range"}
-    usual = "interpolant" if bounded else "patchwork"
+    inside, assume = _inside(file, box, X), file.assume.build()
     if file.mesh:
         samples = listed(Product.of(X, _named(y, file), read_mesh(file.mesh, box), box, file.noise))
     else:
@@ -132,12 +127,10 @@ def certify(
     if goal := file.target is not None and read_goal(file.target):
         # A table with too much noise misses a limit on the error, and is not refused for it.
         (goal.tolerance if isinstance(goal, Absolute) else goal.check)(samples)
-    model: Any = new_model(usual if file.surrogate in (None, "auto") else file.surrogate)
-    settings = {"rng": file.seed, "noise": file.noise} | file.given("device", "neighbors")
-    model.set_params(**{key: settings[key] for key in settings.keys() & model.get_params().keys()})
+    model = _new_surrogate(file)
     whole = with_between(assume, file.between, file.mesh or None, box, file.method or "refine")
     model.fit(samples.X, samples.named, domain=box, assume=whole)
-    options = file.given(*BOUNDING) | on_mesh
+    options = file.given(*BOUNDING) | file.given("mesh", "between")
     certificate = al.certify(model, X, _named(y, file), box, assume, **options)
     data: Plain = certificate_data(certificate) | {"outside": int(np.sum(~inside))}
     data["notes"] += notes
@@ -163,7 +156,7 @@ def replay(out: Out = None, **flags: Any) -> Reply:
     if out is not None:
         check_format(out)
         destination = Destination(
-            out, "replay", [flags["runs"], flags["study"], flags["outputs_from"]]
+            out, "replay", [flags[key] for key in ("runs", "study", "outputs_from")]
         )
     file, box, X, y, notes = _dataset(flags, Table.pool)
     if file.target is None:
@@ -172,7 +165,7 @@ def replay(out: Out = None, **flags: Any) -> Reply:
         raise InputError(
             "replay takes no mesh. Leave it and its axes out, so the field is the output."
         )
-    options = file.given("surrogate", "noise", "rtol", "max_cells", "device", "neighbors")
+    options = file.given("noise", "rtol", "max_cells", "device", "neighbors") | file.own_surrogate()
     assume, named = file.assume.build(), _named(y, file)
     result = al.replay(X, named, box, assume, target=file.target, rng=file.seed, **options)
     points = input_columns(box, box.rows(result.next_points))
@@ -194,6 +187,18 @@ def replay(out: Out = None, **flags: Any) -> Reply:
     return Reply("\n".join([repr(result), *notes]), data, data["met"])
 
 
+def _new_surrogate(file: StudyFile) -> Any:
+    from ..surrogates.lookup import new_model
+
+    named = file.own_surrogate().get("surrogate", "auto")
+    if file.model:
+        return named
+    usual = "interpolant" if file.assume.given().keys() - {"range"} else "patchwork"
+    model: Any = new_model(usual if named == "auto" else named)
+    settings = {"rng": file.seed, "noise": file.noise} | file.given("device", "neighbors")
+    return model.set_params(**{key: settings[key] for key in settings.keys() & model.get_params()})
+
+
 def _inside(file: StudyFile, box: "al.Domain", X: Array) -> Mask:
     return (file.taken() if file.mesh else box).admits(X)
 
@@ -210,6 +215,7 @@ def _dataset(
     file = StudyFile.read(
         flags["study"],
         outline=False,
+        model=flags["model"] and str(flags["model"].resolve()),
         outputs=flags["output"] or None,
         domain=_by_name(flags, "domain"),
         assume=_assumptions(flags),
@@ -250,6 +256,8 @@ def _dataset(
     else:
         box = al.Domain.around(dict(zip(inputs, X.T, strict=True)))
         notes.append(f"No domain was given, so it is the data's bounding box: {box.axes}.")
+    if file.model and len(box.names) > 1:
+        notes.append(f"The model is given its inputs in the order {', '.join(box.names)}.")
     if unused := [column for column in others if spelt.get(column, column) not in inputs]:
         notes.append(f"These columns are not taken as inputs: {', '.join(unused)}.")
     return file, box, X, file.fields(y), notes

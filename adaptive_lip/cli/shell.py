@@ -30,6 +30,9 @@ app = typer.Typer(
 Study = Annotated[Path, typer.Argument(help="A study's TOML file.")]
 Campaign = Annotated[Path, typer.Argument(help="A study's TOML file, or a store.")]
 StoreFile = Annotated[Path | None, typer.Option(help="In place of the study's own store.")]
+Model = Annotated[
+    Path | None, typer.Option(help="Your own fitted model, as an .onnx file, to be the surrogate.")
+]
 Seed = Annotated[int | None, typer.Option(help="In place of the fixed seed.")]
 Out = Annotated[
     Path | None, typer.Option("--out", "-o", help="A .csv, .tsv, .parquet, .xlsx or .npz to write.")

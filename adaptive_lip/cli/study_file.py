@@ -19,6 +19,7 @@ from pydantic import (
 import adaptive_lip as al
 
 from ..arrays import Array
+from ..campaign.command import checksum
 from ..campaign.evaluation import check_simulator
 from ..errors import InputError
 from .functions import Function, load
@@ -38,6 +39,7 @@ _RUNNING = {
     "timeout",
     "retries",
 }
+_NEVER_NUMBERS = {"where", "mesh", "between", "model"}  # so `mesh = 40` in [domain] is an input
 _NEED_TORCH = {"target", "assume"}  # the keys whose values cannot be checked without importing it
 
 
@@ -72,6 +74,7 @@ class StudyFile(Section):
     coverage: float | None = None
     checks: int | None = None
     surrogate: str | None = None
+    model: str | None = None
     method: str | None = None
     rtol: float | None = None
     cells: int | None = None
@@ -129,7 +132,7 @@ class StudyFile(Section):
     def _no_strays(cls, domain: dict[str, Any]) -> dict[str, Any]:
         """Refuses a study's key written below [domain], where TOML takes it for an input."""
         for name, axis in domain.items():
-            if name in cls.model_fields and isinstance(axis, int | float):
+            if name in cls.model_fields.keys() - _NEVER_NUMBERS and isinstance(axis, int | float):
                 raise ValueError(
                     f"{name} belongs above the first [table]. If it is a fixed input, write "
                     f"{name} = [{axis}, {axis}]."
@@ -145,6 +148,8 @@ class StudyFile(Section):
     def _consistent(self) -> Self:
         if self.simulator and self.command:
             raise ValueError("give simulator or command, not both.")
+        if self.model and self.surrogate:
+            raise ValueError("give model or surrogate, not both.")
         if self.command and self.vectorized:
             raise ValueError("a command takes one point at a time, so it cannot be vectorized.")
         if self.scheduler and self.workers:
@@ -164,9 +169,22 @@ class StudyFile(Section):
 
     @property
     def terms(self) -> dict[str, str]:
-        """The keys that decide the result, and the code of its region, each as text."""
+        """The keys that decide the result, the code of its region and its model, as text."""
         functions = filter(None, (limit.function(self._path.parent) for limit in self.where))
-        return self._terms | {function.name: function.fingerprint() for function in functions}
+        terms = self._terms | {function.name: function.fingerprint() for function in functions}
+        return terms | ({"model": checksum(self._model_path)} if self.model else {})
+
+    @property
+    def _model_path(self) -> Path:
+        return self._path.parent / Path(self.model or "").expanduser()
+
+    def own_surrogate(self) -> dict[str, Any]:
+        """The option `surrogate`, if the study names a surrogate or a model."""
+        if not self.model:
+            return self.given("surrogate")
+        from ..surrogates.imported.model import Imported  # which imports torch
+
+        return {"surrogate": Imported(self._model_path)}
 
     def region(self) -> Any:
         """The domain's `where`, or None. It imports the code that the limits name."""
@@ -201,7 +219,7 @@ class StudyFile(Section):
             raise InputError(
                 f"{self._path} needs a [domain], with a line such as `T = [280, 360]`."
             )
-        given = self.given(*BOUNDING, "target", "surrogate", "coverage", "checks")
+        given = self.given(*BOUNDING, "target", "coverage", "checks") | self.own_surrogate()
         given |= self.given("max_calls", "batch_size", "mesh", "between")
         options = {"simulator": None, "rng": self.seed} | given | options
         return al.Loop(domain=self.inputs(), assume=self.assume.build(), **options)

@@ -1,6 +1,5 @@
 """Writing a command's file, never in place of one that may hold something of the user's."""
 
-import hashlib
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -9,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from ..campaign.command import checksum
 from ..campaign.ledger import Ledger
 from ..errors import InputError
 from ..files import replacing
@@ -68,8 +68,7 @@ class Destination:
         return (path := self.path.resolve()).with_name(f".{path.name}.written")
 
     def _stamp(self, path: Path) -> bytes:
-        with path.open("rb") as file:
-            return f"{self.command} {hashlib.file_digest(file, 'sha256').hexdigest()}\n".encode()
+        return f"{self.command} {checksum(path)}\n".encode()
 
     def _untouched(self) -> bool:
         return os.path.isfile(self._record) and self._record.read_bytes() == self._stamp(self.path)
