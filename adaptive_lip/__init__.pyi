@@ -39,6 +39,7 @@ from .stopping import Stop as Stop
 from .surrogates.gp.model import GaussianProcess as GaussianProcess
 from .surrogates.guard import Guarded as Guarded
 from .surrogates.guard import Interpolant as Interpolant
+from .surrogates.imported.model import Imported as Imported
 from .surrogates.networks.orthogonal import Orthogonal as Orthogonal
 from .surrogates.networks.sandwich import Sandwich as Sandwich
 from .surrogates.polynomial import Polynomial as Polynomial

@@ -30,6 +30,7 @@ from .search.refinement import RTOL
 from .surrogates.base import Surrogate
 from .surrogates.columns import check_order
 from .surrogates.guard import Guarded, unguarded
+from .surrogates.imported.model import Imported
 from .surrogates.lookup import new_model
 from .surrogates.model import Model
 from .surrogates.wrapped import OWN, Wrapped
@@ -130,7 +131,9 @@ class Study:
         if study.mesh and not len(study._one_run):
             raise InputError(f"Along some axis, mesh has no node inside {domain}.")
         if study.surrogate is not None:
-            study.surrogate.bare()  # a bad inner model is refused now, and not after the runs
+            bare = study.surrogate.bare()  # a bad inner model is refused now, not after the runs
+            if isinstance(bare, Imported):
+                bare.on(domain, compute)
         if isinstance(own := unguarded(study.surrogate), Wrapped):
             check_order(own.inputs or domain.names, domain)
         study.goal.check(study.no_samples())
@@ -250,7 +253,7 @@ def _recipe(model: Model | None) -> Plain | None:
         return {"kind": "Guarded", "bare": _recipe(model.bare())}
     if isinstance(model, Surrogate):
         return {"kind": type(model).__name__, "params": model.get_params(deep=False)}
-    return None if model is None else {"kind": OWN}
+    return None if model is None else model.state()
 
 
 def _from_recipe(recipe: Plain | None, own: Any) -> Model | None:
@@ -262,4 +265,5 @@ def _from_recipe(recipe: Plain | None, own: Any) -> Model | None:
         return new_model(own, guarded=True)
     if "bare" in recipe:
         return Guarded(_from_recipe(recipe["bare"], unguarded(own)))
-    return registered(Surrogate.kinds, recipe["kind"])(**recipe["params"])
+    kind = registered(Surrogate.kinds, recipe["kind"])
+    return kind(**recipe["params"]) if "params" in recipe else kind.restore(recipe)
