@@ -87,8 +87,8 @@ class Certificate:
     names: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
-        if self.domain.text:
-            object.__setattr__(self, "worst", self.domain.shown(self._worst))
+        if self.worst.dtype != object:
+            object.__setattr__(self, "worst", self.domain.shown(self.worst))
         for array in (self.bounds, self.worst, self.noise, *self.cells.arrays.values()):
             array.flags.writeable = False
 
@@ -124,10 +124,9 @@ class Certificate:
     def unbounded(cls, method: str, samples: Samples, assumptions: tuple[Assumption, ...]) -> Self:
         """All that can be said with no sample."""
         d, infinite = samples.domain.d, np.full(samples.y.shape[1], np.inf)
+        middle = samples.region.nearest(np.full((1, d), 0.5))[0]
         cube = np.zeros((1, d)), np.ones((1, d)), infinite[:1]
-        return cls.of(
-            Finding(infinite, np.inf, np.full(d, 0.5), *cube), method, samples, assumptions
-        )
+        return cls.of(Finding(infinite, np.inf, middle, *cube), method, samples, assumptions)
 
     def tested_on(self, samples: Samples) -> Self:
         """With a measure of how hard these samples, which agree with the assumptions, test them."""
@@ -139,11 +138,6 @@ class Certificate:
         notes += [note for note in samples.rounding_notes if note not in notes]
         utilizations = tuple(utilization(item, samples) for item in assumptions)
         return replace(self, utilizations=utilizations, notes=tuple(notes))
-
-    @property
-    def _worst(self) -> Array:
-        """`worst`, with each text choice as its code."""
-        return self.domain.rows(self.worst)[0] if self.worst.dtype == object else self.worst
 
     @property
     def premise(self) -> str:
@@ -171,7 +165,7 @@ class Certificate:
         lines = [
             f"{self.kind.capitalize()} error ≤ {rounded_up(self.bound)} ({self.method})",
             f"  assuming  {self.premise or 'nothing'}",
-            f"  worst at  {self.domain.describe(self._worst)}",
+            f"  worst at  {self.domain.describe(self.worst)}",
         ]
         if self.evidence:
             lines.insert(2, f"  tested    {self.evidence}")
@@ -193,7 +187,6 @@ class Certificate:
         return vars(self) | {
             "assumptions": store_assumptions(self.assumptions),
             "domain": self.domain.state(),
-            "worst": self._worst,
             "cells": cells.arrays,
             "notes": notes,
             "audit": self.audit and self.audit.state(),

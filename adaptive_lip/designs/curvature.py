@@ -20,6 +20,7 @@ from .base import WORST_FIRST, Design, Requirement
 from .edges import near_region, onto_edge, share_within
 from .face_lattice import CENTRED_STEP, FaceLattice, thinnest
 from .graded import Density, relaxed
+from .mending import mended
 
 MARGIN = 0.998  # of the tolerance that a design spends; the rest lets the proof end early
 _FORECAST_CELLS = 4096  # in the table of the forecast's own curvature
@@ -103,17 +104,24 @@ def lay_out(corridor: CurvatureCorridor, need: Requirement) -> Design | None:
 
             total = max(size + len(samples) / 3, 1.1 * len(samples))
             return Design(total, per_axis * (size / calls) ** (1 / d), graded, False, wants_values)
+
+    def design(calls: float, points: Callable[[], Array]) -> Design:
+        def complete() -> Array:
+            return points() if whole else mended(points(), corridor, density)
+
+        return Design(calls, per_axis, complete, wants_values=wants_values)
+
     if not len(samples):
-        return Design(calls, per_axis, points, wants_values=wants_values)
+        return design(calls, points)
     if calls > _NEGLIGIBLE * len(samples):
-        return Design(calls, per_axis, lambda: _unsampled(points(), samples.u), False, wants_values)
+        return design(calls, lambda: _unsampled(points(), samples.u))
 
     fresh = _unsampled(points(), samples.u)
     if not len(fresh):
         return None
     survey = fresh[np.random.default_rng(0).permutation(len(fresh))[:_SURVEY]]
     if len(fresh) < calls - len(samples) / 2:  # most of the samples in hand are this very plan's
-        return Design(len(samples) + len(fresh), per_axis, lambda: fresh, False, wants_values)
+        return design(len(samples) + len(fresh), lambda: fresh)
     over = _over_nearby(corridor, need, density, survey)
     needed = over.any(1).mean() * len(fresh)
     # Filling holes takes a point for each, however shallow, and there are more holes than samples.

@@ -3,8 +3,6 @@
 from dataclasses import dataclass, fields
 from typing import Any, ClassVar, Self
 
-import numpy as np
-
 from ..arrays import Plain, same
 
 
@@ -44,16 +42,12 @@ class Answer:
         return {item.name: getattr(self, item.name) for item in fields(self) if item.compare}
 
     def state(self) -> Plain:
-        facts = self.facts()
-        texts = {k: v.tolist() for k, v in facts.items() if getattr(v, "dtype", None) == np.object_}
-        return {"type": type(self).__name__, "facts": facts | texts, "texts": list(texts)}
+        return {"type": type(self).__name__, "facts": self.facts()}
 
     @classmethod
     def restore(cls, state: Plain, goal: Any, evidence: Any) -> "Answer":
         """`goal` and `evidence` serve an answer that can be asked about points."""
-        facts = state["facts"]
-        facts = facts | {name: np.array(facts[name], object) for name in state.get("texts", ())}
-        return Answer.kinds.get(state["type"], Answer)(**facts)._attached(goal, evidence)
+        return Answer.kinds.get(state["type"], Answer)(**state["facts"])._attached(goal, evidence)
 
     def _attached(self, goal: Any, evidence: Any) -> Self:
         return self
