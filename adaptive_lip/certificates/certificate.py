@@ -16,7 +16,7 @@ from ..search.finding import Finding
 from .audit import Audit
 from .evidence import TOO_FEW, too_few, utilization
 
-_STORED_CELLS = 500_000
+STORED_CELLS = 500_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -180,10 +180,10 @@ class Certificate:
     def state(self) -> Plain:
         """As plain data. Of very many cells, only the worst are kept."""
         cells, notes = self.cells, list(self.notes)
-        if len(self.cells) > _STORED_CELLS:
+        if len(self.cells) > STORED_CELLS:
             rank = cells.bounds if cells.half_widths is None else cells.half_widths
-            cells = cells.take(np.argpartition(rank, -_STORED_CELLS)[-_STORED_CELLS:])
-            notes.append(f"Of {len(self.cells):,} cells, the worst {_STORED_CELLS:,} were stored.")
+            cells = cells.take(np.argpartition(rank, -STORED_CELLS)[-STORED_CELLS:])
+            notes.append(f"Of {len(self.cells):,} cells, the worst {STORED_CELLS:,} were stored.")
         return vars(self) | {
             "assumptions": store_assumptions(self.assumptions),
             "domain": self.domain.state(),

@@ -26,6 +26,7 @@ class ConeFormula:
         heights: shape (n, c).
         factor: shape (c, 1).
         rates: shape (d, 1, c, 1); the sum of each term's rates of rise, ahead and behind.
+        norm: that which `reach` takes of the terms: 1, 2 or infinity.
     """
 
     samples: Samples
@@ -35,11 +36,7 @@ class ConeFormula:
     aspect: Array
     term: Callable[[Tensor, Tensor], Tensor]
     reach: Callable[[Tensor], Tensor]
-
-    @property
-    def norm(self) -> float:
-        """Which of 1, 2 and infinity `reach` is."""
-        return {7: 1, 5: 2, 4: np.inf}[round(float(self.reach(torch.tensor([3.0, 4.0]))))]
+    norm: float
 
     def __call__(self, u: Tensor, x: Tensor) -> Tensor:
         """Shape (c, b), from the free inputs in unit and in physical coordinates."""

@@ -103,7 +103,7 @@ class Cones(Corridor):
         if self.raster:
             return None
         shape = self._factor, self._up + self._down, self.aspect, self._term, self._reach
-        tops = ConeFormula(self.samples, host(self._heights).T, *shape)
+        tops = ConeFormula(self.samples, host(self._heights).T, *shape, self.norm)
         return Formula(lambda u, x: self._sides(tops(u, x), u, self._allowance), self.allowance)
 
     def band(self, boxes: Boxes, slope: Tensor | None = None) -> Band:
