@@ -3,7 +3,7 @@
 import atexit
 import gc
 
-from . import campaigns, datasets, signoff  # noqa: F401
+from . import campaigns, datasets, predictions, signoff  # noqa: F401
 from .shell import app
 
 _YOUNG_OBJECTS = 200_000  # made between two looks for garbage; importing torch makes a million

@@ -1,4 +1,4 @@
-"""The commands that work on a campaign: run, ask, tell, forget, status, forecast and predict."""
+"""The commands that work on a campaign: run, ask, tell, forget, status and forecast."""
 
 import logging
 from contextlib import ExitStack
@@ -11,10 +11,9 @@ from typer import Argument, Option
 
 import adaptive_lip as al
 
-from ..arrays import Array, Plain, brief
+from ..arrays import Plain, brief
 from ..campaign.ledger import Ledger
 from ..errors import InputError
-from ..outputs import UNNAMED
 from ..summary import result_data, stored_summary, summary_of
 from .columns import input_columns
 from .shell import (
@@ -42,9 +41,9 @@ from .stores import (
     stored_loop,
 )
 from .study_file import StudyFile
-from .tables import as_text, check_format, check_names, read_table, write_table
+from .tables import read_table
 from .targets import Target
-from .writing import Destination, all_told
+from .writing import all_told, deliver, table_destination
 
 Retry = Annotated[bool, Option("--retry", help="Try the points that failed again.")]
 
@@ -106,7 +105,7 @@ def ask(
     They stay pending until `tell` has their results. When no more are needed there are no rows.
     """
     file = _read(study, store, seed=seed)
-    destination = _destination(
+    destination = table_destination(
         out,
         "ask",
         [study, file.store_path],
@@ -120,7 +119,7 @@ def ask(
         loop.retry()
     X, inputs = loop.ask(n), loop.study.inputs
     try:
-        text = _deliver(input_columns(inputs, inputs.rows(X)), destination)
+        text = deliver(input_columns(inputs, inputs.rows(X)), destination)
     except BaseException:
         loop.release(X)
         raise
@@ -273,75 +272,8 @@ def forecast(
     return Reply(repr(found), vars(found) | {"remaining": found.remaining, "driver": found.driver})
 
 
-@command
-def predict(
-    campaign: Campaign,
-    points: Annotated[Path, Argument(help="A table with a column for each input.")],
-    out: Out = None,
-    extrapolate: Annotated[
-        bool, Option("--extrapolate", help="Allow points outside the domain.")
-    ] = False,
-    decimal: Decimal = None,
-    sheet: Sheet = None,
-    columns: Columns = None,
-) -> Reply:
-    """Evaluate the surrogate, with an interval for the simulator."""
-    destination = _destination(out, "predict", [points, campaign, store_of(campaign)])
-    with as_it_stands(campaign) as (store, note):
-        result, (_, names, axis) = result_in(store, campaign), Ledger.read(store).outputs
-    names, shape = names if result.names else UNNAMED, result.samples.shape
-    names = ("output",) if names[0] in result.domain.names else names
-    axis = axis if axis and shape == (len(axis["values"]),) else None
-    domain, certificate = result.domain, result.certificate
-    options: Plain = {"decimal": decimal, "sheet": sheet, "columns": columns}
-    table = read_table(points, domain.names, domain=domain, **options)
-    X = table.points(domain.names)
-    if (outside := ~domain.admits(X)).any() and not extrapolate:
-        row = int(outside.argmax())
-        raise InputError(
-            f"{points}, row {table.lines[row]}: {domain.describe(X[row])} is outside {domain}, "
-            "where the bound does not hold. Pass --extrapolate to go on without one."
-        )
-    y = result.predict(X, extrapolate=True, compiled=False)
-    low, high = result.interval(X, extrapolate=True)
-    written = list(input_columns(domain, X).items())
-    for j, name in enumerate(names):
-        for suffix, values in (("", y), ("_low", low), ("_high", high)):
-            written.append((name + suffix, values if len(names) == 1 else values[..., j]))
-    if axis and len(names) == 1:  # a row for each point and each value of the axis
-        written.insert(X.shape[1], (axis["name"], np.broadcast_to(axis["values"], y.shape)))
-        written = [(name, c.ravel() if c.ndim > 1 else c.repeat(y.shape[1])) for name, c in written]
-    check_names(written)
-    data: Plain = {"inputs": domain.names, "outputs": names, "X": domain.shown(X), "y": y}
-    data |= {"low": low, "high": high} | ({"axis": axis} if axis else {})
-    data |= {"bound": certificate.bound, "kind": certificate.kind, "outside": outside.sum()}
-    warning = f"\nNo bound holds at the {outside.sum():,} points outside." if outside.any() else ""
-    if domain.missing:
-        note += (
-            f" The bound holds only where {' and '.join(domain.missing)} allows, and a store keeps "
-            "no code to test these points by. Name the study, and they are tested."
-        )
-    text = _deliver(dict(written), destination)
-    return Reply(text, data, aside=f"{certificate}{warning}").noting(note, *table.notes)
-
-
 def _read(study: Path, store: Path | None, **changes: Any) -> StudyFile:
     return StudyFile.read(study, store=store and str(store.resolve()), **changes)
-
-
-def _destination(out: Path | None, *terms: Any, **more: Any) -> Destination | None:
-    if out is None:
-        return None
-    check_format(out)
-    return Destination(out, *terms, **more)
-
-
-def _deliver(columns: dict[str, Array], destination: Destination | None) -> str | bytes:
-    if destination is None:
-        return as_text(columns).encode()
-    with destination.writing() as draft:
-        write_table(draft, columns)
-    return f"Wrote {len(next(iter(columns.values()))):,} rows to {destination.path}"
 
 
 def _counts(ledger: Ledger) -> Plain:

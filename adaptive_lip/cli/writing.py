@@ -5,15 +5,17 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from ..arrays import Array
 from ..campaign.command import checksum
 from ..campaign.ledger import Ledger
 from ..errors import InputError
 from ..files import replacing
 from .columns import Table
-from .tables import count_cells, read_table
+from .tables import as_text, check_format, count_cells, read_table, write_table
 
 _ROUNDED = 0.01  # the share of an axis by which a point in a file may differ from the store's
 
@@ -113,3 +115,20 @@ def _row_numbers(table: Table) -> int:
         return 0
     cells = set(map(str, table.cells[0])) - {""}
     return len(cells) if cells == set(map(str, range(len(table.lines)))) else 0
+
+
+def table_destination(out: Path | None, *terms: Any, **more: Any) -> Destination | None:
+    """Where a table goes; None for standard output. The other arguments are `Destination`'s."""
+    if out is None:
+        return None
+    check_format(out)
+    return Destination(out, *terms, **more)
+
+
+def deliver(columns: dict[str, Array], destination: Destination | None) -> str | bytes:
+    """Writes a table, and returns what is to be printed."""
+    if destination is None:
+        return as_text(columns).encode()
+    with destination.writing() as draft:
+        write_table(draft, columns)
+    return f"Wrote {len(next(iter(columns.values()))):,} rows to {destination.path}"

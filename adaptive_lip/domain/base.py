@@ -158,7 +158,7 @@ class Domain(Inputs):
 
     def remembering(self, dropped: Mapping[str, list[Any]]) -> Self:
         """The same domain, whose text choices also have codes for these values, by input."""
-        if not any(dropped.values()):
+        if not self.text:
             return self
         choices = {j: copy(choice) for j, choice in self.choices.items()}
         for j, choice in choices.items():
@@ -211,7 +211,9 @@ class Domain(Inputs):
         given = read_where(where, self)
         stated = [limit.state() for limit in given]
         linear = tuple(x for x in self.limits if isinstance(x, Linear) and x.state() not in stated)
-        domain = self._with(limits=linear + given)
+        stored = [limit.state() for limit in self.limits]
+        limits = sorted(linear + given, key=lambda x: [*stored, x.state()].index(x.state()))
+        domain = self._with(limits=tuple(limits))
         for x in [*inside[~domain.admits(inside)], *outside[domain.admits(outside)]][:1]:
             raise InputError(
                 f"where is not the region of this result, {list(self.limits)}: the two differ at "

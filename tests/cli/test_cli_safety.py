@@ -10,7 +10,7 @@ import openpyxl
 import pytest
 
 import adaptive_lip as al
-from adaptive_lip.cli import campaigns
+from adaptive_lip.cli import writing
 from adaptive_lip.cli.study_file import Function
 
 from .test_cli import MODEL, call, data, edit, error, folder  # noqa: F401
@@ -112,7 +112,7 @@ def test_predict_keeps_its_input_and_a_failed_write_keeps_the_old_file(monkeypat
         raise OSError("No space left")
 
     before = Path("out.csv").read_bytes(), sorted(os.listdir())
-    monkeypatch.setattr(campaigns, "write_table", full_disk)
+    monkeypatch.setattr(writing, "write_table", full_disk)
     assert "No space" in error("predict study.toml runs.csv -o out.csv")
     assert (Path("out.csv").read_bytes(), sorted(os.listdir())) == before
 
