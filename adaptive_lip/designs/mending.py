@@ -34,15 +34,15 @@ def mended(points: Array, corridor: CurvatureCorridor, density: Density) -> Arra
     near_edge = ~region.contains(region.snapped((start + 2 * step).clip(0, 1)))
     probes = region.nearest((start + step)[near_edge][:_MOST_PROBES], rough=True)
     for _ in range(_ROUNDS):
-        if not len(probes):
-            break
         known = samples.plus(points, np.zeros((len(points), corridor.m)))
         sites = Sites(known, corridor.compute, corridor.limits, sides)
-        if not sites.spans:
+        if not (sites.spans and len(probes)):
             break
         depths, centres = _depths(sites, probes, density)
         kept = np.argsort(-depths)[: np.count_nonzero(depths > _WATCHED)]
         probes, depths, centres = probes[kept], depths[kept], centres[kept]
+        if not len(kept):
+            break
         # A simplex is at its worst nearest to the centre of the ball through its corners.
         first = np.unique(centres, axis=0, return_index=True)[1]
         peaks = closest(centres[first], region, sides)

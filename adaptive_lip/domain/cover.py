@@ -19,6 +19,7 @@ _THIN = 1 / 16  # a region that fills less of its cover gets a finer one
 _MOST_CELLS = 2**15
 _HALVINGS = 22  # of a step across the edge: runs then lie within a millionth of the box from it
 _ROUGH_HALVINGS = 8  # for points that will move again
+_DIGITS = 9  # of an input's range, to which a point just outside is rounded
 _WITNESSES = 64
 
 
@@ -93,10 +94,24 @@ class Cover:
     def nearest(self, u: Array, rough: bool = False) -> Array:
         """Each point if it is inside, and otherwise one near it on the region's edge."""
         u = self.inputs.snapped(u.clip(0, 1))
-        if (out := ~self.contains(u)).any():
+        out = ~self.contains(u)
+        if out.any() and self.inputs.discrete.any() and not rough:
+            # Limits may leave a lone point at a whole number, which bisection would never hit.
+            rounded = self._rounded(u[out])
+            hit = self.contains(rounded)
+            u[np.flatnonzero(out)[hit]], out[out] = rounded[hit], ~hit
+        if out.any():
             known = self.inside[self.tree.query(u[out])[1]]
             u[out] = self.edge_between(known, u[out], _ROUGH_HALVINGS if rough else _HALVINGS)[0]
         return u
+
+    def _rounded(self, u: Array) -> Array:
+        """Unit points moved to where each range has a round physical value, very near by."""
+        inputs, X = self.inputs, self.inputs.from_unit(u)
+        for j in np.flatnonzero(inputs.free)[~inputs.discrete]:
+            size = inputs.low[j] if inputs.log[j] else inputs.high[j] - inputs.low[j]
+            X[:, j] = X[:, j].round(int(np.clip(_DIGITS - np.log10(size), -99, 99)))
+        return inputs.to_unit(X)
 
     def edge_between(
         self, inside: Array, outside: Array, halvings: int = _HALVINGS

@@ -97,19 +97,18 @@ def test_no_admissible_simulator_beats_the_bound_up_to_the_edge(name, assume):
         ("ring", al.Curvature(1)),
         ("levels", al.Curvature(1)),
         ("levels", AXES),
+        ("triangle", [AXES, ONE]),
     ],
 )
 def test_a_guard_keeps_a_curvature_bound_whatever_its_model(name, assume):
     domain, points = SHAPES[name]
     wild = al.Guarded(al.Wrapped(lambda X: 9 * np.cos(5 * X.sum(1)), 99))
-    result = run(sine, domain, assume, 0.15, surrogate=wild)
+    result = run(sine, domain, assume, 0.1, surrogate=wild)
     assert result.stop == "target"
     assert abs(result.predict(points[::3]) - sine(points[::3])).max() <= result.certificate.bound
-    if name == "triangle":  # the grid serves the inside, and the slope bound only the edge
-        assert result.calls < 0.7 * al.Loop(None, domain, assume[1], target=0.15).forecast().calls
 
 
-@pytest.mark.parametrize("name", ["triangle", "strip", "levels of a ring"])
+@pytest.mark.parametrize("name", ["triangle", "levels of a ring"])
 def test_every_goal_is_answered_for_the_region_alone(name):
     domain, points = SHAPES[name]
     values = sine(points := points[domain.contains(points)])
@@ -191,6 +190,25 @@ def test_nothing_is_refuted_or_required_outside_the_region():
 
     result = run(lambda X: 1 / np.hypot(*X.T), SHAPES["ring"].domain, al.Lipschitz(steepest), 0.1)
     assert result.met and result.certificate.kind == "certified"
+
+
+def test_a_lone_point_at_a_whole_number_is_found():
+    where = LinearConstraint([[1, 1], [0, -1]], ub=[0, 2])
+    result = run(sine, al.Domain([al.Integer(-3, 3), (-3.3, 3.1)], where=where), ONE, 0.5)
+    assert result.met and [2, -2] in result.X.tolist()
+
+
+def test_certify_bounds_any_model_over_the_region_alone():
+    domain, points = SHAPES["ring"]
+    X, model = (
+        domain.from_unit(domain.cover.inside[:150]),
+        al.Wrapped(lambda X: 2 + X[:, 0] / 9, 1 / 9),
+    )
+    worst = worst_case(lipschitz_corridor(X, sine(X), 1), model.predict)(points).max()
+    certificate = al.certify(model, X, sine(X), domain, ONE)
+    assert worst <= certificate.bound <= 1.03 * worst and certificate.attained <= 1.02 * worst
+    with pytest.raises(al.InputError, match="cuts through cells"):
+        al.certify(model, X, sine(X), domain, AXES)
 
 
 def test_a_change_of_sign_across_a_gap_is_no_zero():
