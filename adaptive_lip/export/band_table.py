@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..arrays import ROUNDING, Array
+from ..arrays import ROUNDING, Array, Mask
 from ..assumptions.base import Corridor
 from ..assumptions.half_width import HalfWidth
 from ..band import Band, Boxes
@@ -25,6 +25,7 @@ MOST_NUMBERS = 2e7  # in the strips of one table; past this, its bound is left o
 # A strip that is only just wide enough would bend a good model onto its plane. So boxes are halved
 # so many more times along each axis, while the table has fewer nodes than this.
 _EXTRA_HALVINGS, _FEW_NODES = 2, 2**14
+_TOUCHING = 1e-7  # of a cell's side: a box that enters it no further only touches it
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,8 +49,8 @@ class BandTable:
     bounds: Array
     settled: bool
 
-    def __call__(self, u: Tensor, value: Tensor | None) -> Tensor:
-        """The model's values (b, m), guarded; with no model, the middle planes."""
+    def __call__(self, u: Tensor) -> tuple[Tensor, Tensor]:
+        """The middle plane at each point, and the room around it; each of shape (b, m)."""
         axis, cut, child, row, strips = map(
             torch.tensor, (self.axis, self.cut, self.child, self.row, self.strips)
         )
@@ -60,22 +61,22 @@ class BandTable:
             node = child.take(node) + (at > cut.take(node)).long()
         places = torch.arange(m * width).reshape(m, width)
         strip = strips.take((row.take(node) * torch.tensor(m * width))[:, :, None] + places)
-        plane = (strip[:, :, :-2] * u[:, None]).sum(2) + strip[:, :, -2]
-        return (
-            plane
-            if value is None
-            else value.clamp(plane - strip[:, :, -1], plane + strip[:, :, -1])
-        )
+        return (strip[:, :, :-2] * u[:, None]).sum(2) + strip[:, :, -2], strip[:, :, -1]
 
 
 @torch.no_grad()
 def band_table(
-    corridor: Corridor, model: Frozen | None, epsilon: Array, relative: Array | None
+    corridor: Corridor,
+    model: Frozen | None,
+    epsilon: Array,
+    relative: Array | None,
+    cover: tuple[Array, Array] | None = None,
 ) -> BandTable:
     """Split the region as a search did, until each box's band is narrow enough.
 
     Args:
         epsilon, relative: the error to allow, as a `Guard` takes it.
+        cover: the corners of boxes that hold the region, if it cannot rule any out by itself.
     """
     width, compute = HalfWidth(corridor), corridor.compute
     judge = _Judge(corridor, model, epsilon, relative)
@@ -83,10 +84,13 @@ def band_table(
     above: list[Tensor] = []  # what each box inherits: its parent's band and allowed error
     extra = torch.zeros_like(boxes.low[:, 0])  # halvings since each box's band was narrow enough
     levels, nodes, bounds, settled = [], 0, np.zeros(m), True
+    covered = _Covered(*cover) if cover else None
     while len(boxes):
         parts = compute.chunks(len(boxes), width.footprint + (model.footprint if model else 0))
         judged = [judge(boxes[part], [item[part] for item in above]) for part in parts]
         low, high, slope, allowed, free = map(torch.cat, zip(*judged, strict=True))
+        if covered:
+            free |= free.new_tensor(~covered.meets(host(boxes.low), host(boxes.high)))
         strips, error = _strips(boxes, Band(low, high, slope), allowed)
         narrow, nodes = (error <= allowed).all(1), nodes + len(boxes)
         extra = extra + narrow
@@ -96,6 +100,8 @@ def band_table(
         if (held := ~split & ~free).any():
             bounds = np.maximum(bounds, host(error[held].amax(0)))
             settled &= bool(narrow[held].all())
+        if covered:
+            covered.split(host(split))
         centre = boxes.centre
         lower, upper = width.split(parents := boxes[split])
         axis = (lower.high < parents.high).double().argmax(1, keepdim=True)
@@ -143,6 +149,26 @@ class _Judge:
                 1
             )
         return f.low, f.high, f.slope, allowed, free
+
+
+class _Covered:
+    """Which boxes of each level meet a cover. Its cells are handed down to those they meet."""
+
+    def __init__(self, low: Array, high: Array) -> None:
+        inset = _TOUCHING * (high - low)
+        self.low, self.high = low + inset - ROUNDING, high - inset + ROUNDING
+        self.cells, self.boxes = np.arange(len(low)), np.zeros(len(low), np.intp)
+
+    def meets(self, low: Array, high: Array) -> Mask:
+        cells, boxes = self.cells, self.boxes
+        met = ((self.low[cells] <= high[boxes]) & (self.high[cells] >= low[boxes])).all(1)
+        self.cells, self.boxes = cells[met], boxes[met]
+        return np.bincount(self.boxes, minlength=len(low)) > 0
+
+    def split(self, which: Mask) -> None:
+        kept = which[self.boxes]
+        lower = 2 * (np.cumsum(which) - 1)[self.boxes[kept]]
+        self.cells, self.boxes = np.tile(self.cells[kept], 2), np.r_[lower, lower + 1]
 
 
 def _strips(boxes: Boxes, f: Band, allowed: Tensor) -> tuple[Tensor, Tensor]:

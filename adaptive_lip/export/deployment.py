@@ -10,12 +10,11 @@ import numpy as np
 import torch
 
 from ..arrays import Array, brief
-from ..assumptions.base import Assumption, Corridor
-from ..assumptions.combined import on_slice
+from ..assumptions.base import Corridor
 from ..assumptions.switched import SwitchedCorridor
-from ..certificates.certificate import rounded_up
+from ..certificates.certificate import Certificate, rounded_up
+from ..certificates.slices import part_of
 from ..errors import InputError
-from ..estimation.estimate import METHOD as ESTIMATE
 from ..files import destination, replacing
 from ..program.admission import admission
 from ..program.derivative import differentiated
@@ -84,15 +83,13 @@ def _native(result: Result, found: Selection) -> tuple[Code, Native]:
 def _selected(result: Result, guard: bool, compact: bool) -> Selection:
     model, certificate, domain = result.fitted(), result.certificate, result.domain
 
-    def select(own: Model, corridor: Corridor, assumptions: tuple[Assumption, ...]) -> Selection:
-        terms = certificate.bounds.ravel(), certificate.method == ESTIMATE, result.met
-        return Selector(result.study, own, corridor, assumptions, *terms).select(guard, compact)
+    def select(own: Model, corridor: Corridor, certificate: Certificate) -> Selection:
+        return Selector(result.study, own, corridor, certificate, result.met).select(guard, compact)
 
     if not isinstance(result.corridor, SwitchedCorridor):
-        return select(model, result.corridor, certificate.assumptions)
+        return select(model, result.corridor, certificate)
     parts = [
-        (own := model_on(model, part))
-        and select(own, corridor, on_slice(certificate.assumptions, part))
+        (own := model_on(model, part)) and select(own, corridor, part_of(certificate, part))
         for part, corridor in zip(domain.slices(), result.corridor.slices, strict=True)
     ]
     return Selection.switched(domain, parts)

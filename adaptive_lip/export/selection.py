@@ -10,10 +10,13 @@ import torch
 from ..arrays import Array
 from ..assumptions.base import Assumption, Corridor
 from ..assumptions.half_width import CorridorObjective
+from ..assumptions.multilinear import FieldCorridor
+from ..certificates.certificate import STORED_CELLS, Certificate
 from ..certification import certify_samples
-from ..compute import CPU, Compute
+from ..compute import CPU, Compute, host
 from ..domain import Domain
 from ..errors import InputError
+from ..estimation.estimate import METHOD as ESTIMATE
 from ..estimation.learnt import Learnt
 from ..goals.evidence import Known
 from ..program.base import Program
@@ -87,15 +90,26 @@ class Selection:
 
 @dataclass(frozen=True, eq=False)
 class Selector:
-    """A fitted model with its certificate's `bounds` (m,). If `met`, it reaches the goal."""
+    """A fitted model with its certificate. If `met`, it reaches the goal."""
 
     study: Study
     model: Model
     corridor: Corridor
-    assumptions: tuple[Assumption, ...]
-    bounds: Array
-    estimated: bool  # whether the bounds come from what was `Learnt`, rather than from a search
+    certificate: Certificate
     met: bool
+
+    @property
+    def assumptions(self) -> tuple[Assumption, ...]:
+        return self.certificate.assumptions
+
+    @property
+    def bounds(self) -> Array:
+        return self.certificate.bounds.ravel()
+
+    @property
+    def estimated(self) -> bool:
+        """Whether the bounds come from what was `Learnt`, and not from a search."""
+        return self.certificate.method == ESTIMATE
 
     def select(self, guard: bool, compact: bool) -> Selection:
         """What `predict` computes, where that has a formula; or else the next best."""
@@ -160,17 +174,29 @@ class Selector:
     def _tabulated(self) -> Selection:
         study, samples, bare = self.study, self.corridor.samples, self.model.smooth
         allowance = rounding(bare, samples, study.compute) if bare else 0 * self.corridor.allowance
-        limit = np.where(self.bounds <= self._limit, self._limit - allowance, np.inf)
-        epsilon = np.minimum(_LOOSER * self.bounds + self.corridor.allowance, limit)
         relative = study.goal.error_share(samples) if self.met else None
-        table = band_table(self.corridor, self._frozen(bare) if bare else None, epsilon, relative)
-        inner, limits = (
-            bare and bare.on(samples.domain, Compute()),
+        inner = bare.on(samples.domain, Compute()) if bare else None
+        limits, corridor, m = (
             stated_range(self.assumptions, samples),
+            self.corridor,
+            self.corridor.m,
         )
+        # Between a mesh's nodes, f is the interpolant of its values there, and so are the strips.
+        field = corridor if isinstance(corridor, FieldCorridor) and relative is None else None
+        allowance = allowance + (0 if field is None else 2 * host(field.rounding))
+        limit = np.where(self.bounds <= self._limit, self._limit - allowance, np.inf)
+        epsilon = np.minimum(_LOOSER * self.bounds + corridor.allowance, limit)
+        if field is not None:
+            table = band_table(field.nodal, None, np.resize(epsilon, field.nodal.m), None)
+        else:
+            placed = self._frozen(bare) if bare else None
+            table = band_table(corridor, placed, epsilon, relative, self._cover)
 
         def held(u: torch.Tensor, x: object = None) -> torch.Tensor:
-            y = table(u, inner(u) if inner else None)
+            y, room = table(u[:, : table.strips.shape[2] - 2])
+            if field is not None:
+                y, room = (field.interpolation.formula(part, u, m) for part in (y, room))
+            y = inner(u).clamp(y - room, y + room) if inner else y
             return y if limits is None else y.clamp(*torch.tensor(limits))
 
         program = trace_on(samples.domain, held)
@@ -179,7 +205,7 @@ class Selector:
         return Selection(
             program,
             self._smooth_program if bare else program,
-            table.bounds + allowance,
+            table.bounds.reshape(-1, m).max(0) + allowance,
             table.settled,
             True,
             summary,
@@ -269,6 +295,14 @@ class Selector:
         program = program_of(self.model.smooth, self.corridor.samples)
         assert program is not None
         return program
+
+    @property
+    def _cover(self) -> tuple[Array, Array] | None:
+        """The certificate's unit cells, if a stored result knows no more of its region."""
+        domain, cells = self.corridor.samples.domain, self.certificate.cells
+        if not domain.missing or len(cells) == STORED_CELLS:  # or else some were not stored
+            return None
+        return domain.to_unit(cells.low), domain.to_unit(cells.high)
 
     @cached_property
     def _limit(self) -> Array:

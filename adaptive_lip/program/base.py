@@ -27,7 +27,7 @@ OPERATIONS: dict[str, Callable[..., Tensor]] = {
     "long": Tensor.long,
     "lowest": lambda values, *tree: values.min(-1).indices,  # see `tracing.lowest`
 }
-_LARGEST_VALUE = 125_000  # floats (1 MB), so that a chunk's working values stay in the cache
+_LARGEST_VALUE = 250_000  # floats (2 MB), so that a chunk's working values stay in the cache
 
 
 @dataclass(frozen=True)
@@ -84,6 +84,16 @@ class Program:
                 )
                 needed.update(steps[-1].operands)
         return steps[::-1]
+
+    def apart(self) -> tuple[dict[str, "Program"], "Program"]:
+        """The program of each `lowest`, by name; and the rest, which takes those as constants."""
+        searches = {
+            step.result: replace(self, operations=self.operations[:end])
+            for end, step in enumerate(self.operations, 1)
+            if step.kind == "lowest"
+        }
+        rest = [step for step in self.operations if step.kind != "lowest"]
+        return searches, replace(self, operations=rest)
 
     @property
     def rows(self) -> int:

@@ -126,6 +126,10 @@ def test_the_module_stands_alone():
     before = result.predict(X)
     batch = ({0: torch.export.Dim("n")},)
     program = torch.export.export(module, (torch.tensor(X[:5]),), dynamic_shapes=batch).module()
+    slopes = torch.func.vmap(torch.func.grad(lambda x: module(x[None])[0]))(torch.tensor(X))
+    np.testing.assert_allclose(
+        slopes, torch.autograd.functional.jacobian(module, torch.tensor(X)).sum(0)
+    )
     for other in (pickle.loads(pickle.dumps(module)), program):
         np.testing.assert_allclose(other(torch.tensor(X)), before, rtol=1e-10)
     for buffer in module.buffers():

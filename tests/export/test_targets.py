@@ -10,6 +10,7 @@ from adaptive_lip.band import Boxes
 from adaptive_lip.export import band_table
 from adaptive_lip.export.spline import Spline
 
+from .. import test_between as between
 from .c import built
 from .test_export import points, stiff
 
@@ -135,3 +136,25 @@ def test_a_worst_case_is_exported_with_whatever_bound_its_runs_give(tmp_path):
         assert (
             module.met and abs(y - wave(X)).max() <= module.bound < 1.06 * result.certificate.bound
         )
+
+
+def test_a_stored_result_meets_its_target_without_the_code_of_its_region(tmp_path):
+    def ring(X):
+        return abs(np.hypot(X[:, 0], X[:, 1]) - 0.8) - 0.15
+
+    domain = al.Domain(SQUARE, where=al.Constraint(ring, al.Lipschitz(1)))
+    options = {"target": 0.01, "surrogate": stiff(), "store": tmp_path / "runs.db", "rng": 0}
+    assert al.Loop(wave, domain, al.Curvature(1), **options).run().stop == "target"
+    X = points(SQUARE, 20_000)
+    X = X[ring(X) <= 0]
+    for module, y in forms(al.load(tmp_path / "runs.db"), tmp_path, X):
+        assert module.met and abs(y - wave(X)).max() <= module.bound <= 0.01
+    assert "which the caller must test" in (tmp_path / "model.h").read_text()
+
+
+def test_a_field_between_its_nodes_meets_its_target(tmp_path):
+    options = {"target": 0.05, "surrogate": stiff(), "rng": 0, **between.LINEAR}
+    result = al.Loop(between.field, between.DOMAIN, al.Curvature(1), **options).run()
+    X = between.points(1000)
+    for module, y in forms(result, tmp_path, X):
+        assert module.met and abs(y - between.truth(X)).max() <= module.bound <= 0.05

@@ -59,10 +59,10 @@ class ConeFormula:
         """Shape (b, c): which cone is lowest."""
         rates, points = self.rates, [_spread(u), _spread(x)]
         floors = self._floors(tree, places, heights, points)
-        # Most of an array library's time goes on passes over every cone. If the columns differ
-        # only in their factors, those and the rates are taken out of the passes.
-        if rates.isfinite().all() and (rates == rates[:, :, :1]).all() and self.factor.all():
-            scales = rates[:, :, :1] / 2
+        # Most of an array library's time goes on passes over every cone, so the rates and the
+        # factors are taken out of them. Columns that differ in nothing else share their passes.
+        if rates.isfinite().all() and self.factor.all():
+            scales = (rates[:, :, :1] if (rates == rates[:, :, :1]).all() else rates) / 2
             step = points[0] * scales - _columns(places[0]) * scales
             rise = self.reach(step if self.norm == 2 else step.abs())
             values, floors = torch.tensor(heights.T) / self.factor + rise, floors / self.factor
