@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from inspect import Signature, signature
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
 from typer import Argument, Option
@@ -34,6 +34,9 @@ from .study_file import BOUNDING, StudyFile
 from .tables import check_format, read_table, write_table
 from .targets import Target
 from .writing import Destination
+
+if TYPE_CHECKING:
+    from ..samples import Samples
 
 Texts = list[str] | None
 _KINDS = ("log", "integer")  # of an input that is given by its two ends
@@ -127,9 +130,8 @@ def certify(
     if goal := file.target is not None and read_goal(file.target):
         # A table with too much noise misses a limit on the error, and is not refused for it.
         (goal.tolerance if isinstance(goal, Absolute) else goal.check)(samples)
-    model = _new_surrogate(file)
     whole = with_between(assume, file.between, file.mesh or None, box, file.method or "refine")
-    model.fit(samples.X, samples.named, domain=box, assume=whole)
+    model = _fitted(file, samples, whole)
     options = file.given(*BOUNDING) | file.given("mesh", "between")
     certificate = al.certify(model, X, _named(y, file), box, assume, **options)
     data: Plain = certificate_data(certificate) | {"outside": int(np.sum(~inside))}
@@ -185,6 +187,22 @@ def replay(out: Out = None, **flags: Any) -> Reply:
     }
     data["notes"] += notes
     return Reply("\n".join([repr(result), *notes]), data, data["met"])
+
+
+def _fitted(file: StudyFile, samples: "Samples", assume: Any) -> Any:
+    """The study's surrogate on these runs: with choices, one for each combination."""
+    from ..assumptions.combined import on_slice, read_assumptions
+    from ..surrogates.switched import switched
+
+    domain = samples.domain
+    if file.model or not len(domain.choice_axes):
+        return _new_surrogate(file).fit(samples.X, samples.named, domain=domain, assume=assume)
+    stated = read_assumptions(assume, domain)
+    models = [
+        _fitted(file, part, on_slice(stated, part.domain)) if len(part) else None
+        for part in samples.slices
+    ]
+    return switched(domain, models, samples.shape)
 
 
 def _new_surrogate(file: StudyFile) -> Any:
