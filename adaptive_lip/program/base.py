@@ -26,6 +26,7 @@ OPERATIONS: dict[str, Callable[..., Tensor]] = {
     "gather": lambda x, index, dim: x[(slice(None),) * dim + (index,)],  # as numpy.take
     "long": Tensor.long,
     "lowest": lambda values, *tree: values.min(-1).indices,  # see `tracing.lowest`
+    "shortcut": lambda condition, quick, full: full,  # see `tracing.shortcut`
 }
 _LARGEST_VALUE = 250_000  # floats (2 MB), so that a chunk's working values stay in the cache
 
@@ -75,22 +76,28 @@ class Program:
 
     @cached_property
     def dense(self) -> list[Operation]:
-        """The operations that an array library needs: it searches no tree, and tries every item."""
+        """The operations that an array library needs: it takes no shortcut, and has no tree."""
         needed, steps = {self.operations[-1].result}, []
         for step in reversed(self.operations):
-            if step.result in needed:
-                steps.append(
-                    replace(step, operands=step.operands[:1]) if step.kind == "lowest" else step
+            if step.result not in needed:
+                continue
+            if step.kind == "lowest":
+                step = replace(step, operands=step.operands[:1])
+            elif step.kind == "shortcut":
+                step = Operation(
+                    step.result, "reshape", step.operands[2:], {"shape": step.shape}, step.shape
                 )
-                needed.update(steps[-1].operands)
+            steps.append(step)
+            needed.update(step.operands)
         return steps[::-1]
 
     def apart(self) -> tuple[dict[str, "Program"], "Program"]:
         """The program of each `lowest`, by name; and the rest, which takes those as constants."""
+        needed = {step.result for step in self.dense}
         searches = {
             step.result: replace(self, operations=self.operations[:end])
             for end, step in enumerate(self.operations, 1)
-            if step.kind == "lowest"
+            if step.kind == "lowest" and step.result in needed
         }
         rest = [step for step in self.operations if step.kind != "lowest"]
         return searches, replace(self, operations=rest)

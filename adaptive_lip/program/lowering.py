@@ -5,6 +5,7 @@ inside the loop that reads it. The operations that only one side of a branch nee
 """
 
 from collections import defaultdict
+from dataclasses import replace
 from math import inf, prod
 from os.path import commonprefix
 from typing import Any
@@ -30,7 +31,12 @@ def lower(program: Program, check: Program | None = None) -> Code:
 
 class _Lowering:
     def __init__(self, code: Code, program: Program) -> None:
-        self.code, self.steps = code, {step.result: step for step in program.operations}
+        self.code = code
+        self.steps: dict[str, Operation] = {}
+        for step in program.operations:
+            self.steps[step.result] = (
+                replace(step, kind="where") if step.kind == "shortcut" else step
+            )
         self.last = program.operations[-1].result
         self.buffers = {"x": code.x} | {k: code.table(c) for k, c in program.constants.items()}
         self.types = {name: buffer.type for name, buffer in self.buffers.items()}
@@ -80,7 +86,7 @@ class _Lowering:
                 readers.setdefault(operand, []).append((place + side, own, depth))
                 along = self.shapes[operand][-1:]
                 follows = sparse and along == self.shapes[name][-1:]
-                if step.kind == "lowest" or (follows and not self._reads_buffer(step)):
+                if (step.kind == "lowest" and i < 3) or (follows and not self._reads_buffer(step)):
                     searched.update([operand] * (along != (1,)))
                 if sparse or self._rereads(step, operand):
                     reread.add(operand)
@@ -202,13 +208,20 @@ class _Lowering:
             start += self.shapes[name][dim]
 
     def _lowest(self, step: Operation, out: Buffer) -> None:
-        """Depth first, the lower child first, past each node whose floor cannot beat the best."""
-        code, (values, floors, order, rows) = self.code, step.operands
+        """Depth first, the nearer child first, past each node whose floor cannot beat the best."""
+        code, (values, floors, order, rows, *enough) = self.code, step.operands
         nodes, apply = self.shapes[rows][0], self.code.apply
         waiting, under = (code.memory(holds, nodes.bit_length() + 1) for holds in (int, float))
         height, which, least = code.memory(int), code.memory(int), code.memory(float)
         with code.block("for", 0, out.size) as column:
-            for buffer, start in (waiting, 1), (under, -inf), (height, 1), (which, 0), (least, inf):
+            limit = self._at(enough[0], (0, column)) if enough else inf
+            for buffer, start in (
+                (waiting, 1),
+                (under, -inf),
+                (height, 1),
+                (which, 0),
+                (least, limit),
+            ):
                 code.store(buffer, 0, start)
             with code.block("while", height):
                 code.store(height, 0, top := apply("sub", code.load(height), 1))
@@ -218,6 +231,9 @@ class _Lowering:
                         ends = [self._at(rows, (node, side)) for side in (0, 1)]
                         with code.block("for", *ends) as i:
                             self._keep_least(least, which, self._at(values, (0, column, i)), i)
+                        if enough:
+                            found = apply("lt", code.load(least), limit)
+                            code.store(height, 0, apply("where", found, 0, top))
                     with code.block("else"):
                         children = [left := apply("mul", node, 2), apply("add", left, 1)]
                         lows = [self._at(floors, (0, column, child)) for child in children]

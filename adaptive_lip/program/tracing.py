@@ -49,7 +49,7 @@ def selected(key: Any, cuts: Array, values: Sequence[Any]) -> Any:
     return torch.where(key < cuts[half - 1], lower, selected(key, cuts[half:], values[half:]))
 
 
-def lowest(values: Any, floors: Any, order: Any, rows: Tensor) -> Any:
+def lowest(values: Any, floors: Any, order: Any, rows: Tensor, enough: Any = None) -> Any:
     """The argmin of `values` (b, c, n) along its last axis, which compiled code finds by a search.
 
     Args:
@@ -57,8 +57,14 @@ def lowest(values: Any, floors: Any, order: Any, rows: Tensor) -> Any:
             complete binary tree. The root is node 1, and node i has the children 2i and 2i + 1.
         order: shape (b, 1, nodes); of two children, that with the lesser is searched first.
         rows: shape (nodes, 2); where each node's values start and stop.
+        enough: shape (b, c). Any value under it will do; and if there is none, any at all.
     """
-    return _record("lowest", values, floors, order, rows)
+    return _record("lowest", values, floors, order, rows, *([] if enough is None else [enough]))
+
+
+def shortcut(condition: Any, quick: Any, full: Any) -> Any:
+    """`full`, which equals `quick` where a condition (b, 1) holds. Compiled code then skips it."""
+    return _record("shortcut", condition, quick, full)
 
 
 class _Record(NamedTuple):

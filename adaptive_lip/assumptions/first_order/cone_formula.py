@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -38,13 +39,15 @@ class ConeFormula:
     reach: Callable[[Tensor], Tensor]
     norm: float
 
-    def __call__(self, u: Tensor, x: Tensor) -> Tensor:
-        """Shape (c, b), from the free inputs in unit and in physical coordinates."""
-        tree = FlatTree.of(self.samples.u, _LEAF, self.aspect)
-        physical = self.samples.X[:, self.samples.domain.free][tree.order]
-        heights, places = self.heights[tree.order], np.array([tree.points, physical])
+    def __call__(self, u: Tensor, x: Tensor, enough: Tensor | None = None) -> Tensor:
+        """Shape (c, b), from the free inputs in unit and in physical coordinates.
+
+        Args:
+            enough: shape (b, c). If it is given, the cone may be any one under it, or else any.
+        """
+        tree, places, heights = self._sorted
         # Find the lowest cones without gradients, and then compute those alone with them.
-        index = self._search(tree, places, heights, u.detach(), x.detach())[:, :, None]
+        index = self._search(u.detach(), x.detach(), enough)[:, :, None]
         (d, c), n = (len(self.aspect), len(self.factor)), len(heights)
         starts = n * torch.arange(max(d, c))[:, None]  # of a flat table's rows
         apexes = [torch.tensor(table.T).take(index + starts[:d, None, None]) for table in places]
@@ -53,12 +56,17 @@ class ConeFormula:
         step = torch.where((terms > 0) & terms.isfinite(), step, step.detach())
         return (torch.tensor(heights.T).take(index + starts[:c]) + self._rise(step))[:, :, 0].T
 
-    def _search(
-        self, tree: FlatTree, places: Array, heights: Array, u: Tensor, x: Tensor
-    ) -> Tensor:
+    @cached_property
+    def _sorted(self) -> tuple[FlatTree, Array, Array]:
+        """A tree, and in its order the runs' unit and physical places (2, n, d) and heights."""
+        tree = FlatTree.of(self.samples.u, _LEAF, self.aspect)
+        physical = self.samples.X[:, self.samples.domain.free][tree.order]
+        return tree, np.array([tree.points, physical]), self.heights[tree.order]
+
+    def _search(self, u: Tensor, x: Tensor, enough: Tensor | None) -> Tensor:
         """Shape (b, c): which cone is lowest."""
         rates, points = self.rates, [_spread(u), _spread(x)]
-        floors = self._floors(tree, places, heights, points)
+        (tree, places, heights), floors = self._sorted, self._floors(points)
         # Most of an array library's time goes on passes over every cone, so the rates and the
         # factors are taken out of them. Columns that differ in nothing else share their passes.
         if rates.isfinite().all() and self.factor.all():
@@ -66,22 +74,21 @@ class ConeFormula:
             step = points[0] * scales - _columns(places[0]) * scales
             rise = self.reach(step if self.norm == 2 else step.abs())
             values, floors = torch.tensor(heights.T) / self.factor + rise, floors / self.factor
+            enough = None if enough is None else enough / self.factor.T
         else:
             step = self._step(points, list(map(_columns, places)))
             values = torch.tensor(heights.T) + self._rise(step)
         low, high = _columns(tree.low), _columns(tree.high)
         gaps = ((points[0] - points[0].clamp(low, high)).abs() * _columns(self.aspect[None])).sum(0)
-        return lowest(values, floors, gaps, torch.tensor(tree.rows))
+        return lowest(values, floors, gaps, torch.tensor(tree.rows), enough)
 
-    def _floors(
-        self, tree: FlatTree, places: Array, heights: Array, points: list[Tensor]
-    ) -> Tensor:
+    def _floors(self, points: list[Tensor]) -> Tensor:
         """Shape (b, c, nodes): no cone under a node is lower.
 
         The node's heights lie over a plane, so its cones lie over the least, for z in its box, of
         plane(z) + rise(u − z). A level plane would leave about √n nodes to visit where f is steep.
         """
-        ones = torch.ones_like(self.rates)
+        (tree, places, heights), ones = self._sorted, torch.ones_like(self.rates)
         up, down = (self.factor * self.term(ones * sign, -ones * sign) for sign in (1, -1))
         level, slope = _planes(tree, heights, -down[:, 0].numpy(), up[:, 0].numpy())
         boxes = [(_columns(_least(tree, at)), _columns(-_least(tree, -at))) for at in places]
