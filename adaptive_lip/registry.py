@@ -10,6 +10,8 @@ from typing import Any
 
 from .errors import InputError
 
+_MANY_OBJECTS = 50_000  # as only the import of a large library makes
+
 
 def registered(kinds: dict[str, Any], name: str) -> Any:
     """The class that a store names. Built-in ones register when they are first loaded."""
@@ -28,6 +30,9 @@ def collector_paused() -> Iterator[None]:
     try:
         yield
     finally:
+        if gc.get_count()[0] > _MANY_OBJECTS and not gc.get_freeze_count():
+            gc.freeze()  # these two make the new objects old, without a look at any
+            gc.unfreeze()
         if enabled:
             gc.enable()
 

@@ -6,7 +6,7 @@ import gc
 from . import campaigns, datasets, predictions, signoff  # noqa: F401
 from .shell import app
 
-_YOUNG_OBJECTS = 200_000  # made between two looks for garbage; importing torch makes a million
+_YOUNG_OBJECTS = 10_000  # made between two looks for garbage, where Python has 700
 
 
 def main() -> None:
