@@ -60,7 +60,7 @@ class Activation:
         gap, spread = (above - below).mul_(0.5).add_(unseen), (most - least).mul_(0.5)
         tilted = gap <= spread  # on a wide interval, a level line can be nearer
         offset = torch.where(tilted, above + below, most + least).mul_(0.5)
-        return chord.where(tilted, 0.0), offset, torch.fmin(gap, spread), least, most
+        return chord.where(tilted, 0.0), offset, gap.where(tilted, spread), least, most
 
     def slopes(self, low: Tensor, high: Tensor) -> tuple[Tensor, Tensor]:
         """The least and the greatest f′ on intervals, from either side of a corner."""

@@ -121,8 +121,6 @@ class Builder:
         return _where_own(x[None], lambda own: self._new(**fused))
 
     def multiply(self, x: Value, y: Value) -> Index:
-        if not (varies(x) or varies(y)):
-            return x * y
         if not (varies(x) and varies(y)):
             return self.scale(x, y) if varies(x) else self.scale(y, x)
         index = np.stack(np.broadcast_arrays(x, y))
@@ -251,6 +249,10 @@ class Builder:
         lines, shape = _lines(x, axes, keep)
         weights = np.full((lines.shape[-1], 1), 1 / lines.shape[-1] if mean else 1.0)
         return self.matmul(lines, weights).reshape(shape)
+
+    def product(self, x: Index, axes: Any, keep: bool = False) -> Index:
+        lines, shape = _lines(x, axes, keep)
+        return reduce(self.multiply, lines.T).reshape(shape)
 
     def extreme(self, x: Index, axes: Any, keep: bool, largest: bool) -> Index:
         lines, shape = _lines(x, axes, keep)

@@ -78,7 +78,8 @@ class Dense(Layer):
     def __init__(self, index: Index, unit: float, weights: Any, bias: Any) -> None:
         super().__init__(index, unit, weights=weights, bias=bias)
         (self.rows, self.terms), self.neurons = index.shape, len(bias)
-        self.unit *= (1 + self.unit) ** (self.terms + 2)  # errors compound
+        self.summed = int(np.count_nonzero(weights, axis=0).max())  # adding a zero is exact
+        self.unit *= (1 + self.unit) ** (self.summed + 2)  # errors compound
 
     def forward(self, x: Tensor) -> Tensor:
         if self.rows == 1:
@@ -87,13 +88,13 @@ class Dense(Layer):
         return products.sum(2).reshape(-1, self.neurons) + self.bias
 
     def relax(self, low: Tensor, high: Tensor) -> Relaxation:
-        middle, radius, sizes = (high + low) / 2, (high - low) / 2, self.weights.abs()
+        middle, radius, sizes = (high + low).mul_(0.5), (high - low).mul_(0.5), self.weights.abs()
         centre, reach = self.push(middle, self.weights) + self.bias, self.push(radius, sizes)
         total = self.push(middle.abs() + radius, sizes) + self.bias.abs()
         # In any order of summing, no partial sum is over half of the total size plus the result's.
         # Two more roundings go to the products, and to a scale that a runtime folds into them.
-        gap = (centre.abs() + reach).mul_(self.unit * self.terms / 2)
-        gap.add_(total, alpha=self.unit * (self.terms / 2 + 2)).add_(2 * self.terms * self.tiny)
+        gap = (centre.abs() + reach).mul_(self.unit * self.summed / 2)
+        gap.add_(total, alpha=self.unit * (self.summed / 2 + 2)).add_(2 * self.terms * self.tiny)
         reach += gap
         return Relaxation(self.weights, self.bias, gap, centre - reach, centre + reach)
 

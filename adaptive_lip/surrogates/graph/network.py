@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ...arrays import FIELD, ROUNDING, Plain
+from ...arrays import FIELD, ROUNDING, Index, Plain
 from ...band import Band, Boxes
 from ...compute import Compute
 from ...search.objective import unknown_is_infinite
@@ -16,6 +16,7 @@ from .layers import KINDS, Dense, Layer, Map
 from .wiring import Wiring
 
 _SHALLOW = 3  # dense layers, through which errors are only carried forward
+_SMALL = 256**2  # weights
 _NEGLIGIBLE = 1e-3  # an error under this share of a layer's values widens no range that matters
 
 
@@ -53,26 +54,28 @@ class Graph(Enclosed):
 
     layers: Any  # of `Layer`s, with one of the `wirings` for each
     wirings: Any
+    _plain: Any  # each layer and then its wiring, as they were given
     outputs: int
     _last_reader: dict[int, int]
 
     def __init__(self, width: int, layers: Sequence[Plain]) -> None:
         super().__init__()
         self.width, starts = width, [0, width]
-        made: list[Any] = []
-        wirings = []
+        plain, made, wirings = [], [], []
         for given in layers:
-            arguments = {name: value for name, value in given.items() if name != "kind"}
-            wirings.append(Wiring(given["index"], np.array(starts)))
-            made.append(KINDS[given["kind"]](**arguments))
-            starts.append(starts[-1] + made[-1].neurons)
-        self.layers, self.wirings = torch.nn.ModuleList(made), torch.nn.ModuleList(wirings)
+            plain += _built(given, np.array(starts))
+            unrolled = _unrolled(given, np.array(starts), plain[-1])
+            layer, wiring = _built(unrolled, np.array(starts)) if unrolled else plain[-2:]
+            made.append(layer)
+            wirings.append(wiring)
+            starts.append(starts[-1] + layer.neurons)
+        self.layers, self.wirings, self._plain = map(torch.nn.ModuleList, (made, wirings, plain))
         self.outputs = m = made[-1].neurons
         self._survey()
         self.rounds = any(layer.unit > 2 * UNIT for layer in made)
         operands = [len(wiring.places) for wiring in wirings]
         self._widest = max(*operands, *np.diff(starts))
-        products = [x.neurons * x.terms for x in made if getattr(x, "rows", 1) > 1]
+        products = [x.neurons * x.terms for x in plain if getattr(x, "rows", 1) > 1]
         self.forward_footprint = int(6 * self._widest + max(products, default=0))
         per_operand = 6 * width + 3 * min(m, FIELD) + 24
         self.footprint = int(starts[-1] + sum(operands) + self._widest * per_operand)
@@ -94,8 +97,8 @@ class Graph(Enclosed):
 
     def forward(self, u: Tensor) -> Tensor:
         values = {0: u}
-        for i, layer in enumerate(self.layers):
-            values[i + 1] = y = layer(self.wirings[i].take(self._read(values, i)))
+        for i in range(len(self.layers)):
+            values[i + 1] = y = self._plain[2 * i](self._plain[2 * i + 1].take(self._read(values, i)))
         return y
 
     def ends(self, u: Tensor) -> tuple[Tensor, Tensor]:
@@ -174,7 +177,6 @@ class Graph(Enclosed):
             x = Form(*map(self.wirings[i].take, zip(*self._read(forms, i), strict=True)))
             kept += [(x.low, x.high)] * ranges
             factors, offset, gap, low, high = layer.relax(x.low, x.high)
-            lost |= ~(torch.maximum(high.amax(1), -low.amin(1)) <= layer.largest)
             sizes = factors.abs()
             size = layer.push(x.size[:, None], sizes)[:, 0].add_(offset.abs()).add_(gap)
             gap = gap.add_(size, alpha=self._own[i])
@@ -189,8 +191,9 @@ class Graph(Enclosed):
                 if isinstance(layer, Dense) and self._depths[i] > _SHALLOW:
                     self._retrace(steps, error, swing + _NEGLIGIBLE * value.abs())
                 reach = swing.add_(error)
-                low, high = low.fmax(value - reach), high.fmin(value + reach)
+                low, high = low.maximum(value - reach), high.minimum(value + reach)
                 size = reach.add_(value.abs())
+            lost |= ~(torch.maximum(high.amax(1), -low.amin(1)) <= layer.largest)
             forms[i + 1] = form = Form(value, slope, error, low, high, size)
         return form, kept, lost
 
@@ -248,6 +251,21 @@ class Graph(Enclosed):
                 seen.append((most, middle, radius))
         radius = radius.mT.fmin(self._traced(steps)) if self.outputs <= FIELD else radius.mT
         return middle.mT, radius.masked_fill(lost[:, None, None], np.inf), lost
+
+
+def _built(given: Plain, starts: Index) -> list[Any]:
+    arguments = {name: value for name, value in given.items() if name != "kind"}
+    return [KINDS[given["kind"]](**arguments), Wiring(given["index"], starts)]
+
+
+def _unrolled(given: Plain, starts: Index, wiring: Wiring) -> Plain | None:
+    """A small dense layer as one matrix over its sources, which is faster than its gathers."""
+    index, read = given["index"], np.concatenate([np.arange(*starts[s : s + 2]) for s in wiring.sources])
+    if given["kind"] != "dense" or max(wiring.repeats) > 1 or len(read) * len(given["bias"]) > _SMALL:
+        return None
+    matrix = np.zeros((len(read), len(index), given["weights"].shape[1]))
+    matrix[read.searchsorted(index), np.arange(len(index))[:, None]] = given["weights"]
+    return given | {"index": read[None], "weights": matrix.reshape(len(read), -1)}
 
 
 def _shared(layer: Layer, step: Step) -> bool:

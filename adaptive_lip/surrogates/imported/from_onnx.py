@@ -26,7 +26,7 @@ _MOVES = {
     **dict.fromkeys(("Expand", "Tile", "ArrayFeatureExtractor"), (0,)),
     "Concat": range(2**31),
     "Where": (1, 2),
-    "ScatterND": (0, 2),
+    **dict.fromkeys(("ScatterND", "ScatterElements"), (0, 2)),
 }
 
 
@@ -176,11 +176,11 @@ def _gemm(b: Builder, x: Value, y: Value, bias: Value = None, **options: Any) ->
     return b.affine(x, y, bias, options.get("alpha", 1.0), options.get("beta", 1.0))
 
 
-def _reduction(rule: Any, which: bool, b: Builder, x: Index, axes: Any = (), **options: Any) -> Any:
+def _reduction(rule: Any, b: Builder, x: Index, axes: Any = (), **options: Any) -> Index:
     axes = np.array(() if axes is None else axes, int).ravel().tolist()
     if not axes and options.get("noop_with_empty_axes"):
         return x
-    return rule(b, x, axes, bool(options.get("keepdims", 1)), which)
+    return rule(b, x, axes, bool(options.get("keepdims", 1)))
 
 
 def _top(b: Builder, x: Index, k: Any, axis: int = -1, largest: int = 1, sorted: int = 1) -> Index:
@@ -261,10 +261,11 @@ _RULES: dict[str, Callable[..., Any]] = {
     "Max": Builder.maximum,
     "Min": Builder.minimum,
     "TopK": _top,
-    "ReduceSum": partial(_reduction, Builder.total, False),
-    "ReduceMean": partial(_reduction, Builder.total, True),
-    "ReduceMin": partial(_reduction, Builder.extreme, False),
-    "ReduceMax": partial(_reduction, Builder.extreme, True),
+    "ReduceSum": partial(_reduction, Builder.total),
+    "ReduceMean": partial(_reduction, partial(Builder.total, mean=True)),
+    "ReduceProd": partial(_reduction, Builder.product),
+    "ReduceMin": partial(_reduction, partial(Builder.extreme, largest=False)),
+    "ReduceMax": partial(_reduction, partial(Builder.extreme, largest=True)),
     "Dropout": _dropout,
     "BatchNormalization": _batch_norm,
     "LayerNormalization": _layer_norm,

@@ -117,6 +117,7 @@ RULES: dict[str, Callable[..., Any]] = {
     "sort": _sort,
     "sum": partial(_total, False),
     "mean": partial(_total, True),
+    "prod": lambda b, x, dim=None, keepdim=False, **_: b.product(x, dim, keepdim),
     "linalg_vector_norm": _norm,
     "native_batch_norm": _batch_norm,
     "_native_batch_norm_legit": _batch_norm,
