@@ -92,7 +92,7 @@ def searched(model, corridor, start):
 
 def main(names):
     print(
-        "| Activation | Inputs | Assumption | Bound | Over attained | Over the search | CPU seconds |"
+        "| Activation | Inputs | Assumption | Bound | Over attained | Over the search | Seconds |"
     )
     print("|---|---|---|---|---|---|---|")
     for name in names or ACTIVATIONS:

@@ -175,7 +175,7 @@ class Reframed(Derived):
     def _own(self, u: Tensor) -> Tensor:
         t = self.rate * (u @ self.select)
         # Masked first, as an overflow in a branch that is not taken would still spoil gradients.
-        bent = (t * self.logarithmic).log1p() + (t * self.exponential).expm1()
+        bent = (t * self.logarithmic.double()).log1p() + (t * self.exponential.double()).expm1()
         return self.start + self.stretch * torch.where(self.logarithmic | self.exponential, bent, t)
 
     def _own_boxes(self, boxes: Boxes) -> tuple[Boxes, Tensor]:

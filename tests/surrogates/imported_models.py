@@ -51,6 +51,9 @@ RARER = {
     "softsign": nn.Softsign,
     "softmax": lambda: nn.Softmax(1),
     "gaussian": lambda: Apply(lambda x: torch.exp(-(x**2))),
+    "rms norm": lambda: nn.RMSNorm(12),
+    "own norm": lambda: Apply(lambda x: x / x.std(1, keepdim=True) + x.var(1, False)[:, None]),
+    "glu": lambda: nn.Sequential(nn.Linear(12, 24), nn.GLU()),
     "sort by 3": sorter(3),
     "sort by 4": sorter(4),
 }

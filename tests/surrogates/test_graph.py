@@ -48,14 +48,24 @@ def test_an_activation_keeps_to_its_chord_its_range_and_its_slopes(name):
     assert (away <= gap + pad).all() and ((least - pad <= value) & (value <= most + pad)).all()
     least, most = activation.slopes(low, high)
     assert ((least - pad <= slope) & (slope <= most + pad)).all()
-    assert (gap / away.amax(0).clamp(min=1e-9)).median() < 1.5
+    if not callable(bend := activation.curvature or 0):
+        assert (gap <= away.amax(0) + bend * (high - low) ** 2 / 100 + 0.004 * (high - low)).all()
 
 
-@pytest.mark.parametrize("name", [name for name in FIXED if name not in ("exp", "log")])
+@pytest.mark.parametrize("name", [name for name in FIXED if type(FIXED[name].curvature) is float])
 def test_a_stated_curvature_is_the_largest(name):
     z = torch.linspace(-8, 8, 16_001, dtype=torch.float64)
     largest = (FIXED[name].slope(z).diff() / z.diff()).abs().max()
     assert 0.995 * FIXED[name].curvature < largest <= FIXED[name].curvature
+
+
+@pytest.mark.parametrize("name", ["tanh", "sigmoid", "softplus", "elu", "gelu", "silu", "erf"])
+@pytest.mark.parametrize("ends", [(-1e20, 1e20), (-1e18, 3.0), (-3.0, 1e18), (40.0, 900.0)])
+def test_a_huge_interval_does_not_hide_the_bend(name, ends):
+    graph, boxes = graph_of(1, lambda b, x: b.map(name, x)), box(ends[:1], ends[1:])
+    z, band = torch.linspace(-50, 50, 201).double()[:, None].clamp(*ends), graph.band(boxes)
+    level = graph(z) - band.slope[0] * (z - boxes.centre)
+    assert ((band.low <= level) & (level <= band.high)).all()
 
 
 def test_a_sine_far_from_zero_keeps_its_whole_range():

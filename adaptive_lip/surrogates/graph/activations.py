@@ -12,8 +12,8 @@ Function = Callable[[Tensor], Tensor]
 # Places on the axis: fixed ones, or those that matter between two ends.
 Places = tuple[float, ...] | Callable[[Tensor, Tensor], list[Tensor]]
 
-# A smooth function is compared with its chord at the ends of so many equal steps. What it may do
-# between them is 1/16 of what its curvature allows on the whole interval.
+# With no formula for its tangents, a function is compared with its chord after each of so many
+# equal steps. What it may do between them is 1/16 of what its curvature allows on the whole.
 _STEPS = 4
 _UNEVEN = 1.0001  # allows for steps that rounding has left unequal
 _PAD = 1e-8  # widens an interval, so that rounding cannot spoil its chord's slope
@@ -28,7 +28,9 @@ class Activation:
         `ulps` · unit roundoff · (|f| + `floor` + `gate`·|z|).
 
     Attributes:
-        curvature: the most of |f″|, anywhere or between two ends. None if f is piecewise linear.
+        curvature: the most of |f″|, anywhere or between two ends. None if f is farthest from a
+            chord at one of its `turns` or `tangents`.
+        tangents: from a slope to the places where f has it, if there is a formula for them.
         turns: where f changes direction, or has a corner or a pole.
         slope_turns: where f′ changes direction.
     """
@@ -38,6 +40,7 @@ class Activation:
     curvature: float | Callable[[Tensor, Tensor], Tensor] | None
     turns: Places = ()
     slope_turns: Places = ()
+    tangents: Callable[[Tensor], list[Tensor]] | None = None
     ulps: float = 12.0  # torch, onnxruntime and CUDA were all written to be within about 8
     floor: float = 1.0
     gate: float = 0.0
@@ -50,7 +53,10 @@ class Activation:
         values = [self.value(z) for z in turns]
         least, most = _extremes(first, last, *values)
         unseen: Any = 0.0
-        if self.curvature is not None:
+        if self.tangents:
+            turns = [z.clamp_(low, high) for z in self.tangents(chord)]
+            values = [self.value(z) for z in turns]
+        elif self.curvature is not None:
             turns = [torch.add(low, width, alpha=i / _STEPS) for i in range(1, _STEPS)]
             values = [self.value(z) for z in turns]
             bend = self.curvature(low, high) if callable(self.curvature) else self.curvature
@@ -63,12 +69,8 @@ class Activation:
         return chord.where(tilted, 0.0), offset, gap.where(tilted, spread), least, most
 
     def slopes(self, low: Tensor, high: Tensor) -> tuple[Tensor, Tensor]:
-        """The least and the greatest f′ on intervals, from either side of a corner."""
-        places = [low, high, *_between(self.slope_turns, low, high)]
-        if self.curvature is None:
-            corners = _between(self.turns, low, high)
-            places += [z.nextafter(z + side) for z in corners for side in (-math.inf, math.inf)]
-        return _extremes(*map(self.slope, places))
+        """The least and the greatest f′ on intervals."""
+        return _extremes(*map(self.slope, [low, high, *_between(self.slope_turns, low, high)]))
 
 
 def _between(places: Places, low: Tensor, high: Tensor) -> list[Tensor]:
@@ -105,6 +107,7 @@ def clip(limits: Tensor) -> Activation:
         lambda z: ((z > least) & (z < most)).to(z.dtype),
         None,
         turns=tuple(filter(math.isfinite, (least, most))),
+        slope_turns=((least + most) / 2,) * math.isfinite(most - least),
         ulps=1,
         floor=0,
     )
@@ -134,6 +137,13 @@ def _crests(phase: float) -> Places:
     return places
 
 
+def _tanh_tangents(slope: Tensor, stretch: float = 1.0) -> list[Tensor]:
+    """±acosh(1/√slope), where tanh has this slope."""
+    slope = slope.clamp(0, 1)
+    place = (1 - slope).sqrt_().add_(1).div_(slope.sqrt_()).log_()
+    return [place * stretch, place * -stretch]
+
+
 def _normal_share(z: Tensor) -> Tensor:
     return (torch.erf(z / _ROOT_2) + 1) * 0.5
 
@@ -154,18 +164,30 @@ def _gated(share: Function, slope: Function, bend: float, dip: float, peak: floa
 
 # Curvatures are rounded up. The turns were found by Brent's method, to the last digit.
 FIXED = {
-    "tanh": Activation(torch.tanh, lambda z: 1 - z.tanh() ** 2, 0.77, slope_turns=(0.0,)),
+    "tanh": Activation(
+        torch.tanh, lambda z: 1 - z.tanh() ** 2, None, slope_turns=(0.0,), tangents=_tanh_tangents
+    ),
     "sigmoid": Activation(
-        torch.sigmoid, lambda z: z.sigmoid() * (-z).sigmoid(), 0.0963, slope_turns=(0.0,)
+        torch.sigmoid,
+        lambda z: z.sigmoid() * (-z).sigmoid(),
+        None,
+        slope_turns=(0.0,),
+        tangents=lambda slope: _tanh_tangents(4 * slope, 2.0),
     ),
     "erf": Activation(
         torch.erf, lambda z: 2 / math.pi**0.5 * (-z * z).exp(), 0.968, slope_turns=(0.0,)
     ),
     "softplus": Activation(
-        lambda z: (z + z.abs()) * 0.5 + (-z.abs()).exp().log1p(), torch.sigmoid, 0.25
+        lambda z: (z + z.abs()) * 0.5 + (-z.abs()).exp().log1p(),
+        torch.sigmoid,
+        None,
+        tangents=lambda slope: [slope.clamp(0, 1).logit()],
     ),
     "elu": Activation(
-        lambda z: torch.where(z > 0, z, z.clamp(max=0).expm1()), lambda z: z.clamp(max=0).exp(), 1.0
+        lambda z: torch.where(z > 0, z, z.clamp(max=0).expm1()),
+        lambda z: z.clamp(max=0).exp(),
+        None,
+        tangents=lambda slope: [slope.clamp(0, 1).log()],
     ),
     "gelu": _gated(
         _normal_share,

@@ -4,7 +4,6 @@ An array of whole numbers stands for neurons, and one of floats for constants. S
 slice or a join is done on the array itself, and adds no layer.
 """
 
-import re
 from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Any
@@ -20,7 +19,6 @@ Value = Any  # an array of neurons or of constants, or a Python float
 FOREIGN = -1  # stands for whatever depends on another point of the batch
 # Neurons and operands, past which one box's enclosure would not fit in a chunk of memory.
 _LARGEST = 2_000_000
-_FUSED = 8  # roundings of each term, in a normalisation that a library computes its own way
 _SUM_AND_DIFFERENCE = np.array([[1.0, -1.0], [1.0, 1.0]])
 
 
@@ -169,32 +167,6 @@ class Builder:
     def minimum(self, *values: Value) -> Index:
         return reduce(lambda x, y: self.clip(x, None, y), sorted(values, key=varies, reverse=True))
 
-    def elu(self, x: Index, alpha: float, scale: float = 1.0, rate: float = 1.0) -> Index:
-        """scale·x above 0, and scale·alpha·(exp(rate·x) − 1) below."""
-        if rate <= 0:
-            raise Unsupported("an ELU that grows as its input falls")
-        plain = self.map("elu", x if rate == 1 else self.scale(x, rate))
-        if alpha == scale == rate == 1:
-            return plain
-        return self.sum([plain, self.leaky(x, 0.0)], [scale * alpha, scale * (1 - alpha * rate)])
-
-    def softplus(self, x: Index, beta: float = 1.0, threshold: float = np.inf) -> Index:
-        """Past `threshold` torch returns x itself, which is within exp(−threshold)/beta."""
-        jump = float(np.logaddexp(0, -threshold))
-        y = self.map("softplus", x if beta == 1 else self.scale(x, beta), jump=jump)
-        return y if beta == 1 else self.scale(y, 1 / beta)
-
-    def gelu(self, x: Index, approximate: str) -> Index:
-        return self.map("tanh gelu" if approximate == "tanh" else "gelu", x)
-
-    def mish(self, x: Index) -> Index:
-        return self.multiply(x, self.map("tanh", self.softplus(x)))
-
-    def softmax(self, x: Index, axis: int) -> Index:
-        powers = self.map("exp", self.add(x, self.extreme(x, axis, True, largest=True), -1.0))
-        # The largest term is 1, which the clip tells to the enclosure.
-        return self.divide(powers, self.clip(self.total(powers, axis, True), 0.5))
-
     def matmul(self, x: Value, y: Value) -> Index:
         """As numpy's, of which either side or both may vary."""
         if x.ndim == 1 or y.ndim == 1:
@@ -226,23 +198,6 @@ class Builder:
             return self.add(alpha * (x @ y), bias, beta)
         product = self.matmul(x, y) if alpha == 1 else self.scale(self.matmul(x, y), alpha)
         return product if bias is None else self.add(product, bias, beta)
-
-    def einsum(self, equation: str, *operands: Value) -> Index:
-        """Of two operands, with the result's axes named and none repeated in one term."""
-        if not (found := re.fullmatch(r"(\w*),(\w*)->(\w*)", equation.replace(" ", ""))) or any(
-            len(set(term)) < len(term) for term in found.groups()
-        ):
-            raise Unsupported(f"the einsum {equation!r}")
-        first, second, result = found.groups()
-        axes = list(dict.fromkeys(result + first + second))
-        x, y = (
-            np.einsum(f"{term}->{''.join(a for a in axes if a in term)}", operand)[
-                tuple(slice(None) if a in term else None for a in axes)
-            ]
-            for term, operand in zip((first, second), operands, strict=True)
-        )
-        products, summed = self.multiply(x, y), range(len(result), len(axes))
-        return self.total(products, tuple(summed)) if summed else products
 
     def total(self, x: Index, axes: Any, keep: bool = False, mean: bool = False) -> Index:
         """The sum or the mean over some axes; over all, if there are none."""
@@ -277,32 +232,6 @@ class Builder:
                 x[..., pairs] = self.matmul(folded, _SUM_AND_DIFFERENCE.T)
         self.unit, self._sorted[key] = unit, x
         return x.copy()
-
-    def batch_normalised(self, x: Index, epsilon: float, *arrays: Value) -> Index:
-        """Along axis 1, by a stored gain, bias, mean and variance. The first two may be None."""
-        gain, bias, mean, variance = (
-            np.reshape(default if array is None else array, (-1,) + (1,) * (x.ndim - 2))
-            for array, default in zip(arrays, (1.0, 0.0, 0.0, 1.0), strict=True)
-        )
-        factor = gain / np.sqrt(variance + epsilon)
-        # A library may multiply (x − mean)·factor out, and then it rounds each part.
-        slack = [_FUSED * np.abs(factor), _FUSED * (np.abs(mean * factor) + np.abs(bias))]
-        return self.sum([x, self.neurons(1.0)], [factor, 0.0], bias - mean * factor, slack)
-
-    def layer_normalised(
-        self, x: Index, axes: int, epsilon: float, gain: Value, bias: Value
-    ) -> Index:
-        """Over the last `axes` axes. `gain` and `bias` may be None."""
-        lines = x.reshape(*x.shape[: x.ndim - axes], -1)
-        n, mean = lines.shape[-1], self.total(lines, -1, True, mean=True)
-        centred = self.sum([lines, mean], [1.0, -1.0], slack=[_FUSED, _FUSED])
-        variance = self.total(self.power(centred, 2.0), -1, True, mean=True)
-        # A library may find the variance in one pass, as the mean square less the squared mean.
-        variance = self.sum([variance, self.power(mean, 2.0)], [1.0, 0.0], slack=[n, 3.0 * n])
-        factor = self.power(self.scale(self.leaky(variance, 0.0), 1.0, epsilon), -0.5)
-        y = self.multiply(centred, factor).reshape(x.shape)
-        y = y if gain is None else self.multiply(y, gain)
-        return y if bias is None else self.add(y, bias)
 
     def _pairs(self, x: Index, y: Value) -> Index:
         return np.stack(np.broadcast_arrays(x, self.neurons(y)), -1)

@@ -78,6 +78,7 @@ class Dense(Layer):
     def __init__(self, index: Index, unit: float, weights: Any, bias: Any) -> None:
         super().__init__(index, unit, weights=weights, bias=bias)
         (self.rows, self.terms), self.neurons = index.shape, len(bias)
+        self.positive = min(np.min(weights), np.min(bias)) >= 0
         self.summed = int(np.count_nonzero(weights, axis=0).max())  # adding a zero is exact
         self.unit *= (1 + self.unit) ** (self.summed + 2)  # errors compound
 
@@ -96,7 +97,12 @@ class Dense(Layer):
         gap = (centre.abs() + reach).mul_(self.unit * self.summed / 2)
         gap.add_(total, alpha=self.unit * (self.summed / 2 + 2)).add_(2 * self.terms * self.tiny)
         reach += gap
-        return Relaxation(self.weights, self.bias, gap, centre - reach, centre + reach)
+        least = centre - reach
+        if self.positive:  # so that rounding cannot take a sum of squares under 0
+            least = least.maximum(
+                self.push(low.clamp(max=0), sizes) * (1 + self.unit * (self.summed + 2))
+            )
+        return Relaxation(self.weights, self.bias, gap, least, centre + reach)
 
     def slopes(self, low: Tensor, high: Tensor) -> tuple[Tensor, None]:
         return self.weights, None

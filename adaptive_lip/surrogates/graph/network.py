@@ -15,7 +15,7 @@ from ..enclosed import UNIT, Enclosed
 from .layers import KINDS, Dense, Layer, Map
 from .wiring import Wiring
 
-_SHALLOW = 3  # dense layers, through which errors are only carried forward
+_STAGE = 3  # activations in a row, through which errors are only carried forward
 _SMALL = 256**2  # weights
 _NEGLIGIBLE = 1e-3  # an error under this share of a layer's values widens no range that matters
 
@@ -78,17 +78,22 @@ class Graph(Enclosed):
         products = [x.neurons * x.terms for x in plain if getattr(x, "rows", 1) > 1]
         self.forward_footprint = int(6 * self._widest + max(products, default=0))
         per_operand = 6 * width + 3 * min(m, FIELD) + 24
+        per_operand += sum(made[i].neurons for i in self._retraced)
         self.footprint = int(starts[-1] + sum(operands) + self._widest * per_operand)
 
     def _survey(self) -> None:
-        """Each layer's depth in dense layers, its last reader, and its enclosure's own rounding."""
+        """Each layer's last reader, its enclosure's own rounding, and whether it is retraced."""
         depths, uses, self._last_reader = [0], np.zeros(len(self.layers) + 1), {}
+        stages, due = [0], []  # for each layer, the latest stage that was retraced on its way
         for i, (layer, wiring) in enumerate(zip(self.layers, self.wirings, strict=True)):
-            dense = isinstance(layer, Dense)
-            depths.append(dense + max(depths[source] for source in wiring.sources))
+            dense, stage = isinstance(layer, Dense), max(stages[s] for s in wiring.sources)
+            depths.append(isinstance(layer, Map) + max(depths[s] for s in wiring.sources))
+            stages.append(depths[-1] // _STAGE if dense else stage)
+            due += [i] * (stages[-1] > stage)
             uses[wiring.sources] += np.array(wiring.repeats) * (layer.neurons if dense else 1)
             self._last_reader |= dict.fromkeys(wiring.sources, i)
         self._depths = depths[1:]
+        self._retraced = {i for i in due if self._depths[i] + 1 < max(depths)}
         # Sums run over a layer's terms going forward, and over its operands' uses going back.
         self._own = [
             2 * UNIT * float(layer.terms + uses[wiring.sources].max() + self.width + 8)
@@ -98,7 +103,9 @@ class Graph(Enclosed):
     def forward(self, u: Tensor) -> Tensor:
         values = {0: u}
         for i in range(len(self.layers)):
-            values[i + 1] = y = self._plain[2 * i](self._plain[2 * i + 1].take(self._read(values, i)))
+            values[i + 1] = y = self._plain[2 * i](
+                self._plain[2 * i + 1].take(self._read(values, i))
+            )
         return y
 
     def ends(self, u: Tensor) -> tuple[Tensor, Tensor]:
@@ -153,8 +160,11 @@ class Graph(Enclosed):
         seen: list[tuple[Tensor, Tensor, Tensor]] = []
         centre = Boxes.cube(self.width, self.device).centre
         self._jacobians(Boxes(centre, centre), seen)
-        dense = [found[1][0] for found, k in zip(seen, self._depths, strict=True) if k <= 1]
-        pace = torch.cat(dense, 1).norm(dim=1).nan_to_num(1.0, 1.0) if dense else centre[0]
+        fed = {
+            s for i, wiring in enumerate(self.wirings) if self._depths[i] for s in wiring.sources
+        }
+        first = [seen[s - 1][1][0] for s in sorted(fed) if s and not self._depths[s - 1]]
+        pace = torch.cat(first, 1).norm(dim=1) if first else centre[0]
         return pace + 1e-6 * pace.max() + 1e-300
 
     def _read(self, values: dict[int, Any], i: int) -> list[Any]:
@@ -184,11 +194,11 @@ class Graph(Enclosed):
             value = layer.push(x.value[:, None], factors)[:, 0].add_(offset)
             slope = layer.push(x.slope, factors)
             error = layer.push(x.error[:, None], sizes)[:, 0].add_(gap)
-            if i + 1 == len(self.layers) and self.outputs <= FIELD:
+            if i + 1 == len(self.layers) and self.outputs <= FIELD and not ranges:
                 error = error.fmin(self._traced(steps)[..., 0])
             if not isinstance(layer, Map):  # whose own range is exact already
                 swing = (half[:, None] @ slope.abs())[:, 0]
-                if isinstance(layer, Dense) and self._depths[i] > _SHALLOW:
+                if i in self._retraced:
                     self._retrace(steps, error, swing + _NEGLIGIBLE * value.abs())
                 reach = swing.add_(error)
                 low, high = low.maximum(value - reach), high.minimum(value + reach)
@@ -202,8 +212,6 @@ class Graph(Enclosed):
 
         Carried forward alone, they would grow about tenfold in each layer of a deep network.
         """
-        if len(steps) == len(self.layers):
-            return
         rows = (error.sum(1) > scale.sum(1)).nonzero()[:, 0]
         chunks = Compute(self.device).chunks(len(rows), 4 * self._widest * error.shape[1])
         for part in (rows[chunk] for chunk in chunks if len(rows)):
@@ -250,7 +258,8 @@ class Graph(Enclosed):
             if seen is not None:
                 seen.append((most, middle, radius))
         radius = radius.mT.fmin(self._traced(steps)) if self.outputs <= FIELD else radius.mT
-        return middle.mT, radius.masked_fill(lost[:, None, None], np.inf), lost
+        unknown = lost[:, None, None] | ~(middle.mT + radius).isfinite()
+        return middle.mT.masked_fill(unknown, 0), radius.masked_fill(unknown, np.inf), lost
 
 
 def _built(given: Plain, starts: Index) -> list[Any]:
@@ -260,8 +269,15 @@ def _built(given: Plain, starts: Index) -> list[Any]:
 
 def _unrolled(given: Plain, starts: Index, wiring: Wiring) -> Plain | None:
     """A small dense layer as one matrix over its sources, which is faster than its gathers."""
-    index, read = given["index"], np.concatenate([np.arange(*starts[s : s + 2]) for s in wiring.sources])
-    if given["kind"] != "dense" or max(wiring.repeats) > 1 or len(read) * len(given["bias"]) > _SMALL:
+    index, read = (
+        given["index"],
+        np.concatenate([np.arange(*starts[s : s + 2]) for s in wiring.sources]),
+    )
+    if (
+        given["kind"] != "dense"
+        or max(wiring.repeats) > 1
+        or len(read) * len(given["bias"]) > _SMALL
+    ):
         return None
     matrix = np.zeros((len(read), len(index), given["weights"].shape[1]))
     matrix[read.searchsorted(index), np.arange(len(index))[:, None]] = given["weights"]

@@ -23,7 +23,10 @@ _UNUSED = 1e30  # stands in for the length scale of an input that the kernel lea
 
 def read_sklearn(model: GaussianProcessRegressor) -> Plain:
     if not hasattr(model, "alpha_"):
-        raise InputError("This GaussianProcessRegressor is not fitted; call its fit first.")
+        raise InputError(
+            "This GaussianProcessRegressor is not fitted. Call its fit first, or have a loop "
+            "train it as Guarded(regressor)."
+        )
     X, shape = np.array(model.X_train_, float), model.alpha_.shape[1:]
     alpha = model.alpha_.reshape(len(X), -1) * np.ravel(model._y_train_std)
     terms = _terms(model.kernel_)

@@ -15,6 +15,7 @@ from ...arrays import Index, Plain
 from ...errors import InputError
 from ..graph.builder import FOREIGN, Builder, Unsupported, Value, varies
 from ..graph.layers import DOUBLE, SINGLE
+from . import functions
 
 _UNITS: dict[int, float] = {TensorProto.DOUBLE: DOUBLE, TensorProto.FLOAT: SINGLE}
 _OLDEST = 7  # the first opset with today's broadcasting
@@ -199,13 +200,13 @@ def _dropout(b: Builder, x: Index, ratio: Any = None, training: Any = None, **_:
 def _batch_norm(b: Builder, x: Index, *arrays: Any, epsilon: float = 1e-5, **options: Any) -> Index:
     if options.get("training_mode"):
         raise Unsupported("batch normalisation in training mode")
-    return b.batch_normalised(x, epsilon, *arrays)
+    return functions.batch_normalised(b, x, epsilon, *arrays)
 
 
 def _layer_norm(b: Builder, x: Index, gain: Any, bias: Any = None, **options: Any) -> Index:
     b.unit = max(b.unit, _unit(options.get("stash_type", TensorProto.FLOAT)))
     axes = x.ndim - options.get("axis", -1) % x.ndim
-    return b.layer_normalised(x, axes, options.get("epsilon", 1e-5), gain, bias)
+    return functions.layer_normalised(b, x, axes, options.get("epsilon", 1e-5), gain, bias)
 
 
 def _linear(b: Builder, x: Index, coefficients: Any, targets: int = 1, **options: Any) -> Index:
@@ -232,7 +233,7 @@ _RULES: dict[str, Callable[..., Any]] = {
     },
     "MatMul": Builder.matmul,
     "Gemm": _gemm,
-    "Einsum": lambda b, *operands, equation: b.einsum(equation.decode(), *operands),
+    "Einsum": lambda b, *operands, equation: functions.einsum(b, equation.decode(), *operands),
     "LinearRegressor": _linear,
     "Scaler": _scaler,
     "Cast": lambda b, x, **_: b.rounded(x),
@@ -249,14 +250,18 @@ _RULES: dict[str, Callable[..., Any]] = {
     "Abs": lambda b, x: b.leaky(x, -1.0),
     "LeakyRelu": lambda b, x, alpha=0.01: b.leaky(x, alpha),
     "PRelu": Builder.leaky,
-    "Elu": lambda b, x, alpha=1.0: b.elu(x, alpha),
-    "Selu": lambda b, x, alpha=1.6732632423543772, gamma=1.0507009873554805: b.elu(x, alpha, gamma),
-    "Celu": lambda b, x, alpha=1.0: b.elu(x, alpha, 1.0, 1 / alpha),
-    "TorchSoftplus": lambda b, x, threshold, beta=1.0: b.softplus(x, float(beta), float(threshold)),
-    "Gelu": lambda b, x, approximate=b"none": b.gelu(x, approximate.decode()),
+    "Elu": lambda b, x, alpha=1.0: functions.elu(b, x, alpha),
+    "Selu": lambda b, x, alpha=1.6732632423543772, gamma=1.0507009873554805: functions.elu(
+        b, x, alpha, gamma
+    ),
+    "Celu": lambda b, x, alpha=1.0: functions.elu(b, x, alpha, 1.0, 1 / alpha),
+    "TorchSoftplus": lambda b, x, threshold, beta=1.0: functions.softplus(
+        b, x, float(beta), float(threshold)
+    ),
+    "Gelu": lambda b, x, approximate=b"none": functions.gelu(b, x, approximate.decode()),
     "Swish": lambda b, x, alpha=1.0: b.scale(b.map("silu", b.scale(x, alpha)), 1 / alpha),
-    "Mish": Builder.mish,
-    "Softmax": lambda b, x, axis=-1: b.softmax(x, axis),
+    "Mish": functions.mish,
+    "Softmax": lambda b, x, axis=-1: functions.softmax(b, x, axis),
     "Clip": lambda b, x, min=None, max=None: b.clip(x, min, max),
     "Max": Builder.maximum,
     "Min": Builder.minimum,

@@ -29,12 +29,17 @@ _MOST_INPUTS = 64  # the widths up to this are tried, to find one that a module 
 
 def evaluating_copy(module: torch.nn.Module) -> Any:
     """A copy in evaluation mode. `deepcopy` alone refuses the weight that `weight_norm` derives."""
-    held = [value for part in module.modules() for value in vars(part).values()]
-    derived = [value for value in held if isinstance(value, Tensor) and not value.is_leaf]
+    derived = [value for value in _attributes(module) if not value.is_leaf]
     with torch.inference_mode(False):
         copied = deepcopy(module, {id(value): value.detach().clone() for value in derived})
     # The module of an exported program has its mode built in, and refuses to change it.
     return copied if isinstance(copied, torch.fx.GraphModule) else copied.eval()
+
+
+def _attributes(module: torch.nn.Module) -> list[Tensor]:
+    """The tensors that it keeps as neither parameters nor buffers."""
+    held = [value for part in module.modules() for value in vars(part).values()]
+    return [value for value in held if isinstance(value, Tensor)]
 
 
 class Module:
@@ -42,7 +47,7 @@ class Module:
 
     def __init__(self, module: torch.nn.Module) -> None:
         self.module = evaluating_copy(module)
-        held = [*self.module.parameters(), *self.module.buffers()]
+        held = [*self.module.parameters(), *self.module.buffers(), *_attributes(self.module)]
         self.like = next((t for t in held if t.is_floating_point()), torch.zeros(0)).detach()
         self.widths = [t.shape[1] for t in held if t.ndim == 2][:1]
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from ...arrays import Index
 from ..graph.builder import Builder, Unsupported, Value
+from . import functions
 
 # These use a tensor's shape or its memory as it stands, and compute nothing from its values.
 SHAPE_ONLY = {
@@ -57,11 +58,25 @@ def _norm(
     return b.power(b.total(b.power(b.leaky(x, -1.0), p), dim, keepdim), 1 / p)
 
 
+def _variance(
+    b: Builder, x: Index, dim: Any = None, correction: Any = None, keepdim: bool = False
+) -> Index:
+    variance = functions.moments(b, x, dim)[1]
+    n = x.size / variance.size
+    scaled = b.scale(variance, n / (n - (1 if correction is None else correction)))
+    return scaled if keepdim else scaled.squeeze(tuple(dim) if dim else None)
+
+
+def _gated(b: Builder, x: Index, dim: int = -1) -> Index:
+    value, gate = np.split(x, 2, dim)
+    return b.multiply(value, b.map("sigmoid", gate))
+
+
 def _batch_norm(b: Builder, x: Index, *arguments: Any) -> Index:
     *arrays, training, _, epsilon = arguments
     if training:
         raise Unsupported("batch normalisation without running statistics")
-    return b.batch_normalised(x, epsilon, *arrays)
+    return functions.batch_normalised(b, x, epsilon, *arrays)
 
 
 def _map(name: str, b: Builder, x: Index) -> Index:
@@ -103,13 +118,13 @@ RULES: dict[str, Callable[..., Any]] = {
     "abs": lambda b, x: b.leaky(x, -1.0),
     "leaky_relu": lambda b, x, leak=0.01: b.leaky(x, leak),
     "_prelu_kernel": Builder.leaky,
-    "elu": lambda b, x, alpha=1.0, scale=1.0, rate=1.0: b.elu(x, alpha, scale, rate),
-    "celu": lambda b, x, alpha=1.0: b.elu(x, alpha, 1.0, 1 / alpha),
-    "softplus": lambda b, x, beta=1.0, threshold=20.0: b.softplus(x, beta, threshold),
-    "log_sigmoid_forward": lambda b, x: b.softplus(x, -1.0),
-    "gelu": lambda b, x, approximate="none": b.gelu(x, approximate),
-    "mish": Builder.mish,
-    "_softmax": lambda b, x, dim, _: b.softmax(x, dim),
+    "elu": lambda b, x, alpha=1.0, scale=1.0, rate=1.0: functions.elu(b, x, alpha, scale, rate),
+    "celu": lambda b, x, alpha=1.0: functions.elu(b, x, alpha, 1.0, 1 / alpha),
+    "softplus": lambda b, x, beta=1.0, threshold=20.0: functions.softplus(b, x, beta, threshold),
+    "log_sigmoid_forward": lambda b, x: functions.softplus(b, x, -1.0),
+    "gelu": lambda b, x, approximate="none": functions.gelu(b, x, approximate),
+    "mish": functions.mish,
+    "_softmax": lambda b, x, dim, _: functions.softmax(b, x, dim),
     "hardtanh": lambda b, x, low=-1.0, high=1.0: b.clip(x, low, high),
     "clamp_max": lambda b, x, high: b.clip(x, None, high),
     "maximum": Builder.maximum,
@@ -117,15 +132,18 @@ RULES: dict[str, Callable[..., Any]] = {
     "sort": _sort,
     "sum": partial(_total, False),
     "mean": partial(_total, True),
+    "var": _variance,
+    "std": lambda b, *args, **kwargs: b.power(_variance(b, *args, **kwargs), 0.5),
+    "glu": _gated,
     "prod": lambda b, x, dim=None, keepdim=False, **_: b.product(x, dim, keepdim),
     "linalg_vector_norm": _norm,
     "native_batch_norm": _batch_norm,
     "_native_batch_norm_legit": _batch_norm,
     "cudnn_batch_norm": _batch_norm,
-    "_native_batch_norm_legit_no_training": lambda b, x, *rest: b.batch_normalised(
-        x, rest[-1], *rest[:4]
+    "_native_batch_norm_legit_no_training": lambda b, x, *rest: functions.batch_normalised(
+        b, x, rest[-1], *rest[:4]
     ),
-    "native_layer_norm": lambda b, x, shape, gain, bias, epsilon: b.layer_normalised(
-        x, len(shape), epsilon, gain, bias
+    "native_layer_norm": lambda b, x, shape, gain, bias, epsilon: functions.layer_normalised(
+        b, x, len(shape), epsilon, gain, bias
     ),
 }
