@@ -5,7 +5,7 @@ from bisect import bisect
 from collections.abc import Sequence
 
 import numpy as np
-from scipy import ndimage
+import scipy
 
 from ..domain import Domain
 from ..domain.where import Linear, Masked, Missing
@@ -58,10 +58,10 @@ class Interior:
         if (time.process_time() - start) * len(X) / _TRIAL > _SECONDS:
             return
         outside = ~domain.admits(X).reshape((side,) * d)
-        thick = ndimage.minimum_filter(outside, 3, mode="nearest")
-        if (outside & ~ndimage.maximum_filter(thick, 4 * _MARGIN + 1)).any():
+        thick = scipy.ndimage.minimum_filter(outside, 3, mode="nearest")
+        if (outside & ~scipy.ndimage.maximum_filter(thick, 4 * _MARGIN + 1)).any():
             return
-        inner = ~ndimage.maximum_filter(outside, 2 * _MARGIN + 1, mode="constant", cval=True)
+        inner = ~scipy.ndimage.maximum_filter(outside, 2 * _MARGIN + 1, mode="constant", cval=True)
         edges = domain.from_unit(np.arange(1, side)[:, None] / side * np.ones(d))
         self._known = (
             [(j, edges[:, j].tolist()) for j in np.flatnonzero(domain.free).tolist()],
