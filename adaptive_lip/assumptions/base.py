@@ -23,6 +23,8 @@ class Formula(NamedTuple):
 
     ends: Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]  # of unit points, and physical ones
     rounding: Array  # (m,): how far rounding can move them
+    # Quicker and wider ends, whose search stops once they are within a given low and high (b, m).
+    rough: Callable[[Tensor, Tensor, Tensor, Tensor], tuple[Tensor, Tensor]] | None = None
 
 
 class Corridor(ABC):

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..arrays import ROUNDING, Array, Plain, same
+from ..arrays import FIELD, ROUNDING, Array, Plain, same
 from ..assumptions.base import Assumption, Corridor
 from ..assumptions.combined import (
     corridor_of,
@@ -25,6 +25,7 @@ from ..domain import Domain
 from ..errors import InputError
 from ..outputs import Outputs
 from ..program.base import Program
+from ..program.tracing import shortcut
 from ..samples import Samples
 from ..search.finding import Finding
 from ..search.refinement import Refinement
@@ -162,8 +163,15 @@ class GuardedSurrogate(Surrogate):
             return None
 
         def held(u: Tensor, x: Tensor) -> Tensor:
-            ends = formula.ends(u, x)
-            y = guarded(guard.inner(u) if guard.inner else None, *ends, guard.allowed(*ends))
+            value, ends = guard.inner(u) if guard.inner else None, formula.ends(u, x)
+            y = guarded(value, *ends, guard.allowed(*ends))
+            if value is not None and formula.rough and guard.corridor.m <= FIELD:
+                # The nearest runs mostly show that the guard has nothing to do.
+                room = guard.allowed(value, value)
+                room = guard.allowed(value - room, value + room)
+                low, high = formula.rough(u, x, value - room, value + room)
+                is_free = (low >= value - room) & (high <= value + room) & value.isfinite()
+                y = shortcut(is_free.long().sum(1, keepdim=True) == guard.corridor.m, value, y)
             return y if self.limits_ is None else y.clamp(*torch.tensor(self.limits_))
 
         return trace_on(guard.corridor.samples.domain, held)

@@ -104,7 +104,15 @@ class Cones(Corridor):
             return None
         shape = self._factor, self._up + self._down, self.aspect, self._term, self._reach
         tops = ConeFormula(self.samples, host(self._heights).T, *shape, self.norm)
-        return Formula(lambda u, x: self._sides(tops(u, x), u, self._allowance), self.allowance)
+
+        def rough(u: Tensor, x: Tensor, low: Tensor, high: Tensor) -> tuple[Tensor, Tensor]:
+            trend, slack = u @ self._trend.T, self._noise + self._allowance
+            enough = torch.cat([high - trend - slack, trend - slack - low], 1)
+            return self._sides(tops(u, x, enough), u, self._allowance)
+
+        return Formula(
+            lambda u, x: self._sides(tops(u, x), u, self._allowance), self.allowance, rough
+        )
 
     def band(self, boxes: Boxes, slope: Tensor | None = None) -> Band:
         if not len(self.samples):
