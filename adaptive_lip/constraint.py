@@ -39,6 +39,7 @@ class Constraint(Limit):
                 f"box; got {assume!r:.80}. With no such limit, pass a function that gives a mask."
             )
         self.function, self.assume = function, assume
+        self._known: dict[str, tuple[Array, Array, float]] = {}  # `_slopes`, by the box
 
     def holds(self, inputs: Inputs, X: Array, slack: float = 0.0) -> Mask:
         values = self._values(inputs, X)
@@ -122,6 +123,12 @@ class Constraint(Limit):
 
     def _slopes(self, inputs: Inputs, k: int) -> tuple[Array, Array, float]:
         """The least and the most slope (k, d) in unit coordinates, and the norm that sums them."""
+        key = repr((k, inputs.axes))
+        if key not in self._known:
+            self._known[key] = self._stated_slopes(inputs, k)
+        return self._known[key]
+
+    def _stated_slopes(self, inputs: Inputs, k: int) -> tuple[Array, Array, float]:
         cones = self._cones(inputs, inputs.low[None], np.zeros((1, k)))
         limits = np.zeros((2, k, inputs.d))
         moving = np.delete(np.arange(inputs.d), inputs.choice_axes)
