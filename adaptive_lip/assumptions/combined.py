@@ -147,12 +147,16 @@ class Intersection(Corridor):
     def formula(self) -> Formula | None:
         formulas = [formula for part in self.parts if (formula := part.formula())]
 
-        def ends(u: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
-            lows, highs = zip(*(formula.ends(u, x) for formula in formulas), strict=True)
+        def ends(u: Tensor, x: Tensor, *within: Tensor) -> tuple[Tensor, Tensor]:
+            found = [
+                f.rough(u, x, *within) if within and f.rough else f.ends(u, x) for f in formulas
+            ]
+            lows, highs = zip(*found, strict=True)
             return reduce(torch.maximum, lows), reduce(torch.minimum, highs)
 
+        rough = ends if any(formula.rough for formula in formulas) else None
         rounding = np.sum([formula.rounding for formula in formulas], 0)
-        return Formula(ends, rounding) if len(formulas) == len(self.parts) else None
+        return Formula(ends, rounding, rough) if len(formulas) == len(self.parts) else None
 
     def band(self, boxes: Boxes, slope: Tensor | None = None) -> Band:
         bands = [part.band(boxes, slope) for part in self.parts]
