@@ -26,6 +26,7 @@ from .surrogates.lookup import restore_model
 from .surrogates.model import Model
 from .surrogates.wrapped import OWN, Wrapped
 
+_FEW_INPUTS = 4  # up to which a summary takes a fraction of a second
 _WITNESSES = 16  # points at which a user's own model is recorded, to know it again
 
 
@@ -117,7 +118,10 @@ def save(ledger: Ledger, result: Result) -> None:
     if model and model["kind"] == OWN:
         saved["witnesses"] = result.predict(_witnesses(result.domain))
     ledger.put("result", saved, history=history_state(result.history), summary={})
-    if result.stop is not Stop.INTERRUPTED:  # it takes a second bound, and Ctrl-C must be quick
+    # A summary takes a second bound, which is slow on few runs in many inputs, and after Ctrl-C
+    # nobody wants to wait for it.
+    quick = result.domain.d <= _FEW_INPUTS or result.stop is Stop.TARGET
+    if quick and result.stop is not Stop.INTERRUPTED:
         with suppress(Exception):  # `status` then works it out itself, and shows the error
             ledger.put("summary", summary_of(result) | {"names": list(ledger.outputs.names)})
 
