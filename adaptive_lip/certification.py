@@ -167,6 +167,9 @@ def _certify_slices(
     method: Method,
     compute: Compute,
 ) -> Certificate:
+    if method.name == "refine" and (found := model.own_finding(samples, assumptions)):
+        # One guard was fitted to all the choices.
+        return Certificate.of(found, method.name, samples, assumptions)
     parts = []
     for own in samples.slices:
         stated, fitted = on_slice(assumptions, own.domain), model_on(model, own.domain)

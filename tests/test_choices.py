@@ -124,3 +124,13 @@ def test_a_replay_names_the_choice_that_is_short():
     kept = X[:, 1] != "fast"
     short = al.replay(X[kept], y[kept], INPUTS, K, target=0.35, rng=0)
     assert short.stop == "budget" and set(short.next_points[:, 1]) == {"fast"}
+
+
+@pytest.mark.parametrize("assume", [K, al.Curvature(4)], ids=repr)
+def test_a_guard_is_fitted_to_all_choices_at_once(assume):
+    corners = np.array([[x, c, y] for x in (0, 2) for c in OFFSET for y in (0, 1)], object)
+    X = np.vstack([corners, everywhere(al.Domain(INPUTS), 300)[0]])
+    y, (unseen, truth) = list(map(f, X)), everywhere(al.Domain(INPUTS))
+    model = al.Interpolant().fit(X, y, domain=INPUTS, assume=assume)
+    bound = al.certify(model, X, y, INPUTS, assume).bound
+    assert abs(model.predict(unseen) - truth).max() <= bound < 0.7
