@@ -71,6 +71,25 @@ def test_the_corridor_is_the_interpolant_of_the_nodal_one(sizes):
             assert ((band.high + plane).numpy() >= high).all()
 
 
+@pytest.mark.parametrize(
+    "assume", [al.Lipschitz(3, norm=np.inf), al.Slopes([(1, 2), (-1, 0.5)]), al.Range(-9, 9)]
+)
+def test_bands_from_pieces_hold_the_corridor(assume):
+    """A mesh that is large enough for tiles, and boxes that each hold a few runs."""
+    rng, mesh = np.random.default_rng(0), [np.linspace(0, 1, 400)]
+    runs, domain = rng.random((70, 2)), al.Domain([(0, 1)] * 3)
+    fields = 1.5 * runs[:, :1] + np.sin(runs[:, 1:] + 40 * mesh[0]) / 2
+    samples = listed(Product.of(runs, fields, mesh, domain, linear=True))
+    corridor = corridor_of([assume, Multilinear(mesh)], samples, Compute())
+    centres, half = rng.random((200, 3)), rng.uniform(0, 0.3, (200, 3)) * [1, 1, 0.01]
+    boxes = Boxes(*(torch.tensor((centres + side * half).clip(0, 1)) for side in (-1, 1)))
+    band = corridor.band(boxes)
+    for inside in [*rng.random((4, 200, 3)), *rng.integers(2, size=(8, 200, 3))]:
+        u = boxes.low + torch.tensor(inside) * (boxes.high - boxes.low)
+        (low, high), plane = corridor.at(u), (band.slope * (u - boxes.centre)[:, None]).sum(-1)
+        assert (band.low + plane <= low).all() and (high <= band.high + plane).all()
+
+
 def test_certify_finds_an_error_that_lies_only_between_the_nodes():
     runs = points(150)[:, :2]
     fields = np.array([field(x) for x in runs]) - JAGGED

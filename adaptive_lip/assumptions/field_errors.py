@@ -2,6 +2,7 @@
 
 from copy import copy
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,16 +10,18 @@ from torch import Tensor
 
 from ..band import Boxes
 from ..geometry.multilinear import distinct_rows
+from ..region import SMALLEST
 from ..search.finding import Finding
 from .base import Corridor
 from .half_width import CorridorObjective, HalfWidth
 from .multilinear import FieldCorridor
 
-# How much longer than the others a side along the mesh counts, where a model's own slack holds a
-# box open and where the corridor does. A cut along the mesh needs no new nodal band.
-_SOONER, _LATER = 5.0, 0.5
+# A side along the mesh counts as so much shorter where the corridor holds a box open.
+_LATER = 0.5
+_SLACK_WEIGHT = 2  # it counts double in choosing a cut, since it also skews the model's plane
+_ANY_SIDE = 0.05  # the share of a model's slack that is put down to a box's longest side untried
 # A search with no target gets more work for more runs, but only up to so many: about half a minute.
-_MOST_RUNS = 1500
+_MOST_RUNS = 1000
 
 
 class WorstNode(CorridorObjective):
@@ -58,13 +61,13 @@ class WorstNode(CorridorObjective):
 
 
 class AcrossMesh(CorridorObjective):
-    """An `error` that varies between the nodes, as that of a model of all the inputs does.
+    """The `error` of a `function` of all the inputs, which may be largest between the nodes.
 
     It takes a search's boxes many at a time, and sorts them so that those with the same inputs
     before the mesh's share one band of the nodal corridor.
     """
 
-    def __init__(self, corridor: FieldCorridor, error: CorridorObjective) -> None:
+    def __init__(self, corridor: FieldCorridor, error: Any) -> None:
         super().__init__(corridor)
         self.error, self.lead = error, corridor.nodal.d
         self.footprint, self.effort = 4 * (self.columns + corridor.d), error.effort
@@ -79,14 +82,33 @@ class AcrossMesh(CorridorObjective):
         parts = self.compute.chunks(len(order), self.error.footprint)
         found = zip(*(self.error.over(boxes[order[part]]) for part in parts), strict=True)
         bounds, own = (torch.cat(column)[order.argsort()] for column in found)
-        return bounds, own
+        return bounds, own * _SLACK_WEIGHT
 
     def split(self, boxes: Boxes, evenly: Tensor | None = None) -> tuple[Boxes, Boxes]:
-        aspect = self.compute.tensor(self.corridor.aspect).expand_as(boxes.low)
-        slack = torch.zeros_like(aspect[:, :1]) > 0 if evenly is None else evenly[:, None]
-        lengths = torch.where(slack, 1.0, aspect)
-        lengths[:, self.lead :] *= torch.where(slack, _SOONER, _LATER)
+        """Where the model's own slack holds a box open, across the side that adds most to it."""
+        lengths = self.compute.tensor(self.corridor.aspect).repeat(len(boxes), 1)
+        lengths[:, self.lead :] *= _LATER
+        if evenly is not None and evenly.any():
+            lengths[evenly] = self._slack_rates(boxes[evenly])
         return self.region.split(boxes, lengths, self.corridor.cuts)
+
+    def _slack_rates(self, boxes: Boxes) -> Tensor:
+        """Shape (b, d): how much halving each side narrows the model's band, for a unit of length.
+
+        That depends mostly on a box's size and its place on the mesh, so one trial serves many.
+        """
+        places, d = boxes.centre.clone(), self.corridor.d
+        places[:, : self.lead] = 0.5
+        keys, which = distinct_rows(torch.cat([places, boxes.half], 1))
+        centre, half = keys.chunk(2, 1)
+        halves = half[:, None] * (1 - torch.eye(d + 1, d).to(half) / 2)  # the last is the whole box
+        trials = Boxes(*((centre[:, None] + sign * halves).flatten(0, 1) for sign in (-1, 1)))
+        parts = self.compute.chunks(len(trials), self.error.footprint)
+        bands = (self.error.function.band(trials[part]) for part in parts)
+        widths = torch.cat([(band.high - band.low).sum(1) for band in bands]).view(-1, d + 1)
+        gains = (widths[:, -1:] / widths[:, :-1]).log().nan_to_num(0, 0, 0).clamp(min=0)
+        # A long side counts for a little in any case, so that none stays uncut for ever.
+        return (gains / half.clamp(min=SMALLEST) + _ANY_SIDE / half.amax(1, keepdim=True))[which]
 
 
 def across_mesh(error: CorridorObjective) -> CorridorObjective:

@@ -13,7 +13,7 @@ from ..band import Band, Boxes
 from ..compute import Compute
 from ..domain import Domain
 from ..errors import InputError
-from ..geometry.multilinear import Interpolation, packed
+from ..geometry.multilinear import Interpolation
 from ..mesh import Fields, Product, read_mesh
 from ..samples import Samples
 from .base import Assumption, Corridor, Formula
@@ -114,8 +114,7 @@ class FieldCorridor(Corridor):
         return low - self._pad(low), high + self._pad(high)
 
     def band(self, boxes: Boxes, slope: Tensor | None = None) -> Band:
-        bands = partial(self.tiles.table, lambda part, runs: packed(part.band(runs)))
-        band = self.interpolation.band(bands, boxes, slope)
+        band = self.interpolation.band(self.tiles.bands, boxes, slope)
         swing = boxes.swing(band.slope)
         low, high = (3 * self._pad(end.abs() + swing) for end in (band.low, band.high))
         return Band(band.low - low, band.high + high, band.slope)

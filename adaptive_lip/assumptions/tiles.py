@@ -1,6 +1,7 @@
 """The corridor at some of a mesh's nodes, without the work of all the others."""
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -8,9 +9,12 @@ import torch
 from torch import Tensor
 
 from ..arrays import Index
+from ..band import Boxes
+from ..geometry.multilinear import packed
 from ..mesh import Fields
 from ..samples import Samples
 from .base import Corridor
+from .pieces import Pieces
 
 _TILE = 25  # about how many nodes share one corridor: over FIELD, so that they share their cones
 _MOST_TILES = 256  # since each costs a call, a larger mesh has larger ones
@@ -52,6 +56,20 @@ class Tiles:
             values = _chunked(ask, self._built[i], where[rows[:, 0]])
             table[rows, places[i]] = values.unflatten(1, (len(places[i]), -1))
         return table.flatten(1, 2)
+
+    def bands(self, boxes: Boxes, needed: Tensor) -> Tensor:
+        """A `table` of `packed` bands."""
+        pieced = self._pieces.suits(boxes) if self.nodes else needed.new_zeros(len(boxes))
+        table = self.table(lambda part, at: packed(part.band(at)), boxes, needed & ~pieced[:, None])
+        if pieced.any():
+            outputs = self.whole.m // needed.shape[1]
+            rows, columns = (needed & pieced[:, None]).repeat_interleave(outputs, 1).nonzero().T
+            table[rows, columns] = self._pieces.bands(boxes, rows, columns)
+        return table
+
+    @cached_property
+    def _pieces(self) -> Pieces:
+        return Pieces(self.whole)
 
 
 def _chunked(ask: Callable[[Corridor, Any], Tensor], corridor: Corridor, where: Any) -> Tensor:
