@@ -5,7 +5,7 @@ From the repository's root: python -m examples.talk.heat
 The talk does not publish its constants. Here K_f is estimated from the samples, as it was there,
 so no bound below is certified; K_g is the network's proven constant. The domain ends at the mesh's
 outer nodes, since the slope has no limit where two walls meet. The temperature lies in [0, 1], so
-any bound over 0.5 is worse than predicting 0.5 everywhere.
+any bound over 0.5 is worse than predicting 0.5 everywhere. heat_certified.py proves one under it.
 """
 
 import argparse
@@ -52,6 +52,7 @@ def main():
     parser.add_argument("--runs", type=int, default=5000)
     parser.add_argument("--cells", type=int, default=14, help="of the grid, along each input")
     parser.add_argument("--steps", type=int, default=al.Sandwich().steps, help="of training")
+    parser.add_argument("--max-cells", type=int, help="the work budget of refinement")
     args = parser.parse_args()
     walls, fields = simulate(args.runs)
     model, assume = train(walls, fields, steps=args.steps), estimate(walls, fields)
@@ -65,7 +66,7 @@ def main():
         ((walls, fields), {"method": "mesh", "mesh": MESH}, "1.6320 in 1.72 s"),
         (table(walls, fields, y.size // 10), grid, "1.3014 in 117 s"),
         ((X, y), grid, "1.1953 in 465 s"),
-        ((X, y), {"method": "refine"}, "none"),
+        ((X, y), {"method": "refine", "max_cells": args.max_cells}, "none"),
     ]
     for samples, options, published in columns:
         start = time.perf_counter()
