@@ -109,11 +109,14 @@ def point(quick):
         "compile(compact=False)": result.compile(compact=False),
         "predict": lambda p, T: result.predict([[p, T]])[0],
     }
-    table = microseconds(callers["CoolProp's BICUBIC&HEOS"], X)
+    times = []
     for name, function in callers.items():
-        error = abs(np.array([function(*x) for x in X.tolist()]) / exact - 1).max()
-        own = microseconds(function, X)
-        print(f"{name:26} {own:6.2f} µs, {own / table:5.2f} of the table's; error {error:.3%}")
+        errors = abs(np.array([function(*x) for x in X.tolist()]) / exact - 1).max(1)
+        times.append(microseconds(function, X))
+        print(
+            f"{name:26} {times[-1]:6.2f} µs, {times[-1] / times[0]:5.2f} of the table's; error at "
+            f"most {errors.max():.3%}, and {np.median(errors):.5%} at the median"
+        )
     print("C:", in_c(result, X))
     print("C, compact=False:", in_c(result, X, compact=False))
 
@@ -165,13 +168,14 @@ def growth(quick):
     sine, holder = PROBLEMS["sine"], PROBLEMS["holder"]
     studies = [(sine, al.Lipschitz(1), target) for target in (0.2, 0.05, 0.0125)[: 3 - quick]]
     studies += [(sine, al.Curvature(1), target) for target in (0.03, 0.003)]
+    studies += [(sine, None, target) for target in (0.01, 1e-5)]
     studies += [(holder, al.Lipschitz(problems.holder_lipschitz), 2.0)] * (not quick)
     for problem, assume, target in studies:
         result = al.Loop(problem.simulator, problem.domain, assume, target=target, rng=0).run()
         X = drawn(result, 20_000)
         batch = seconds(result.to_torch(), torch.tensor(X[:2000])) / 2000 * 1e6
         print(
-            f"{type(assume).__name__}, {result.calls:6,} runs: torch {batch:5.1f} µs; C",
+            f"{type(assume).__name__ if assume else 'Estimated'}, {result.calls:6,} runs: torch {batch:5.1f} µs; C",
             in_c(result, X),
         )
 

@@ -1,6 +1,7 @@
 """The surrogate that comes with a learnt error bar: local kernel interpolants, smoothly joined."""
 
 from collections.abc import Iterator
+from functools import partial, reduce
 from typing import Any, Self
 
 import numpy as np
@@ -11,7 +12,8 @@ from ..arrays import ROUNDING, Array
 from ..assumptions.combined import read_assumptions
 from ..band import Band, Boxes
 from ..compute import host
-from ..program.tracing import Traced
+from ..program.sparse_sum import sparse_sum
+from ..program.tracing import Traced, trace
 from ..samples import Samples
 from ..surrogates.base import Surrogate
 from ..surrogates.clamped import stated_limits
@@ -21,6 +23,7 @@ from .atlas import Atlas
 from .kernel import matern, matern_rate
 from .patch import OVERLAP
 
+_INLINED = 16  # patches, at most, that each get their own code in a program
 _MOMENTS = 1e7  # floats that a patch's Hessian may take to work out; a large field does without
 
 
@@ -80,30 +83,37 @@ class Blend(Frozen):
 
     def forward(self, u: Tensor) -> Tensor:
         if isinstance(u, Traced):
-            if len(self.offsets) == 1:
-                return self._output(self._value(0, u))
-            sums = self._traced_sums(torch.arange(len(self.offsets)), u, u.clamp(0, 1))
-            return self._output(sums[:, 1:] / sums[:, :1])
+            return self._output(self._value(0, u) if len(self.offsets) == 1 else self._traced(u))
         shares = self.shares(u)
         value = u.new_zeros(len(u), self.offsets.shape[1])
         for p, rows in _users(shares):
             value[rows] += shares[rows, p, None] * self._value(p, u[rows])
         return self._output(value)
 
-    def _traced_sums(self, patches: Tensor, u: Tensor, inside: Tensor) -> Tensor:
-        """Σ w_p and Σ w_p g_p, as a tree of branches that skip the patches which have no say."""
-        centres, sides = (self.low + self.high)[patches] / 2, (self.high - self.low)[patches]
-        if len(patches) == 1:
-            weight = self._weights(((inside - centres) / sides).abs())[:, None]
-            sums = torch.cat([weight, weight * self._value(int(patches), u)], 1)
+    def _traced(self, u: Traced) -> Tensor:
+        """Σ w_p g_p / Σ w_p, in which compiled code skips the patches that have no say."""
+        if len(patches := range(len(self.offsets))) <= _INLINED:
+            sums = reduce(torch.add, (self._weighted(p, u) for p in patches))
         else:
-            order = centres[:, (centres.amax(0) - centres.amin(0)).argmax()].argsort()
-            first, second = (self._traced_sums(part, u, inside) for part in patches[order].chunk(2))
-            sums = first + second
-        reach = (0.5 + OVERLAP) * sides
-        low, high = (centres - reach).amin(0), (centres + reach).amax(0)
-        near = torch.maximum(low - inside, inside - high).amax(1, keepdim=True) < 0
-        return torch.where(near, sums, 0.0)
+            alike, reach = self._padded(), OVERLAP * (self.high - self.low)
+            programs = [trace(partial(alike._weighted, p), reach.shape[1]) for p in patches]
+            sums = sparse_sum(programs, host(self.low - reach), host(self.high + reach), u)
+        return sums[:, 1:] / sums[:, :1]
+
+    def _weighted(self, p: int, u: Any) -> Tensor:
+        """Shape (b, 1 + m): w_p and w_p g_p."""
+        low, high = self.low[p], self.high[p]
+        weight = self._weights(((u.clamp(0, 1) - (low + high) / 2) / (high - low)).abs())[:, None]
+        return torch.where(weight > 0, torch.cat([weight, weight * self._value(p, u)], 1), 0.0)
+
+    def _padded(self) -> Self:
+        """The same function with as many sites in every patch, the added ones of weight 0."""
+        starts = host(self.starts).astype(np.intp)
+        rows = starts[:-1, None] + np.arange(np.diff(starts).max())
+        own, rows = (rows < starts[1:, None]).reshape(-1, 1), rows.clip(max=starts[1:, None] - 1)
+        sites, weights = host(self.sites)[rows.ravel()], host(self.weights)[rows.ravel()] * own
+        even = np.arange(len(starts)) * rows.shape[1]
+        return type(self)(**self.arrays() | {"starts": even, "sites": sites, "weights": weights})
 
     def _output(self, value: Tensor) -> Tensor:
         if self._logged:

@@ -17,6 +17,7 @@ from ..assumptions.base import Corridor
 from ..assumptions.half_width import HalfWidth
 from ..band import Band, Boxes
 from ..compute import host
+from ..program.tracing import leaf_of
 from ..region import SMALLEST
 from ..surrogates.frozen import Frozen
 from ..surrogates.guard import allowed_error
@@ -30,10 +31,10 @@ _TOUCHING = 1e-7  # of a cell's side: a box that enters it no further only touch
 
 @dataclass(frozen=True, eq=False)
 class BandTable:
-    """A point goes from node i to child[i], or to the node after it if u[axis[i]] > cut[i].
+    """Strips on the leaves of a tree.
 
     Attributes:
-        child: a leaf is its own, and its cut is infinite.
+        axis, cut, child, depth: the tree, as `leaf_of` takes it.
         row: each leaf's row of `strips`.
         strips: shape (rows, m, d + 2); each plane's slopes, its value at 0, and the room around it.
         bounds: shape (m,); on the error of what it returns.
@@ -51,14 +52,8 @@ class BandTable:
 
     def __call__(self, u: Tensor) -> tuple[Tensor, Tensor]:
         """The middle plane at each point, and the room around it; each of shape (b, m)."""
-        axis, cut, child, row, strips = map(
-            torch.tensor, (self.axis, self.cut, self.child, self.row, self.strips)
-        )
-        _, m, width = self.strips.shape
-        axes, node = torch.arange(width - 2), torch.zeros_like(u[:, :1]).long()
-        for _ in range(self.depth):
-            at = torch.where(axis.take(node) == axes, u.detach(), 0.0).sum(1, keepdim=True)
-            node = child.take(node) + (at > cut.take(node)).long()
+        row, strips = torch.tensor(self.row), torch.tensor(self.strips)
+        (_, m, width), node = strips.shape, leaf_of(u, self.axis, self.cut, self.child, self.depth)
         places = torch.arange(m * width).reshape(m, width)
         strip = strips.take((row.take(node) * torch.tensor(m * width))[:, :, None] + places)
         return (strip[:, :, :-2] * u[:, None]).sum(2) + strip[:, :, -2], strip[:, :, -1]

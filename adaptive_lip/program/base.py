@@ -27,6 +27,8 @@ OPERATIONS: dict[str, Callable[..., Tensor]] = {
     "long": Tensor.long,
     "lowest": lambda values, *tree: values.min(-1).indices,  # see `tracing.lowest`
     "shortcut": lambda condition, quick, full: full,  # see `tracing.shortcut`
+    "either": lambda compiled, full: full,  # see `sparse_sum`, as for the next
+    "row": lambda table, index: table[0],
 }
 _LARGEST_VALUE = 250_000  # floats (2 MB), so that a chunk's working values stay in the cache
 
@@ -83,9 +85,9 @@ class Program:
                 continue
             if step.kind == "lowest":
                 step = replace(step, operands=step.operands[:1])
-            elif step.kind == "shortcut":
+            elif step.kind in ("shortcut", "either"):
                 step = Operation(
-                    step.result, "reshape", step.operands[2:], {"shape": step.shape}, step.shape
+                    step.result, "reshape", step.operands[-1:], {"shape": step.shape}, step.shape
                 )
             steps.append(step)
             needed.update(step.operands)

@@ -15,7 +15,7 @@ from .scalar import KEEP_TYPE, LOGIC, TESTS, Buffer, Code, Scalar
 
 _Place = tuple[tuple[str, int], ...]  # the branches around a statement: each a `where` and a side
 _ALWAYS_KEPT = ("matmul", "cat", "lowest")
-_MOVES = ("reshape", "transpose", "gather", "cat", "sum", "amax")  # these keep their operand's type
+_MOVES = ("reshape", "transpose", "gather", "row", "cat", "sum", "amax")  # which keep the type
 _DEEPEST = 40  # operations that are worked out one inside another, for Python's recursion limit
 
 
@@ -34,9 +34,11 @@ class _Lowering:
         self.code = code
         self.steps: dict[str, Operation] = {}
         for step in program.operations:
-            self.steps[step.result] = (
-                replace(step, kind="where") if step.kind == "shortcut" else step
-            )
+            if step.kind == "shortcut":
+                step = replace(step, kind="where")
+            elif step.kind == "either":
+                step = replace(step, kind="reshape", operands=step.operands[:1])
+            self.steps[step.result] = step
         self.last = program.operations[-1].result
         self.buffers = {"x": code.x} | {k: code.table(c) for k, c in program.constants.items()}
         self.types = {name: buffer.type for name, buffer in self.buffers.items()}
@@ -54,7 +56,7 @@ class _Lowering:
     def _type(self, step: Operation) -> type:
         if step.kind in (*TESTS, *LOGIC, "argmin", "lowest", "long"):
             return int
-        terms = step.operands[:1] if step.kind == "gather" else step.operands
+        terms = step.operands[:1] if step.kind in ("gather", "row") else step.operands
         whole = all(self.types[name] is int for name in terms)
         return int if whole and step.kind in KEEP_TYPE + _MOVES else float
 
@@ -163,6 +165,8 @@ class _Lowering:
                 end = dim + len(self.shapes[step.operands[1]])
                 picked = self._at(step.operands[1], index[dim:end])
                 return self._at(first, (*index[:dim], picked, *index[end:]))
+            case "row":
+                return self._at(first, (self._at(step.operands[1], (0, 0)), *index))
             case "sum" | "amax" | "argmin":
                 return self._reduced(step, index)
         assert kind in ELEMENTWISE

@@ -36,7 +36,7 @@ def inlined(program: Program, x: Any) -> Any:
     values = {"x": x} | {name: _constant(x.record, c) for name, c in program.constants.items()}
     for step in program.operations:
         operands = [values[name] for name in step.operands]
-        values[step.result] = _record(step.kind, *operands, **step.attributes)
+        values[step.result] = recorded(step.kind, *operands, **step.attributes)
     return values[step.result]
 
 
@@ -59,12 +59,28 @@ def lowest(values: Any, floors: Any, order: Any, rows: Tensor, enough: Any = Non
         rows: shape (nodes, 2); where each node's values start and stop.
         enough: shape (b, c). Any value under it will do; and if there is none, any at all.
     """
-    return _record("lowest", values, floors, order, rows, *([] if enough is None else [enough]))
+    return recorded("lowest", values, floors, order, rows, *([] if enough is None else [enough]))
 
 
 def shortcut(condition: Any, quick: Any, full: Any) -> Any:
     """`full`, which equals `quick` where a condition (b, 1) holds. Compiled code then skips it."""
-    return _record("shortcut", condition, quick, full)
+    return recorded("shortcut", condition, quick, full)
+
+
+def leaf_of(u: Any, axis: Array, cut: Array, child: Array, depth: int) -> Any:
+    """Shape (b, 1): the leaf of a k-d tree that holds each point.
+
+    A point goes from node i to child[i], or to the node after that if u[axis[i]] > cut[i]. A leaf
+    is its own child, and has an infinite cut.
+    """
+    axes, node = torch.arange(getattr(u, "example", u).shape[1]), torch.zeros_like(u[:, :1]).long()
+    tables = torch.tensor(axis), torch.tensor(cut), torch.tensor(child)
+    for _ in range(depth):
+        along, at, first = (table.take(node) for table in tables)
+        node = (
+            first + (torch.where(along == axes, u.detach(), 0.0).sum(1, keepdim=True) > at).long()
+        )
+    return node
 
 
 class _Record(NamedTuple):
@@ -88,7 +104,7 @@ class Traced:
         return _apply(function.__name__, *args, **kwargs or {})
 
     def __getattr__(self, name: str) -> Any:
-        return _record("transpose", self) if name == "T" else partial(self._method, name)
+        return recorded("transpose", self) if name == "T" else partial(self._method, name)
 
     def _method(self, name: str, *args: Any, **kwargs: Any) -> Any:
         result = _apply(name, self, *args, **kwargs)
@@ -111,10 +127,10 @@ def _apply(name: str, *args: Any, **kwargs: Any) -> Any:
         return _REWRITES[name](*args, **kwargs)
     if name not in ELEMENTWISE or kwargs:
         raise InputError(f"The model uses torch's {name!r} in a way that cannot be exported.")
-    return _record(name, *args)
+    return recorded(name, *args)
 
 
-def _record(kind: str, *operands: Any, **attributes: Any) -> Traced:
+def recorded(kind: str, *operands: Any, **attributes: Any) -> Traced:
     """Add one of the `OPERATIONS` to the program of its operands."""
     record = next(item.record for item in operands if isinstance(item, Traced))
     values = [item if isinstance(item, Traced) else _constant(record, item) for item in operands]
@@ -136,7 +152,7 @@ def _constant(record: _Record, value: Tensor | Array | float) -> Traced:
 
 
 def _shaped(x: Traced, like: Tensor) -> Traced:
-    return _record("reshape", x, shape=[size or -1 for size in like.shape])
+    return recorded("reshape", x, shape=[size or -1 for size in like.shape])
 
 
 def _reshape(x: Traced, *shape: Any) -> Traced:
@@ -144,7 +160,7 @@ def _reshape(x: Traced, *shape: Any) -> Traced:
     shape = tuple(shape[0]) if isinstance(shape[0], Sequence) else shape
     if len(x.example) or shape[0] != -1 or prod(shape[1:]) != prod(x.example.shape[1:]):
         raise InputError(f"The model's reshape to {shape} mixes points, and cannot be exported.")
-    return _record("reshape", x, shape=list(shape))
+    return recorded("reshape", x, shape=list(shape))
 
 
 def _index(x: Any, key: Any) -> Traced:
@@ -160,7 +176,7 @@ def _index(x: Any, key: Any) -> Traced:
 
 
 def _reduce(kind: str, x: Traced, dim: int, keepdim: bool = False) -> Traced:
-    result = _record(kind, x, dim=dim)
+    result = recorded(kind, x, dim=dim)
     return result.unsqueeze(dim) if keepdim else result
 
 
@@ -184,20 +200,20 @@ _REWRITES: dict[str, Callable[..., Any]] = {
     **{kind: partial(_reduce, kind) for kind in ("sum", "amax", "argmin")},
     "clamp": _clamp,
     "chunk": _pieces,
-    "truediv": partial(_record, "div"),
-    "and": partial(_record, "logical_and"),
-    "or": partial(_record, "logical_or"),
-    **{kind: partial(_record, kind) for kind in ("matmul", "long")},
+    "truediv": partial(recorded, "div"),
+    "and": partial(recorded, "logical_and"),
+    "or": partial(recorded, "logical_or"),
+    **{kind: partial(recorded, kind) for kind in ("matmul", "long")},
     "addmm": lambda offset, first, second: first @ second + offset,
     "isinf": lambda x: x.abs() == np.inf,
     "isfinite": lambda x: x.abs() < np.inf,
     "ones_like": lambda x: torch.zeros_like(x) + 1,
     "prod": lambda x, dim: reduce(torch.mul, _pieces(x, x.example.shape[dim], dim)).sum(dim),
     "unsqueeze": lambda x, dim: _shaped(x, x.example.unsqueeze(dim)),
-    "cat": lambda parts, dim: _record("cat", *parts, dim=dim),
+    "cat": lambda parts, dim: recorded("cat", *parts, dim=dim),
     "stack": lambda parts, dim: torch.cat([part.unsqueeze(dim) for part in parts], dim),
-    "index_select": lambda x, dim, index: _record("gather", x, index, dim=dim),
-    "take": lambda table, index: _record("gather", table.flatten(), index, dim=0),
+    "index_select": lambda x, dim, index: recorded("gather", x, index, dim=dim),
+    "take": lambda table, index: recorded("gather", table.flatten(), index, dim=0),
     "reshape": _reshape,
     "square": lambda x: x * x,
     "cdist": _distances,

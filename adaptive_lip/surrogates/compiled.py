@@ -15,6 +15,7 @@ from ..program.base import Program
 from ..program.derivative import differentiated
 from ..program.interior import Interior
 from ..program.lowering import lower
+from ..program.scalar import Code
 from ..samples import Samples
 from .model import Model
 from .wrapped import Wrapped
@@ -23,8 +24,8 @@ if TYPE_CHECKING:
     from ..program.native import Native
 
 PROBES = 128  # spread points, and as many runs, at which generated code is compared with `predict`
-# Past either, compiling takes more than about a second, which one call should not have to wait.
-_MOST_OPERATIONS, _MOST_GUARDED_VALUES = 2500, 2_000_000
+# Past either, compiling takes more than a few seconds, which one call should not have to wait.
+_MOST_STATEMENTS, _MOST_GUARDED_VALUES = 20_000, 2_000_000
 _NUMBERS = frozenset([float, int, np.float64])
 
 
@@ -49,9 +50,10 @@ class Compiled:
             return None
         try:
             program = program_of(self.model, self.samples)
-            if program is None or len(program.operations) > _MOST_OPERATIONS:
-                return None
-            return self._checked(program)
+            code = program and lower(program, admission(self.samples.domain))
+            return (
+                self._checked(code) if code and len(code.statements) <= _MOST_STATEMENTS else None
+            )
         except AdaptiveLipError:  # a user's own code, or torch code that no program can hold
             return None
 
@@ -64,10 +66,10 @@ class Compiled:
         confirm("Its program", program.at, self.model.predict, self.samples, self._allowed)
         return Native(differentiated(lower(program)))
 
-    def _checked(self, program: Program) -> "Native":
+    def _checked(self, code: Code) -> "Native":
         from ..program.native import Native  # numba is slow to import
 
-        native = Native(lower(program, admission(self.samples.domain)))
+        native = Native(code)
         confirm(
             "Compiled code", lambda X: native(X)[0], self.model.predict, self.samples, self._allowed
         )

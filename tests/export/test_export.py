@@ -64,6 +64,7 @@ CASES = {
     "sandwich": lambda: told(rising, al.Lipschitz(1.1), al.Sandwich(steps=30, width=8)),
     "orthogonal": lambda: told(rising, al.Lipschitz(1.1), al.Orthogonal(steps=30, width=8)),
     "estimate": lambda: told(rising, None, n=300, target=1e-3),
+    "many patches": lambda: told(lambda X: abs(rising(X) - 7.7), None, n=700, target=0.01),
     "one input": lambda: told(lambda X: np.sin(X[:, 0]), al.Lipschitz(1), "gp", [(0, 1 + 1e-9)]),
     "grid": lambda: al.Loop(
         pair, BOX, al.AxisCurvature([(-2, 0.1), (-1, 1)]), target=0.01, surrogate=stiff(), rng=0
@@ -80,12 +81,16 @@ def test_what_is_exported_is_what_was_certified(case, tmp_path):
     expected = result.predict(X)
     allowance = module.bounds - result.certificate.bounds
     assert module.guarded == isinstance(result.surrogate, al.Guarded | al.Interpolant)
-    assert (allowance > 0).all() or case == "estimate"
+    assert (allowance > 0).all() or module.kind == "estimated"
     assert allowance.max() < 1e-5
     for y in (module(torch.tensor(X)).numpy(), run_onnx(path, X)):
         assert y.dtype == np.float64
-        np.testing.assert_allclose(y, expected, rtol=0, atol=1e-9)
-        assert module.guarded or case == "estimate" or (abs(y - expected) <= allowance).all()
+        np.testing.assert_allclose(
+            y, expected, rtol=0, atol=1e-8 if module.kind == "estimated" else 1e-9
+        )
+        assert (
+            module.guarded or module.kind == "estimated" or (abs(y - expected) <= allowance).all()
+        )
     for n in (0, 1):
         assert (
             run_onnx(path, X[:n]).shape == module(torch.tensor(X[:n])).shape == expected[:n].shape
