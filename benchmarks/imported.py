@@ -18,9 +18,8 @@ import adaptive_lip as al
 from adaptive_lip.assumptions.combined import corridor_of
 from adaptive_lip.compute import Compute
 from adaptive_lip.samples import Samples
-from adaptive_lip.surrogates.imported.model import Imported
 
-RUNS, STEPS = 4096, 1000
+RUNS, STEPS = 625, 600
 
 
 class Sine(nn.Module):
@@ -90,27 +89,32 @@ def searched(model, corridor, start):
     return errors.max()
 
 
+def measured(activation, d):
+    """For each assumption: the bound over attained and over the search, its rounding, and time."""
+    X, domain = grid(d), al.Domain([(-1, 1)] * d)
+    model, y = trained(activation, X, wave(X)), wave(X)
+    least, most = al.Imported(model).on(domain, Compute()).ends(torch.tensor(X + 1) / 2)
+    rounding = float((most - least).max()) / 2 / np.ptp(y)
+    for assume in (al.Lipschitz(1), al.Curvature(1)):
+        start = time.process_time()
+        found = al.certify(model, X, y, domain, assume)
+        seconds = time.process_time() - start
+        corridor = corridor_of((assume,), Samples.of(X, y, domain), Compute())
+        worst = searched(model, corridor, (found.worst + 1) / 2)
+        yield found.bound / found.attained - 1, found.bound / worst - 1, rounding, seconds
+
+
 def main(names):
-    print(
-        "| Activation | Inputs | Assumption | Bound | Over attained | Over the search | Seconds |"
-    )
-    print("|---|---|---|---|---|---|---|")
+    """A row for each activation, of the worst figures under either assumption."""
+    list(measured(nn.Tanh, 2))  # so that no timing includes imports and compiling
+    print("| Activation | Over attained | Over the search | Rounding | Seconds, 2 / 3 / 4 inputs |")
+    print("|---|---|---|---|---|")
     for name in names or ACTIVATIONS:
-        for d in (2, 3, 4):
-            X, domain = grid(d), al.Domain([(-1, 1)] * d)
-            model, y = trained(ACTIVATIONS[name], X, wave(X)), wave(X)
-            for assume in (al.Lipschitz(1), al.Curvature(1)):
-                start = time.process_time()
-                found = al.certify(Imported(model), X, y, domain, assume)
-                seconds = time.process_time() - start
-                corridor = corridor_of((assume,), Samples.of(X, y, domain), Compute())
-                worst = searched(model, corridor, (found.worst + 1) / 2)
-                print(
-                    f"| {name} | {d} | {type(assume).__name__} | {found.bound:.4g} "
-                    f"| {found.bound / found.attained - 1:.2%} | {found.bound / worst - 1:.2%} "
-                    f"| {seconds:.1f} |",
-                    flush=True,
-                )
+        rows = np.array([list(measured(ACTIVATIONS[name], d)) for d in (2, 3, 4)])
+        (attained, most, rounding, _), least = rows.max((0, 1)), rows[..., 1].min()
+        seconds = " / ".join(f"{value:.1f}" for value in rows[..., 3].max(1))
+        cells = f"{attained:.2%} | {least:.2%} to {most:.2%} | {rounding:.0e} | {seconds}"
+        print(f"| {name} | {cells} |", flush=True)
 
 
 if __name__ == "__main__":

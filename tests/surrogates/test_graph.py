@@ -110,6 +110,11 @@ def test_the_worst_order_of_summing_stays_in_the_band():
     assert band.low <= float(x.cumsum()[-1]) == 1 and band.low > 1 - 5 * SINGLE
 
 
+def test_a_sum_after_an_exact_sort_is_still_rounded():
+    graph = graph_of(2, lambda b, x: b.add(b.sort(x), 1.0), SINGLE)
+    assert (graph.band(box([1e-8, 2e-8], [1e-8, 2e-8])).low <= 1).all()
+
+
 def test_errors_do_not_grow_with_depth():
     rng = np.random.default_rng(0)
 

@@ -326,7 +326,24 @@ def test_a_campaign_loads_verifies_and_exports_with_nothing_more(kind, tmp_path)
     np.testing.assert_allclose(found, result.predict(X), atol=1e-9)
 
 
-@pytest.mark.parametrize("method", ["grid", "voronoi", "estimate"])
+@pytest.mark.parametrize(
+    ("assume", "target"), [(None, 0.1), (al.Lipschitz(0.5), al.Relative(0.1, floor=0.1))], ids=repr
+)
+def test_a_loop_leaves_it_untrained_and_says_when_it_misses(assume, target):
+    module, domain = mlp(inputs=2), {"x": (0, 1), "grade": al.Choice([0.2, 0.7])}
+
+    def run(shift):
+        def simulator(x):
+            return runner(module)(x[None]).item() + shift
+
+        return al.Loop(simulator, domain, assume, target=target, surrogate=module, rng=0).run()
+
+    result, X = run(0.01), np.array([[0.3, 0.2], [0.9, 0.7]])
+    assert result.stop == "target" and run(0.5).stop != "target"
+    np.testing.assert_allclose(result.predict(X), runner(module)(X)[:, 0], atol=1e-6)
+
+
+@pytest.mark.parametrize("method", ["voronoi", "estimate"])
 def test_the_other_methods_take_it_too(method):
     module, X = mlp(inputs=2), np.random.default_rng(0).random((100, 2))
     y = runner(module)(X)[:, 0] + 0.01

@@ -112,7 +112,8 @@ class Builder:
         own, last = x != FOREIGN, self.layers[-1] if self.layers else {}
         whole = np.array_equal(x[own], np.arange(*self._starts[-2:]))
         fits = np.broadcast_shapes(x.shape, np.shape(bias)) == x.shape
-        if not (last.get("kind") == "dense" and not last["bias"].any() and whole and fits):
+        plain = last.get("kind") == "dense" and last["unit"] == self.unit and not last["bias"].any()
+        if not (plain and whole and fits):
             return self.scale(x, 1.0, bias)
         # A runtime may fuse the two, so the bias must be rounded as one of the product's terms.
         fused = last | {"bias": np.broadcast_to(bias, x.shape)[own]}

@@ -88,7 +88,7 @@ class Graph(Enclosed):
         for i, (layer, wiring) in enumerate(zip(self.layers, self.wirings, strict=True)):
             dense, stage = isinstance(layer, Dense), max(stages[s] for s in wiring.sources)
             depths.append(isinstance(layer, Map) + max(depths[s] for s in wiring.sources))
-            stages.append(depths[-1] // _STAGE if dense else stage)
+            stages.append(depths[-1] // _STAGE if dense and layer.neurons > 1 else stage)
             due += [i] * (stages[-1] > stage)
             uses[wiring.sources] += np.array(wiring.repeats) * (layer.neurons if dense else 1)
             self._last_reader |= dict.fromkeys(wiring.sources, i)

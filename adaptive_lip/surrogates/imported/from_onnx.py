@@ -168,7 +168,10 @@ class _Reader:
             for names in (feeds, node.output)
         )
         graph = helper.make_graph([renamed], "node", inputs, outputs)
-        results = ReferenceEvaluator(graph, opsets=self.opsets).run(None, feeds)
+        try:
+            results = ReferenceEvaluator(graph, opsets=self.opsets).run(None, feeds)
+        except NotImplementedError:
+            raise Unsupported(f"ONNX's {node.op_type!r}") from None
         return dict(zip(node.output, results, strict=True))
 
 
@@ -255,9 +258,7 @@ _RULES: dict[str, Callable[..., Any]] = {
         b, x, alpha, gamma
     ),
     "Celu": lambda b, x, alpha=1.0: functions.elu(b, x, alpha, 1.0, 1 / alpha),
-    "TorchSoftplus": lambda b, x, threshold, beta=1.0: functions.softplus(
-        b, x, float(beta), float(threshold)
-    ),
+    "TorchSoftplus": lambda b, x, threshold, beta=1.0: functions.softplus(b, x, beta, threshold),
     "Gelu": lambda b, x, approximate=b"none": functions.gelu(b, x, approximate.decode()),
     "Swish": lambda b, x, alpha=1.0: b.scale(b.map("silu", b.scale(x, alpha)), 1 / alpha),
     "Mish": functions.mish,

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ...arrays import Index
-from ..graph.builder import Builder, Unsupported, Value
+from ..graph.builder import Builder, Unsupported, Value, varies
 
 _FUSED = 8  # roundings of each term, in a normalisation that a library computes its own way
 
@@ -23,6 +23,8 @@ def elu(b: Builder, x: Index, alpha: float, scale: float = 1.0, rate: float = 1.
 
 def softplus(b: Builder, x: Index, beta: float = 1.0, threshold: float = np.inf) -> Index:
     """Past `threshold` torch returns x itself, which is within exp(−threshold)/beta."""
+    if varies(beta) or varies(threshold):
+        raise Unsupported("a softplus whose terms depend on the inputs")
     jump = float(np.logaddexp(0, -threshold))
     y = b.map("softplus", x if beta == 1 else b.scale(x, beta), jump=jump)
     return y if beta == 1 else b.scale(y, 1 / beta)
@@ -62,6 +64,8 @@ def einsum(b: Builder, equation: str, *operands: Value) -> Index:
 
 def batch_normalised(b: Builder, x: Index, epsilon: float, *arrays: Value) -> Index:
     """Along axis 1, by a stored gain, bias, mean and variance. The first two may be None."""
+    if any(map(varies, arrays)):
+        raise Unsupported("batch normalisation whose terms depend on the inputs")
     gain, bias, mean, variance = (
         np.reshape(default if array is None else array, (-1,) + (1,) * (x.ndim - 2))
         for array, default in zip(arrays, (1.0, 0.0, 0.0, 1.0), strict=True)
