@@ -138,7 +138,7 @@ def _recoded(X: Array, old: Domain, new: Domain) -> Array:
     for j in {*old.choices, *new.choices}:
         values = shown[:, j].tolist()
         if (choice := new.choices.get(j)) and choice.text:
-            codes = {value: code for code, value in enumerate(choice.known)}
+            codes = dict(zip(choice.known, choice.known_codes, strict=True))
             recoded[:, j] = [codes.get(value, np.nan) for value in values]
         else:
             recoded[:, j] = [np.nan if isinstance(value, str) else value for value in values]

@@ -188,7 +188,7 @@ def _code(cell: str, choice: Choice, name: str, escaped: bool) -> float:
     inerts = list(map(inert, texts))
     for forms in (inerts if escaped else texts, texts, inerts, [text.strip() for text in texts]):
         if forms.count(cell) == 1:
-            return forms.index(cell)
+            return choice.known_codes[forms.index(cell)]
     if not cell.strip():
         raise InputError(
             "the cell is empty. If pandas took a choice such as NA for a missing value, have it "
@@ -201,4 +201,4 @@ def _code(cell: str, choice: Choice, name: str, escaped: bool) -> float:
             f"{cell!r} could be {' or '.join(repr(texts[i]) for i in equal)}. Write it as the "
             "study does; in a spreadsheet, format the column as text."
         )
-    return equal[0] if equal else float(choice.encoded(cell, name))
+    return choice.known_codes[equal[0]] if equal else float(choice.encoded(cell, name))

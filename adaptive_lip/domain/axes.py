@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass
+from itertools import count
 from numbers import Real
 from typing import Any
 
@@ -53,8 +54,8 @@ class Choice:
     Attributes:
         values: as given.
         text: whether any of them is text.
-        codes: the number that stands for each inside the package: its index if there is text,
-            and otherwise itself.
+        codes: the number that stands for each inside the package. A number is itself. A text is its
+            index, or among numbers one below them all: −1, −2 and so on if none is negative.
         known: `values`, and then any that a store's earlier domains had. Those have codes too, so
             that their runs can be shown and told, and they lie outside the domain.
     """
@@ -75,13 +76,26 @@ class Choice:
             raise InputError(f"Each choice must be listed once; got {list(self.values)!r:.200}.")
         self.text = any(isinstance(value, str) for value in self.values)
         self.known: tuple[Any, ...] = self.values
-        self.codes = np.array(range(len(self.values)) if self.text else self.values, np.float64)
+        self.codes = self.known_codes
+
+    @property
+    def known_codes(self) -> Array:
+        given = [value for value in self.values if not isinstance(value, str)]
+        if not given:
+            return np.arange(len(self.known), dtype=np.float64)
+        step, codes = 1 - np.floor(min(0, *given)), dict[float, None]()
+        spare = (-step * k for k in count(1))
+        for value in self.known:
+            taken = isinstance(value, str) or float(value) in codes
+            codes[next(code for code in spare if code not in codes) if taken else value] = None
+        return np.array(list(codes), np.float64)
 
     def encoded(self, column: Any, name: str) -> Array:
         """The codes of some text choices. Letter case and spaces count only where they must."""
         given = np.asarray(column, dtype=object)
         try:
-            codes = {value: self._code(value, name) for value in set(given.flat)}
+            known = self.known_codes
+            codes = {value: known[self._index(value, name)] for value in set(given.flat)}
         except TypeError:
             raise InputError(f"Each {name} must be one of {self}; got {column!r:.80}.") from None
         return np.array([codes[value] for value in given.flat], np.float64).reshape(given.shape)
@@ -94,10 +108,10 @@ class Choice:
 
     def value(self, code: float) -> Any:
         """The choice that a code stands for. A number that is none of them stays as it is."""
-        found = np.flatnonzero((np.arange(len(self.known)) if self.text else self.codes) == code)
+        found = np.flatnonzero(self.known_codes == code)
         return self.known[found[0]] if len(found) else code
 
-    def _code(self, given: Any, name: str) -> int:
+    def _index(self, given: Any, name: str) -> int:
         if given in self.known:
             return self.known.index(given)
         loose = [i for i, value in enumerate(self.known) if name_key(value) == name_key(given)]

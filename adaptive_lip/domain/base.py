@@ -19,6 +19,8 @@ from .inputs import Inputs
 from .where import SLACK, Limit, Linear, Missing, read_where
 
 MOST_SLICES = 1000  # combinations of choices: each is a study of its own
+_VALUED = 2048  # points at which a constraint's values are kept
+_SAME_VALUE = 1e-10  # of its largest: what another machine's rounding may move them by
 
 
 class Domain(Inputs):
@@ -103,6 +105,13 @@ class Domain(Inputs):
                 f"The region is empty, or too small a part of its box to be found: no point of "
                 f"{self.box} was found to meet where={list(self.limits)}."
             )
+        for part in self._combinations if self.limits and not self.probed else ():
+            if len(part.cover._survey[0]) and not len(part.cover.inside):
+                raise InputError(
+                    f"With {part.choices_made}, the region is too thin for a point to be found, "
+                    "yet is not proven empty, so no bound could cover it. It may be a face or a "
+                    f"line. Move where={list(self.limits)} a little, or leave that choice out."
+                )
 
     def contains(self, X: Array) -> Mask:
         """Which physical points lie in the region. The simulator is called at no other."""
@@ -197,7 +206,12 @@ class Domain(Inputs):
         """
         inside, outside = (self.from_unit(u) for u in self.cover.straddling())
         X = X[self.box.admits(X)]
-        return {"inside": inside, "outside": np.vstack([outside, X[~self.admits(X)]])}
+        sides = {"inside": inside, "outside": np.vstack([outside, X[~self.admits(X)]])}
+        return sides | {"places": X[:_VALUED], "values": self._limit_values(X[:_VALUED])}
+
+    def _limit_values(self, X: Array) -> Array:
+        X = X.clip(self.low, self.high)
+        return np.hstack([X[:, :0], *(limit.values(self, X) for limit in self.limits if len(X))])
 
     def handed_back(self, witnesses: Plain, where: Any = None) -> Self:
         """A restored domain, given its `witnesses` and, if it is at hand, the same `where`."""
@@ -214,7 +228,13 @@ class Domain(Inputs):
         stored = [limit.state() for limit in self.limits]
         limits = sorted(linear + given, key=lambda x: [*stored, x.state()].index(x.state()))
         domain = self._with(limits=tuple(limits))
-        for x in [*inside[~domain.admits(inside)], *outside[domain.admits(outside)]][:1]:
+        differing = [*inside[~domain.admits(inside)], *outside[domain.admits(outside)]]
+        # A constraint's values also show a change that is too small for any of those to meet.
+        places, old = witnesses["places"], witnesses["values"]
+        if (new := domain._limit_values(places)).shape == old.shape:
+            close = abs(new - old) <= _SAME_VALUE * abs(old).max(0, initial=0)
+            differing += list(places[~close.all(1)])
+        for x in differing[:1]:
             raise InputError(
                 f"where is not the region of this result, {list(self.limits)}: the two differ at "
                 f"{self.describe(x)}. To change the region, run a Loop with it on the same store."
@@ -237,7 +257,7 @@ class Domain(Inputs):
 
     def _with(self, **changes: Any) -> Self:
         changed = copy(self)
-        for cached in ("cover", "_slices", "_slice_table"):
+        for cached in ("cover", "_combinations", "_slices", "_slice_table"):
             vars(changed).pop(cached, None)
         vars(changed).update(changes)
         changed._measure()
@@ -258,12 +278,15 @@ class Domain(Inputs):
 
     @cached_property
     def _slices(self) -> list["Domain"]:
+        return [part for part in self._combinations if not self.limits or len(part.cover.inside)]
+
+    @cached_property
+    def _combinations(self) -> list["Domain"]:
         columns, found = np.flatnonzero(self.free)[self.choice_axes], []
         for codes in product(*(self.choices[j].codes for j in columns)):
             low, high = self.low.copy(), self.high.copy()
             low[columns] = high[columns] = codes
-            part = self._with(low=low, high=high) if len(columns) else self
-            found += [part] * (not self.limits or len(part.cover.inside) > 0)
+            found.append(self._with(low=low, high=high) if len(columns) else self)
         return found
 
     @cached_property

@@ -33,6 +33,10 @@ class Limit(ABC):
         """Shape (b,): in which unit boxes it is proven, but for rounding, that all points do."""
         return np.zeros(len(low), bool)
 
+    def values(self, inputs: Inputs, X: Array) -> Array:
+        """Shape (n, k): its function's values, if it is code that has any, to know it again by."""
+        return X[:, :0]
+
     def check(self, inputs: Inputs) -> None:  # noqa: B027
         """Raise if it does not suit the inputs, or contradicts itself."""
 
@@ -75,14 +79,15 @@ class Linear(Limit):
 
     def holds(self, inputs: Inputs, X: Array, slack: float = 0.0) -> Mask:
         value = (X[:, None] * self.A).sum(-1)  # unlike a matrix product, the same in any batch
-        return self._meets(inputs, value, value, slack)
+        return self._meets(value, value, slack * self._size(inputs, X))
 
     def excludes(self, inputs: Inputs, low: Array, high: Array) -> Mask:
-        return ~self._meets(inputs, *self._ends(inputs, low, high), 2 * SLACK + ROUNDING)
+        room = (2 * SLACK + ROUNDING) * self._size(inputs, inputs.from_unit(high))
+        return ~self._meets(*self._ends(inputs, low, high), room)
 
     def includes(self, inputs: Inputs, low: Array, high: Array) -> Mask:
         least, most = self._ends(inputs, low, high)
-        return self._meets(inputs, most, least, SLACK)
+        return self._meets(most, least, SLACK * self._size(inputs, inputs.from_unit(low)))
 
     def _ends(self, inputs: Inputs, low: Array, high: Array) -> tuple[Array, Array]:
         """The least and the most of A·x on unit boxes, each of shape (b, k)."""
@@ -90,9 +95,13 @@ class Linear(Limit):
         rising, falling = self.A.clip(min=0).T, self.A.clip(max=0).T
         return low @ rising + high @ falling, high @ rising + low @ falling
 
-    def _meets(self, inputs: Inputs, least: Array, most: Array, slack: float) -> Mask:
-        room = slack * (abs(self.A) @ np.maximum(abs(inputs.low), abs(inputs.high)))
-        return ((most >= self.low - room) & (least <= self.high + room)).all(1)
+    def _size(self, inputs: Inputs, X: Array) -> Array:
+        """Shape (n, k): the scale of its rounding, which on a Log axis follows the input."""
+        far = np.maximum(abs(inputs.low), abs(inputs.high))
+        return (np.where(inputs.log, X, far)[:, None] * abs(self.A)).sum(-1)
+
+    def _meets(self, least: Array, most: Array, room: Array) -> Mask:
+        return np.all((most >= self.low - room) & (least <= self.high + room), axis=1)
 
     def state(self) -> Plain:
         ends = [[repr(end) for end in ends.tolist()] for ends in (self.low, self.high)]  # for inf
