@@ -45,6 +45,9 @@ class Constraint(Limit):
         values = self._values(inputs, X)
         return np.all(values <= (slack and slack * self._size(inputs, values.shape[1])), axis=1)
 
+    def values(self, inputs: Inputs, X: Array) -> Array:
+        return self._values(inputs, X)
+
     def excludes(self, inputs: Inputs, low: Array, high: Array) -> Mask:
         """Where the function, less the most that it can fall within the box, is above 0."""
         least, room = self._least(inputs, low, high, 1)
