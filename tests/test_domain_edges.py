@@ -36,3 +36,17 @@ def test_a_linear_limit_is_sharp_at_the_low_end_of_a_wide_log_axis():
     assert domain.admits(X).tolist() == [False, True]
     low, high = np.array([[0.1, 0.0], [0.0, 0.0]]), np.array([[0.2, 0.05], [0.1, 0.1]])
     assert domain.cover.excludes(low, high).tolist() == [True, False]
+
+
+def test_a_constraint_that_gained_a_tiny_piece_is_not_the_stored_one(tmp_path):
+    def region(radius):
+        def disc(X):
+            return np.minimum(np.hypot(*(X - 0.3).T) - 0.25, np.hypot(*(X - 0.9).T) - radius)
+
+        return al.Constraint(disc, al.Lipschitz(1))
+
+    domain, store = al.Domain([(0, 1)] * 2, where=region(-1e-3)), tmp_path / "s.db"
+    al.Loop(None, domain, al.Lipschitz(1), target=0.1, store=store)
+    al.load(store, where=region(-1e-3))
+    with pytest.raises(al.InputError, match="not the region"):
+        al.load(store, where=region(1e-3))
