@@ -246,6 +246,11 @@ class Result:
         terms = {name: share(value, name) for name, value in terms.items()}
         if (simulator is None) == (held_out is None) or (running and simulator is None):
             raise InputError("audit takes either a simulator and its options, or held_out=(X, y).")
+        if missing := self.domain.missing:
+            raise InputError(
+                f"An audit must keep to the region, and a store does not keep the code of "
+                f"{missing[0]}. Hand it back with load(path, where=...)."
+            )
         failures, target = 0, self.study.tolerance(self.samples)
         if simulator is not None and self.study.mesh:
             raise InputError(

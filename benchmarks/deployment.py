@@ -174,10 +174,8 @@ def growth(quick):
         result = al.Loop(problem.simulator, problem.domain, assume, target=target, rng=0).run()
         X = drawn(result, 20_000)
         batch = seconds(result.to_torch(), torch.tensor(X[:2000])) / 2000 * 1e6
-        print(
-            f"{type(assume).__name__ if assume else 'Estimated'}, {result.calls:6,} runs: torch {batch:5.1f} µs; C",
-            in_c(result, X),
-        )
+        name = type(assume).__name__ if assume else "Estimated"
+        print(f"{name}, {result.calls:6,} runs: torch {batch:5.1f} µs; C", in_c(result, X))
 
 
 if __name__ == "__main__":

@@ -113,6 +113,10 @@ def _described(result: Result, found: Selection, guard: bool) -> Portable:
     notes += _judge(module, result, found, unguarded)
     if np.isinf(module.bound):
         notes.insert(0, "The exported model has no finite error bound over the whole domain.")
+    if result.met and not module.met and (missing := result.domain.missing):
+        notes.append(
+            f"The code of {missing[0]} may mend that: hand it back with load(path, where=...)."
+        )
     module.notes = tuple(notes)
     _confirm(result, found, "The torch module", lambda X: module(torch.tensor(X)).numpy())
     return module.eval()

@@ -1,13 +1,13 @@
 """Which function is deployed for a result, and the bound that goes with it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 import torch
 
-from ..arrays import Array
+from ..arrays import ROUNDING, Array
 from ..assumptions.base import Assumption, Corridor
 from ..assumptions.half_width import CorridorObjective
 from ..assumptions.multilinear import FieldCorridor
@@ -17,6 +17,7 @@ from ..compute import CPU, Compute, host
 from ..domain import Domain
 from ..errors import InputError
 from ..estimation.estimate import METHOD as ESTIMATE
+from ..estimation.evidence import learnt_in
 from ..estimation.learnt import Learnt
 from ..goals.evidence import Known
 from ..program.base import Program
@@ -25,12 +26,12 @@ from ..study import Study
 from ..surrogates.clamped import clamped, stated_range
 from ..surrogates.compiled import disagreement, program_of, rounding
 from ..surrogates.frozen import Frozen
-from ..surrogates.guard import NO_SMOOTH_MODEL
+from ..surrogates.guard import NO_SMOOTH_MODEL, GuardedSurrogate
 from ..surrogates.model import Model, ModelError, trace_on
 from ..surrogates.switched import switch
 from .band_table import band_table
-from .spline import work_of
-from .spline_fit import MOST_INPUTS, fitted_spline
+from .spline import StandIn, work_of
+from .spline_fit import MOST_INPUTS, Fit, fitted_spline
 
 _LOOSER = (
     1.05  # a table may raise the bound by this factor, within the target, to have fewer leaves
@@ -39,6 +40,9 @@ _GAP = 0.002  # of the allowed error: how near a spline stays to the model that 
 _GAP_MARGIN = 2  # under an estimate the gap is probed, not proven, and so counts this many times
 _SCREEN = 2048  # points at which a function must reach the goal, before a proof is tried
 _FITTING = 1e9  # numbers that the model may work out for one grid of a spline: a second or two
+# Inside a guard, a model that works out more numbers than this for a point gives way to a spline,
+# which keeps within this share of the allowed error from it, but for this share of its points.
+_HEAVY, _INNER_GAP, _INNER_MISSES = 1000, 0.05, 0.2
 _SAVING = 3  # a spline is used if the model computes so many times more numbers for each point
 
 
@@ -123,13 +127,29 @@ class Selector:
         if not model.guarded:
             assert program is not None
             return (compact and self._spline(model, program)) or self._as_fitted(program)
-        if program is None and self.estimated:
-            return self._interpolant()
+        if program is None and (learnt := learnt_in(self.certificate)):
+            return self._interpolant(learnt)
         if smooth and (compact or program is None) and self._seems_enough(self._frozen(smooth)):
             spline = compact and self._spline(smooth, self._smooth_program)
             if (found := spline or self._bare(smooth)).reaches:
                 return found
+        light = self._lightened(smooth) if compact and smooth else None
+        return light or self._guarded(program)
+
+    def _guarded(self, program: Program | None) -> Selection:
         return self._tabulated() if program is None else self._as_fitted(program)
+
+    def _lightened(self, smooth: Model) -> Selection | None:
+        """The guard around a spline of a heavy model. Its bound holds whatever is inside it."""
+        heavy, model = self._smooth_program.work > _HEAVY, self.model
+        fit = self._fit(smooth, self._smooth_program, _INNER_GAP, _INNER_MISSES) if heavy else None
+        if fit is None or not isinstance(model, GuardedSurrogate):
+            return None
+        inner, (epsilon, relative) = StandIn(fit.spline, model.domain_), model.function_.terms
+        light = model.finished(inner, self.assumptions, self.corridor, epsilon, None, relative)
+        found = replace(self, model=light)._guarded(light.program(model.domain_))
+        summary = f"{found.summary}, with {fit.spline} in place of the model inside"
+        return replace(found, smooth=self._smooth_program, summary=summary)
 
     def _as_fitted(self, program: Program) -> Selection:
         model, samples, compute = self.model, self.corridor.samples, self.study.compute
@@ -152,24 +172,20 @@ class Selector:
         program, allowance = self._smooth_program, rounding(bare, samples, study.compute)
         if self.estimated:
             found = certify_samples(bare, samples, self.assumptions, study.method, study.compute)
-            bounds = found.bounds.ravel()
+            bounds = np.where(np.isinf(self.bounds), np.inf, found.bounds.ravel())
         else:
             bounds = self._search(bare.error(self.corridor), allowance) + allowance
         terms = self._reaches(function, bounds), False, repr(bare), bare.predict, allowance
         return Selection(program, program, bounds, *terms)
 
-    def _interpolant(self) -> Selection:
+    def _interpolant(self, learnt: Learnt) -> Selection:
         """An estimate says that f is near its interpolant, which therefore needs no guard."""
-        learnt = next(item for item in self.assumptions if isinstance(item, Learnt))
-        bounds = learnt.errors.reshape(len(learnt.errors), -1).max(0)
+        errors, blend = learnt.errors.reshape(len(learnt.errors), -1), learnt.blend.on(CPU)
         summary = "the estimate's own interpolant, which needs no guard"
-        return self._of(
-            learnt.blend.on(CPU),
-            bounds,
-            True,
-            summary,
-            2 * learnt.blend.slop.amax(0).numpy(force=True),
-        )
+        apart = 2 * host(blend.slop.amax(0)) + ROUNDING * abs(self.corridor.samples.y).max(0)
+        if "signs" in blend.arrays():  # the rounding of a logarithm is a share of the value
+            apart = apart * np.maximum(abs(self.corridor.samples.y).max(0), 1)
+        return self._of(blend, np.maximum(errors.max(0), self.bounds), summary, apart)
 
     def _tabulated(self) -> Selection:
         study, samples, bare = self.study, self.corridor.samples, self.model.smooth
@@ -213,8 +229,8 @@ class Selector:
             allowance + 2 * self.corridor.allowance,
         )
 
-    def _spline(self, model: Model, program: Program) -> Selection | None:
-        """A spline of a smooth model, if a small one is quicker and still reaches the goal."""
+    def _fit(self, model: Model, program: Program, gap: float, may_miss: float = 0) -> Fit | None:
+        """A spline within a share `gap` of the allowed error from a model, if it is quicker."""
         samples, compute, function = self.corridor.samples, self.study.compute, self._frozen(model)
         domain, m = samples.domain, samples.y.shape[1]
         if domain.d > MOST_INPUTS or program.work < _SAVING * work_of(domain.d, m):
@@ -224,10 +240,16 @@ class Selector:
             return compute.map(function, u, function.forward_footprint)
 
         def allowed(at: Array) -> Array:
-            return _GAP * (self.study.goal.room(at, samples) or (self._limit + 0 * at,))[0]
+            return gap * (self.study.goal.room(at, samples) or (self._limit + 0 * at,))[0]
 
-        if (fit := fitted_spline(values, allowed, domain, _FITTING / program.work)) is None:
+        work = min(program.work, function.forward_footprint)  # torch itself skips far patches
+        return fitted_spline(values, allowed, domain, _FITTING / work, may_miss)
+
+    def _spline(self, model: Model, program: Program) -> Selection | None:
+        """A spline in place of a smooth model, if it still reaches the goal."""
+        if (fit := self._fit(model, program, _GAP)) is None:
             return None
+        samples, compute, function = self.corridor.samples, self.study.compute, self._frozen(model)
         spline, u, gaps = fit.spline, fit.u, _GAP_MARGIN * fit.gaps
         own = clamped(spline, stated_range(self.assumptions, samples))
         placed = own.on(compute.device)
@@ -240,19 +262,17 @@ class Selector:
         elif reaches := self._seems_enough(placed):
             bounds = self._search(ModelError(self.corridor, placed), allowance) + allowance
             reaches = self._reaches(placed, bounds)
-        summary = f"a cubic spline of {model!r}, on {' x '.join(map(str, spline.cells))} cells"
-        return self._of(own, bounds, True, summary, allowance) if reaches else None
+        summary = f"{spline}, in place of {model!r}"
+        return self._of(own, bounds, summary, allowance) if reaches else None
 
-    def _of(
-        self, function: Frozen, bounds: Array, reaches: bool, summary: str, apart: Array
-    ) -> Selection:
+    def _of(self, function: Frozen, bounds: Array, summary: str, apart: Array) -> Selection:
         domain = self.corridor.samples.domain
         program = trace_on(domain, lambda u, x: function(u))
 
         def reference(X: Array) -> Array:
             return Compute().map(function, domain.to_unit(X), function.forward_footprint)
 
-        return Selection(program, program, bounds, reaches, False, summary, reference, apart)
+        return Selection(program, program, bounds, True, False, summary, reference, apart)
 
     def _search(self, error: CorridorObjective, allowance: Array | float) -> Array:
         """Bounds on an error, which leave room for an allowance under the target if they can."""

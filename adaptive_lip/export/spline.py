@@ -2,17 +2,19 @@
 
 from functools import reduce
 from math import factorial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
 from scipy.interpolate import BSpline
 from torch import Tensor
 
-from ..arrays import ROUNDING, Array, Index
+from ..arrays import ROUNDING, Array, Index, Plain
 from ..band import Band, Boxes
-from ..compute import host
+from ..compute import Compute, host
+from ..domain import Domain
 from ..surrogates.frozen import Frozen
+from ..surrogates.model import Model, Training
 
 
 class Spline(Frozen):
@@ -70,6 +72,9 @@ class Spline(Frozen):
             values = (values.reshape(-1, 4, rest) * weight[:, :, None]).sum(1)
         return values
 
+    def __str__(self) -> str:
+        return f"a cubic spline on {' x '.join(map(str, self.cells))} cells"
+
     def lipschitz(self, lengths: Tensor, box: Boxes) -> Tensor:
         inside = bool((box.low >= 0).all() and (box.high <= 1).all())
         return (self.slopes / lengths).norm(dim=1) * (1 + 1e-9 if inside else np.inf)
@@ -105,3 +110,25 @@ def _cell_tables(edges: Array) -> tuple[Index, Array, Array]:
 def work_of(d: int, m: int) -> int:
     """About how many numbers a spline works out for one point: its products, and its weights."""
     return 4**d * m + 16 * d
+
+
+class StandIn(Model):
+    """A spline as the model inside a guard. It exists only while a result is being exported."""
+
+    def __init__(self, spline: Spline, domain: Domain) -> None:
+        self.spline, self.domain = spline, domain
+
+    def on(self, domain: Domain, compute: Compute) -> Frozen:
+        return self.spline.on(compute.device)
+
+    def predict(self, X: Any) -> Array:
+        return Compute().map(self.spline, self.domain.to_unit(X), self.spline.forward_footprint)
+
+    def train(self, training: Training) -> Self:
+        return self
+
+    def use(self, compute: Compute) -> Self:
+        return self
+
+    def state(self) -> Plain:
+        return self.spline.arrays()

@@ -29,7 +29,7 @@ _SMOOTHING, _RIDGE, _SOLVES = 1e-9, 1e-13, 3
 
 
 class Fit(NamedTuple):
-    """A spline, some unit points (n, d) that it was not fitted to, and its gaps (n, m) there."""
+    """A spline, the unit points (n, d) at which it was last tested, and its gaps (n, m) there."""
 
     spline: Spline
     u: Array
@@ -41,12 +41,14 @@ def fitted_spline(
     allowed: Callable[[Array], Array],
     domain: Domain,
     most_points: float,
+    may_miss: float = 0.0,
 ) -> Fit | None:
     """A spline that is close enough to a function of unit points wherever it was tested.
 
     Args:
         allowed: from the function's values, how far off each may be.
         most_points: at which the function may be taken for one grid.
+        may_miss: if no small spline is close enough, the share of its points that one may miss.
     """
     region, rng = region_of(domain), np.random.default_rng(0)
     edges = [np.linspace(0, 1, _FIRST_CELLS + 1)] * domain.d
@@ -57,6 +59,7 @@ def fitted_spline(
         u[outside] = region.nearest(u[outside])
         return u
 
+    rough = None
     for _ in range(_ROUNDS):
         # Two points to a cell lie on its edges and midway, where a spline is farthest off.
         axes, sizes = list(map(_halved, edges)), np.array([len(axis) + 2.0 for axis in edges])
@@ -67,10 +70,10 @@ def fitted_spline(
         used = binary_dilation(inside, np.ones((3,) * domain.d))
         work = 0 if inside.all() else sizes.prod() * (3 * sizes[1:].prod()) ** 2
         if not 0 < used.sum() <= most_points or work > _MOST_WORK:
-            return None
+            break
         values = function(u := within(grid[used]))
         if not np.isfinite(values).all() or sizes.prod() * values.shape[1] > _MOST_COEFFICIENTS:
-            return None
+            break
         table = np.full((*inside.shape, values.shape[1]), np.nan)
         table[inside] = values[inside[used]]
         found = _on_points(edges, u, values) if work else _on_grid(edges, table)
@@ -79,6 +82,8 @@ def fitted_spline(
             np.zeros(table.shape, bool),
         )
         missed[used] = _gaps(spline, u, values) > _AIM * allowed(values)
+        if missed[used].any(1).mean() < may_miss:
+            rough = Fit(spline, u, _gaps(spline, u, values))
         if missed.any():
             bends = np.array([_bends(table, axis, j) for j, axis in enumerate(axes)])
             blamed = (missed & ~(bends < _BLAME * bends.max(0))).any(-1)  # by the edge, every axis
@@ -91,8 +96,8 @@ def fitted_spline(
             places = list(u[~near].T)
         edges = list(map(_refined, edges, places))
         if min(np.diff(axis).min() for axis in edges) < _FINEST:
-            return None
-    return None
+            break
+    return rough
 
 
 def _gaps(spline: Spline, u: Array, values: Array) -> Array:

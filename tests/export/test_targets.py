@@ -149,6 +149,8 @@ def test_a_stored_result_meets_its_target_without_the_code_of_its_region(tmp_pat
     X = X[ring(X) <= 0]
     for module, y in forms(al.load(tmp_path / "runs.db"), tmp_path, X):
         assert module.met and abs(y - wave(X)).max() <= module.bound <= 0.01
+    with pytest.raises(al.InputError, match="Hand it back"):
+        al.load(tmp_path / "runs.db").audit(wave)
     assert "which the caller must test" in (tmp_path / "model.h").read_text()
 
 
@@ -158,3 +160,17 @@ def test_a_field_between_its_nodes_meets_its_target(tmp_path):
     X = between.points(1000)
     for module, y in forms(result, tmp_path, X):
         assert module.met and abs(y - between.truth(X)).max() <= module.bound <= 0.05
+
+
+@pytest.mark.parametrize("assume", [al.Lipschitz(1), REGIONAL])
+def test_a_heavy_model_inside_a_guard_gives_way_to_a_spline(assume, tmp_path):
+    def ridge(X):
+        return 0.7 * abs(np.sin(X[..., 0] - 0.7 * X[..., 1] - 0.4))
+
+    network = al.Guarded(al.Sandwich(steps=20, width=128))
+    result = al.Loop(ridge, SQUARE, assume, target=0.15, surrogate=network, rng=0).run()
+    module, model = built(result, tmp_path)
+    assert module.guarded and module.met and "spline" in module.summary
+    X = points(SQUARE, 3000)
+    assert abs(model(X)[:, 0] - result.interval(X)).max() <= module.bound <= 0.15
+    np.testing.assert_allclose(model.gradient(X)[:, 0], result.gradient(X), atol=1e-9)
