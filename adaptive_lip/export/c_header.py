@@ -83,7 +83,8 @@ def header(name: str, module: Portable, value: Code, gradient: Code) -> str:
 def _range(domain: Domain, j: int) -> str:
     low, high = domain.low[j].item(), domain.high[j].item()
     if choice := domain.choices.get(j):
-        listed = [f"{i} for {v!r}" if choice.text else repr(v) for i, v in enumerate(choice.values)]
+        coded = zip(choice.codes, choice.values, strict=True)
+        listed = [f"{code:.0f} for {v!r}" if isinstance(v, str) else repr(v) for code, v in coded]
         return "one of " + ", ".join(listed)
     if low == high:
         return f"fixed at {low!r}"

@@ -29,10 +29,13 @@ def admission(domain: Domain) -> Program:
         limits = []
         for limit in domain.limits:
             if isinstance(limit, Linear):
-                room = SLACK * (abs(limit.A) @ np.maximum(abs(domain.low), abs(domain.high)))
-                limits.append(
-                    _between(X @ torch.tensor(limit.A.T), limit.low - room, limit.high + room)
-                )
+                far = np.where(domain.log, 0, np.maximum(abs(domain.low), abs(domain.high)))
+                room, own = SLACK * (abs(limit.A) @ far), SLACK * abs(limit.A) * domain.log
+                for A, low, high in (
+                    (limit.A + own, limit.low - room, np.full_like(room, np.inf)),
+                    (limit.A - own, np.full_like(room, -np.inf), limit.high + room),
+                ):
+                    limits.append(_between(X @ torch.tensor(A.T), low, high))
         found = torch.zeros_like(X[:, :1])
         for code, tests in (3, limits), (2, levels), (1, [_between(X, domain.low, domain.high)]):
             if tests:
