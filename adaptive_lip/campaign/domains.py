@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array, Plain
+from ..arrays import Array, Mask, Plain
 from ..domain import Domain
 from ..errors import InputError
 from .runs import Withdrawn
@@ -20,7 +20,9 @@ from .waiting import keys_of, rows_of
 
 DERIVED = ("result", "summary", "history", "memory")  # the documents that follow from the runs
 _PROBES = 2048  # random points of the box, on which two regions are compared
-_ELSEWHERE = "Made at another value of a fixed input."  # why a run is withdrawn by `change`
+_ELSEWHERE = (
+    "Made just outside this domain, for an earlier one."  # why a run is withdrawn by `change`
+)
 
 
 def stored_domain(store: Store, where: Any = None) -> Domain:
@@ -97,7 +99,7 @@ def change(store: Store, new: Domain) -> None:
         db.execute("DELETE FROM queue WHERE NOT pending")
         for table in ("runs", "failures", "withdrawn", "queue"):
             _recode_table(db, table, old, new)
-        _set_aside_other_fixed_values(db, old, new)
+        _set_aside_near_misses(db, old, new)
         ids, X = _points(db, "queue", new)
         db.executemany("DELETE FROM queue WHERE id = ?", ids[~new.contains(X), None].tolist())
         void = [*DERIVED, "study", "region"]
@@ -155,19 +157,27 @@ def _recode_table(db: sqlite3.Connection, table: str, old: Domain, new: Domain) 
     db.executemany(f"UPDATE {table} SET x = ? WHERE id = ?", changed)
 
 
-def _set_aside_other_fixed_values(db: sqlite3.Connection, old: Domain, new: Domain) -> None:
-    """Withdraws the runs that would pass for roundings of a new fixed value, as 300 does of 300.1.
+def _set_aside_near_misses(db: sqlite3.Connection, old: Domain, new: Domain) -> None:
+    """Withdraws the runs that would pass for roundings of a new face, as 0 would of 1e-6.
 
-    The next change of domain starts by reinstating them.
+    The next change of domain starts by reinstating them. Such failures no longer count as any.
     """
-    moved = ~new.free & ((old.low != new.low) | old.free)
+
+    def near_misses(X: Array, again: Any = False) -> Mask:
+        below = (new.low > X) & ((old.low != new.low) | again)
+        above = (new.high < X) & ((old.high != new.high) | again)
+        return (below | above).any(1) & new.box.admits(X)
+
+    ids, X = _points(db, "failures", new)
+    db.executemany(
+        "UPDATE failures SET retried = 1 WHERE id = ?", ids[near_misses(X), None].tolist()
+    )
     aside = "withdrawn WHERE reason = ? AND NOT reinstated"
     back = db.execute(f"SELECT x, y FROM {aside} ORDER BY id", (_ELSEWHERE,)).fetchall()
     db.executemany("INSERT INTO runs (x, y) VALUES (?, ?)", back)
     db.execute("UPDATE withdrawn SET reinstated = 1 WHERE reason = ?", (_ELSEWHERE,))
     ids, X = _points(db, "runs", new)
-    again = np.arange(len(X)) >= len(X) - len(back)
-    off = ((new.low != X) & (moved | again[:, None] & ~new.free)).any(1) & new.box.admits(X)
+    off = near_misses(X, again=np.arange(len(X))[:, None] >= len(X) - len(back))
     (shape,) = db.execute("SELECT shape FROM campaign").fetchone()
     for number, x in zip(ids[off].tolist(), X[off], strict=True):
         (y,) = db.execute("SELECT y FROM runs WHERE id = ?", (number,)).fetchone()

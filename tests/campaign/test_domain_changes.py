@@ -142,6 +142,14 @@ def test_runs_at_the_old_fixed_value_do_not_pass_for_roundings_of_the_new():
     assert not back.withdrawn and back.certificate.samples >= first.calls
 
 
+def test_a_singular_end_is_left_behind_by_narrowing_a_little():
+    first = loop(None, SQUARE)
+    with pytest.raises(al.AssumptionError):
+        first.tell([[0, 0], [0, 1], [0.5, 0.5]], [1e3, np.nan, hill([0.5, 0.5])])
+    result = loop(hill, SQUARE | {"a": (1e-6, 1)}).run()
+    assert result.met and not result.failures and [run.y for run in result.withdrawn] == [1e3]
+
+
 def test_another_region_of_the_same_name_is_a_change():
     small = loop(hill, SQUARE, disc(0.6)).run()
     assert loop(hill, SQUARE, disc(0.6)).run().calls == small.calls
