@@ -86,7 +86,7 @@ class Selection:
             bounds if whole else bounds + np.inf,
             whole and all(part.reaches for part in known),
             any(part.guarded for part in known),
-            f"a model for each combination of choices, of which the first is {known[0].summary}",
+            f"{known[0].summary}, and the like for each other combination of choices",
             reference,
             np.max([part.rounding for part in known], 0),
         )
