@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from .arrays import Array
 from .assumptions.base import Assumption, Corridor
 from .assumptions.combined import corridor_of, on_slice, read_assumptions
 from .assumptions.coverage import check_covers
+from .assumptions.half_width import CorridorObjective
 from .assumptions.multilinear import FieldCorridor, parted, with_between
 from .certificates.certificate import Certificate
 from .certificates.slices import merged
@@ -25,10 +27,12 @@ from .published.screening import ALL_PAIRS
 from .samples import Samples
 from .search.refinement import RTOL, Refinement
 from .study import Method
+from .surrogates.base import Surrogate
 from .surrogates.lookup import as_model, not_a_model
 from .surrogates.model import Model, ModelError
 from .surrogates.switched import model_on
 
+_PROBES = 64  # points at which a model's rounding is compared with its error
 _TESTED_RUNS = 200  # at least, on which to measure how much of an assumption whole fields use
 
 
@@ -134,8 +138,18 @@ def certify_samples(
         check_covers(corridor)
         own = model.guarded and model.own_finding(listed(samples), assumptions)
         error = ModelError(corridor, function) if model.guarded else model.error(corridor)
+        if isinstance(model, Surrogate) and not model.guarded:
+            error.rounding = error.rounding + _noticeable_rounding(model, error, method.rtol)
         found = own or Refinement(error, max_cells=method.max_cells).tighten(method.rtol)
     return replace(Certificate.of(found, method.name, first, assumptions), samples=len(samples))
+
+
+def _noticeable_rounding(model: Model, error: CorridorObjective, rtol: float) -> Array:
+    """Shape (m,): what the model's bands allow for rounding, if a search could not get past it."""
+    probes, domain = error.region.probes(_PROBES), error.corridor.samples.domain
+    rounding = model.rounding(domain, probes, error.compute)
+    seen = error.compute.map(error.at, probes, error.footprint).max(0)
+    return np.where(np.isfinite(rounding) & (rounding > rtol * seen), rounding, 0)
 
 
 def _corridor(

@@ -201,7 +201,8 @@ def processes(quick):
         pair = {"ours": al.GaussianProcess(), "scikit-learn": exact_process(d)}
         return compare(name, function, d, n // 5 if quick else n, **pair)
 
-    for function, d in FUNCTIONS:
+    # The last two are polynomials, on which the peer is nearer by weights that no band could bear.
+    for function, d in [*FUNCTIONS, (held_out.beale, 2), (held_out.styblinski_tang, 3)]:
         ratio(function.__name__, of_points(function), d, 1000)
     ratios = [
         ratio(family.__name__, held_out.drawn(family, d, 0)[0], d, 400)

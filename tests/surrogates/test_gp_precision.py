@@ -57,3 +57,11 @@ def test_its_bands_hold_it(model, half):
     level = model.function_(centre + step) - (band.slope * step[:, None]).sum(-1)
     assert ((band.low <= level) & (level <= band.high)).all()
     assert (band.high - band.low).max() < 1e-3 + 30 * half**2
+
+
+def test_a_search_ends_though_rounding_is_most_of_the_bound():
+    X = np.linspace(0, 1, 400)[:, None]
+    y = np.sin(6 * X[:, 0])
+    fitted = al.GaussianProcess().fit(X, y)
+    found = al.certify(fitted, X, y, [(0, 1)], al.Curvature(37), rtol=1e-4, max_cells=50_000)
+    assert found.attained <= found.bound < 1e-4 and not any("budget" in n for n in found.notes)

@@ -22,6 +22,8 @@ _ALLOWANCE = 1e-12  # about what a band allows for rounding, for each unit of we
 # The most that it may add up to, as a share of (the samples' spacing / the shortest length scale)².
 # A corridor's width is seldom under that square, so a bound does not notice it.
 _UNNOTICED = 0.05
+_SHORT = 0.25  # a shorter length scale counts as this, since it may stem from one steep place
+_FAR = 50.0  # ‖z‖² from which a kernel's rounding grows in proportion to that
 # Where the likelihood found no noise, a fit this near, in half-spreads, has no kink to attend to.
 _SMOOTH = 1e-3
 _PLANE_RIDGE = 1e-4  # the trend's ridge, as a share of the broad kernels': it is nearly free
@@ -144,7 +146,8 @@ class Regression:
         targets, d = self.targets, len(self.scales)
         moments = self.design.T @ (targets.y[self.rows] * self.importance)
         block, spacing = slice(d + 1, d + 1 + self.broad), len(targets) ** (-1 / d)
-        most = _UNNOTICED * (spacing / self.scales.min().clamp(max=1)) ** 2
+        most = _UNNOTICED * (spacing / self.scales.min().clamp(_SHORT, 1)) ** 2
+        most = most / (self.z.square().sum(1).max() / _FAR).clamp(min=1)
         while True:
             matrix = self.gram + torch.diag(self.ridge + 1e-13 * self.gram.diagonal())
             matrix[block, block] += self.cost**2 * self.rounding_penalty
