@@ -148,6 +148,9 @@ def test_export_and_the_page(tmp_path):
         values = module(torch.tensor(X)).numpy()
         assert module.guarded == guard and abs(values - truth(X)).max() <= module.bound < 0.7
     assert result.bare_bound < 0.7
+    np.testing.assert_allclose([result.compile()(*X[0])], result.predict(X[:1]), atol=1e-9)
+    step = result.predict(X[:9] + [0, 0, 1e-6], guard=False) - result.predict(X[:9], guard=False)
+    np.testing.assert_allclose(result.gradient(X[:9])[:, 2], step / 1e-6, atol=1e-4)
     result.report(tmp_path / "field.html")
     assert "linear between its 6 nodes" in (tmp_path / "field.html").read_text("utf-8")
 
@@ -196,6 +199,37 @@ def test_choices_and_whole_numbers_beside_a_mesh(tmp_path):
     value = al.load(store).predict([["hot", 0.7, 2, 0.5]])
     assert result.stop == "target" and al.verify(store) and result.certify().bound <= 0.21
     assert abs(value - 1 - truth(np.array([[0.7, 0.5, 0.5]]))) <= 0.2
+
+
+def test_a_torch_network_of_all_the_inputs(tmp_path):
+    torch.manual_seed(0)
+    net = torch.nn.Sequential(
+        torch.nn.Linear(2, 8), torch.nn.Tanh(), torch.nn.Linear(8, 1)
+    ).double()
+
+    def simulator(x):
+        return net(torch.tensor(np.c_[np.full(len(Z), x[0]), Z])).detach().numpy()[:, 0]
+
+    given, store = ([(0, 2), (0, 1)], al.Lipschitz(1)), tmp_path / "a.db"
+    result = al.Loop(
+        simulator, *given, target=0.1, surrogate=net, store=store, rng=0, **LINEAR
+    ).run()
+    assert result.stop == "target" and al.verify(store)
+    found = al.certify(net, result.X, result.y, *given, **LINEAR)
+    assert found.attained <= result.certificate.bound <= 1.011 * found.bound
+
+
+def test_log_and_fixed_axes_of_the_mesh():
+    """The field is linear in log10 of a `Log` input, and a fixed one need not be at a node."""
+    domain, mesh = {"a": (0, 2), "t": al.Log(1, 100), "z": 0.25}, [[1, 100], [0, 1]]
+
+    def simulator(x):
+        return np.sin(x[0]) + np.array([[0, 4], [2, 6]])
+
+    options = {"target": 0.1, "mesh": mesh, "between": "linear", "rng": 0}
+    result = al.Loop(simulator, domain, al.Lipschitz(1), **options).run()
+    low, high = result.interval([[1, 10, 0.25]])
+    assert result.stop == "target" and high - 0.2 <= low <= np.sin(1) + 2 <= high
 
 
 def test_a_refutation_names_the_node():
