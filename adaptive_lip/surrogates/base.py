@@ -89,7 +89,7 @@ class Surrogate(RegressorMixin, BaseEstimator, Model):
         self._check_unchanged()
         check_order(self._columns or self.domain_.names, domain)
         function = clamped(self._moved(compute), self.limits_)
-        return function if domain == self.domain_ else Reframed(function, self.domain_, domain)
+        return function if domain.box == self.domain_ else Reframed(function, self.domain_, domain)
 
     @property
     def lipschitz_(self) -> Any:
@@ -135,7 +135,7 @@ class Surrogate(RegressorMixin, BaseEstimator, Model):
         return self.function_.on(compute.device)
 
     def _adopt(self, function: Frozen, domain: Domain, shape: Shape) -> Self:
-        self.function_, self.domain_, self.shape_ = function, domain, shape
+        self.function_, self.domain_, self.shape_ = function, domain.box, shape
         self.n_features_in_, self._checksum = len(domain.names), function.checksum()
         return self
 

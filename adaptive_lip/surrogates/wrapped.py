@@ -71,6 +71,9 @@ class Wrapped(Pretrained):
             they are those that a scikit-learn model was fitted with, or else that `fit` is given.
     """
 
+    # The last domain that it was used on, if that has choices of text: the model is given those.
+    _with_text: Domain | None = None
+
     def __init__(
         self, predict: Callable[[Array], Any], lipschitz: Any, *, inputs: Sequence[str] = ()
     ) -> None:
@@ -92,7 +95,8 @@ class Wrapped(Pretrained):
         return {"kind": OWN}
 
     def predict(self, X: Any) -> Array:
-        X = as_rows(self._ordered(X))
+        domain = self._with_text
+        X = domain.shown(domain.rows(X)) if domain else as_rows(self._ordered(X))
         values = numbers(self.model(X), "The model's predictions")
         if values.shape[:1] != X.shape[:1]:
             raise InputError(f"For {len(X)} points the model returned shape {values.shape}.")
@@ -100,6 +104,7 @@ class Wrapped(Pretrained):
 
     def on(self, domain: Domain, compute: Compute) -> Frozen:
         check_order(self.inputs or domain.names, domain)
+        self._with_text = domain.box if domain.text else None
         return _Foreign(self, domain).to(compute.device)
 
     def __repr__(self) -> str:
@@ -121,6 +126,11 @@ class Regressor(Wrapped):
         self.model, self.inputs = self.estimator.predict, input_names(samples.domain)
         return self
 
+    def on(self, domain: Domain, compute: Compute) -> Frozen:
+        """It is trained on the numbers that stand for any texts, so it is given those."""
+        check_order(self.inputs or domain.names, domain)
+        return _Foreign(self, domain).to(compute.device)
+
     def __repr__(self) -> str:
         return repr(self.estimator)
 
@@ -131,7 +141,8 @@ class _Foreign(Frozen):
     def __init__(self, wrapped: Wrapped, domain: Domain) -> None:
         super().__init__()
         self.wrapped, self.domain = wrapped, domain
-        self.outputs = wrapped.predict(domain.from_unit(np.full((1, domain.d), 0.5))).size
+        centre = domain.snapped(np.full((1, domain.d), 0.5))
+        self.outputs = wrapped.predict(domain.from_unit(centre)).size
         if np.size(wrapped.lipschitz_) not in (1, self.outputs):
             raise InputError(
                 f"lipschitz needs one value, or one for each of {self.outputs} outputs."
