@@ -24,7 +24,16 @@ def trace(function: Callable[[Any], Any], width: int) -> Program:
     x = Traced(record, "x", torch.zeros(0, width, dtype=torch.float64))
     try:
         _shaped(y := function(x), y.example)  # makes y the last result
-    except (AttributeError, IndexError, RuntimeError, TypeError) as error:
+    except InputError:
+        raise
+    except (
+        AssertionError,
+        AttributeError,
+        LookupError,
+        RuntimeError,
+        TypeError,
+        ValueError,
+    ) as error:
         raise InputError(f"The model is not a fixed list of tensor operations: {error}") from error
     return Program(width, *record)
 

@@ -66,6 +66,7 @@ def test_a_stored_program_computes_what_was_traced_in_every_runtime(name):
         (lambda x: x if x.sum(1) > 0 else -x, "bool"),
         (lambda x: x[..., :1], "Ellipsis"),
         (lambda x: x / len(x), "not a fixed list"),
+        (lambda x: torch.tensor(np.asarray(x)), "not a fixed list"),
         (lambda x: x - x[0], "not a fixed list"),
     ],
 )
