@@ -13,6 +13,7 @@ from .arrays import Array, Plain, same
 from .campaign.ledger import Ledger
 from .campaign.store import intact
 from .certificates.certificate import Certificate
+from .compute import Compute
 from .cores import sharing_cores
 from .domain import Domain
 from .errors import InputError
@@ -116,7 +117,7 @@ def save(ledger: Ledger, result: Result) -> None:
         "answer": result.answer.state(),
     }
     if model and model["kind"] == OWN:
-        saved["witnesses"] = result.predict(_witnesses(result.domain))
+        saved["witnesses"] = result.predict(_witnesses(result.domain), extrapolate=True)
     ledger.put("result", saved, history=history_state(result.history), summary={})
     # A summary takes a second bound, which is slow on few runs in many inputs, and after Ctrl-C
     # nobody wants to wait for it.
@@ -173,6 +174,7 @@ def saved_model(saved: Plain, samples: Samples, own: Any = None) -> Model | None
     runs["names"] = samples.names
     model = restore_model(saved["model"] | runs, own)
     if isinstance(model, Wrapped):
+        model.on(samples.domain, Compute())  # which tells it of any choices of text
         values, known = (
             model.predict(_witnesses(samples.domain)).ravel(),
             saved["witnesses"].ravel(),
@@ -184,7 +186,7 @@ def saved_model(saved: Plain, samples: Samples, own: Any = None) -> Model | None
 
 def _witnesses(domain: Domain) -> Array:
     """Points away from the runs, since all models that interpolate agree at those."""
-    return domain.from_unit(np.random.RandomState(0).rand(_WITNESSES, domain.d))
+    return domain.from_unit(domain.snapped(np.random.RandomState(0).rand(_WITNESSES, domain.d)))
 
 
 def history_state(history: Any) -> Plain:

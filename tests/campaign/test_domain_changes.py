@@ -243,3 +243,9 @@ def test_a_format_rounds_points_into_the_region():
     rounded = rounding(edge)
     assert domain.contains(rounded).all() and np.array_equal(rounded, rounded.round(2))
     assert abs(rounded - edge).max() < 0.03
+
+
+def test_a_model_of_the_users_is_known_again_on_a_region():
+    own = al.Wrapped(lambda X: hill(X.T), 1)
+    result = loop(hill, SQUARE, disc(0.6), surrogate=own, target=0.3).run()
+    assert al.load("s.db", surrogate=own).predict([0.1, 0.2]) == result.predict([0.1, 0.2])
