@@ -91,7 +91,7 @@ class Interpolated(Surrogate):
         return self._interpolating(fields.nodes, training.compute)
 
     def error(self, corridor: Corridor) -> CorridorObjective:
-        own = self.domain_ == corridor.samples.domain
+        own = self.domain_ == corridor.samples.domain.box
         if (
             own
             and isinstance(corridor, FieldCorridor)
