@@ -125,11 +125,8 @@ class Hybrid:
     def _answer(self, X: Array) -> Array:
         y, inside = np.full((len(X), len(self.tolerance)), np.nan), self.domain.contains(X)
         if not self.domain.is_box:  # past a plain box the simulator is run, but not past a region
-            for x in X[~(inside := self.domain.admits(X))][:1]:
-                raise InputError(
-                    f"{self.domain.describe(x)} is outside {self.domain}, where the simulator is "
-                    "never called."
-                )
+            inside = self.domain.admits(X) & self.domain.box.contains(X)
+            self._refuse(X[~inside])
         doubtful = self._fill(X, y, np.flatnonzero(inside))
         for start in range(0, len(doubtful), _WINDOW):
             rows = doubtful[start : start + _WINDOW]
@@ -167,6 +164,8 @@ class Hybrid:
         if (key := x.tobytes()) in self._runs:
             self.answered += 1
             return self._runs[key]
+        if not (self.domain.is_box or self.domain.contains(x)):  # past the edge by rounding
+            self._refuse(x[None])
         self.calls += 1
         try:
             output = self.simulator(self.domain.shown(np.array([x] if self.vectorized else x)))
@@ -189,6 +188,13 @@ class Hybrid:
         finally:
             self._learn(x[None], y[None])
         return y
+
+    def _refuse(self, outside: Array) -> None:
+        for x in outside[:1]:
+            raise InputError(
+                f"{self.domain.describe(x)} is outside {self.domain}, where the simulator is "
+                "never called."
+            )
 
     def _fail(self, x: Array, error: str) -> None:
         self.failures.append(Failure(self.domain.shown(x.copy()), error))

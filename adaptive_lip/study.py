@@ -33,6 +33,7 @@ from .surrogates.guard import Guarded, unguarded
 from .surrogates.imported.model import Imported
 from .surrogates.lookup import new_model
 from .surrogates.model import Model
+from .surrogates.switched import model_on
 from .surrogates.wrapped import OWN, Wrapped
 
 METHODS = ("refine", "grid", "voronoi", "mesh", "estimate")
@@ -239,7 +240,7 @@ class Study:
             restore_assumptions(state["assumptions"]),
             read_goal(state["target"]),
             state["noise"],
-            _from_recipe(state["surrogate"], own),
+            _from_recipe(state["surrogate"], model_on(own, inputs.slices()[0]) if own else None),
             Method(**state["method"]),
             Compute.of(device),
             state["coverage"],

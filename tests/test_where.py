@@ -127,3 +127,12 @@ def test_a_stored_domain_knows_its_code_again():
 def test_a_bad_region_is_refused_before_any_call(where, message):
     with pytest.raises(al.InputError, match=message):
         al.Loop(pytest.fail, al.Domain(SQUARE, where=where), al.Lipschitz(1), target=0.1).run()
+
+
+def test_a_hybrid_runs_nothing_outside():
+    domain = al.Domain({"a": (0, 0.9996), "b": (0, 1)}, where=LinearConstraint([1, 1], ub=1.5))
+    result = al.Loop(np.sum, domain, al.Lipschitz(3), target=1, rng=0).run()
+    hybrid = result.hybrid(pytest.fail, 1e-6)
+    for x in [[1.0, 0.1], [0.9, 0.9], [0.7123, 0.7877 + 1e-13]]:
+        with pytest.raises(al.InputError, match="never called"):
+            hybrid(x)
