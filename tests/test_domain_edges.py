@@ -50,3 +50,8 @@ def test_a_constraint_that_gained_a_tiny_piece_is_not_the_stored_one(tmp_path):
     al.load(store, where=region(-1e-3))
     with pytest.raises(al.InputError, match="not the region"):
         al.load(store, where=region(1e-3))
+    with pytest.raises(al.InputError, match="cannot stand in"):
+        al.load(store, where=lambda X: region(-1e-3).function(X) <= 0)
+    again = al.Domain(al.load(store).domain, where=region(-1e-3))
+    assert not again.missing and again.state() == domain.state()
+    assert al.Domain(al.load(store).domain, where=LinearConstraint([1, 1], ub=1)).missing

@@ -49,7 +49,11 @@ class Domain(Inputs):
                 f"The choices make {count:,} combinations, and the limit is {MOST_SLICES:,}. For "
                 "numbers between which f is regular, use Integer or (low, high)."
             )
-        self.limits += read_where(where, self)
+        given = read_where(where, self)
+        if self.missing and sum(not isinstance(x, Linear) for x in given) >= len(self.missing):
+            self.limits = self._with_code(given)
+        else:
+            self.limits += given
 
     @classmethod
     def around(cls, X: Any) -> Self:
@@ -108,9 +112,10 @@ class Domain(Inputs):
         for part in self._combinations if self.limits and not self.probed else ():
             if len(part.cover._survey[0]) and not len(part.cover.inside):
                 raise InputError(
-                    f"With {part.choices_made}, the region is too thin for a point to be found, "
-                    "yet is not proven empty, so no bound could cover it. It may be a face or a "
-                    f"line. Move where={list(self.limits)} a little, or leave that choice out."
+                    f"With {part.choices_made}, no point of the region was found, yet it is not "
+                    "proven empty, so no bound could cover it. If it is just a face or a line, "
+                    f"move where={list(self.limits)} a little. To leave this combination out, have "
+                    "a Constraint return more there than its slope times the box's diagonal."
                 )
 
     def contains(self, X: Array) -> Mask:
@@ -209,6 +214,12 @@ class Domain(Inputs):
         sides = {"inside": inside, "outside": np.vstack([outside, X[~self.admits(X)]])}
         return sides | {"places": X[:_VALUED], "values": self._limit_values(X[:_VALUED])}
 
+    def _with_code(self, given: tuple[Limit, ...]) -> tuple[Limit, ...]:
+        """Its limits in their order, with `given` in place of those that are code."""
+        stated, stored = ([x.state() for x in limits] for limits in (given, self.limits))
+        linear = tuple(x for x in self.limits if isinstance(x, Linear) and x.state() not in stated)
+        return tuple(sorted(linear + given, key=lambda x: [*stored, x.state()].index(x.state())))
+
     def _limit_values(self, X: Array) -> Array:
         X = X.clip(self.low, self.high)
         return np.hstack([X[:, :0], *(limit.values(self, X) for limit in self.limits if len(X))])
@@ -222,18 +233,17 @@ class Domain(Inputs):
                 Missing(x.stored, known) if isinstance(x, Missing) else x for x in self.limits
             ]
             return self._with(limits=tuple(limits))
-        given = read_where(where, self)
-        stated = [limit.state() for limit in given]
-        linear = tuple(x for x in self.limits if isinstance(x, Linear) and x.state() not in stated)
-        stored = [limit.state() for limit in self.limits]
-        limits = sorted(linear + given, key=lambda x: [*stored, x.state()].index(x.state()))
-        domain = self._with(limits=tuple(limits))
+        domain = self._with(limits=self._with_code(read_where(where, self)))
         differing = [*inside[~domain.admits(inside)], *outside[domain.admits(outside)]]
         # A constraint's values also show a change that is too small for any of those to meet.
         places, old = witnesses["places"], witnesses["values"]
-        if (new := domain._limit_values(places)).shape == old.shape:
-            close = abs(new - old) <= _SAME_VALUE * abs(old).max(0, initial=0)
-            differing += list(places[~close.all(1)])
+        if (new := domain._limit_values(places)).shape != old.shape:
+            raise InputError(
+                f"where is not the region of this result, {list(self.limits)}: a Constraint and a "
+                "mask cannot stand in for each other, and each Constraint must be given."
+            )
+        close = abs(new - old) <= _SAME_VALUE * abs(old).max(0, initial=0)
+        differing += list(places[~close.all(1)])
         for x in differing[:1]:
             raise InputError(
                 f"where is not the region of this result, {list(self.limits)}: the two differ at "
