@@ -156,11 +156,10 @@ class Result:
     def bare_bound(self) -> float | None:
         """For a guarded surrogate, a bound for the model inside it, if that has a finite one."""
         bare = self.surrogate and self.surrogate.smooth
-        if (
-            bare is None
-            or bare is self.surrogate
-            or np.isinf(vars(bare).get("lipschitz_", 0)).any()
-        ):
+        if bare is None or bare is self.surrogate:
+            return None
+        parts = [part for part in getattr(bare, "slices", [bare]) if part]
+        if any(np.isinf(vars(part).get("lipschitz_", 0)).any() for part in parts):
             return None
         cells = max(2_000_000 // self.samples.y.shape[1], 10_000)
         quick = Method(rtol=0.05, max_cells=min(cells, modest_cells(HalfWidth(self.corridor))))
