@@ -1,6 +1,7 @@
 """Samples that are scattered runs crossed with mesh axes, kept without listing every point."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -229,19 +230,15 @@ class Fields(Samples):
         place = zip(first.domain.names[lead:], first.X[node, lead:], strict=True)
         return f"{first.label(own)}({', '.join(f'{name}={z:.9g}' for name, z in place)})"
 
-    @property
-    def magnitude(self) -> Array:
-        """Shape (m,): the largest value, plus the steepest slope along each axis of the mesh.
-
-        Interpolation rounds in proportion to it, since the nodes' places are rounded too.
-        """
-        m = self.first.y.shape[1]
+    @cached_property
+    def slopes(self) -> Array:
+        """Shape (axes, m): the steepest along each axis of the mesh, in unit coordinates."""
+        m, found = self.first.y.shape[1], []
         y = self.y.reshape(len(self), *map(len, self.nodes), m)
-        total = np.abs(y).reshape(-1, m).max(0, initial=0)
         for j, axis in enumerate(self.nodes, 1):
             rises = np.abs(np.diff(y, axis=j)).max(0, initial=0).swapaxes(j - 1, -2)
-            total = total + (rises / np.diff(axis)[:, None]).reshape(-1, m).max(0)
-        return total
+            found.append((rises / np.diff(axis)[:, None]).reshape(-1, m).max(0))
+        return np.reshape(found, (-1, m))
 
 
 def listed(samples: Samples | Product) -> Samples:

@@ -1,5 +1,7 @@
 """`between="linear"`: a field that is the multilinear interpolant of its nodal values."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 import torch
@@ -11,6 +13,8 @@ from adaptive_lip.assumptions.multilinear import Multilinear
 from adaptive_lip.band import Boxes
 from adaptive_lip.compute import Compute
 from adaptive_lip.mesh import Product, listed
+
+from .fake_gpu import FakeGpu
 
 Z = np.array([0.0, 0.07, 0.3, 0.32, 0.8, 1.0])
 JAGGED = np.array([0.0, 3.0, -2.0, 4.0, 0.0, 1.0])  # no small constant holds along the mesh
@@ -166,10 +170,15 @@ def test_named_outputs_keep_their_own_constants_and_targets():
     assert result.stop == "target" and (result.certificate.bounds <= [0.3, 2.5]).all()
 
 
-def test_a_goal_is_answered_over_the_whole_mesh():
-    goal = al.Maximum(0.05)
-    result = al.Loop(field, DOMAIN, al.Lipschitz(1), target=goal, rng=0, **LINEAR).run()
-    assert result.stop == "target" and result.answer.low <= 5 <= result.answer.high
+def test_goals_are_answered_over_the_whole_mesh():
+    def run(goal):
+        result = al.Loop(field, DOMAIN, al.Lipschitz(1), target=goal, rng=0, **LINEAR).run()
+        assert result.stop == "target"
+        return result.answer
+
+    peak, safe_set, X = run(al.Maximum(0.1)), run(al.SafeSet(high=4.5, within=0.5)), points(3000)
+    values, safe = truth(X), safe_set.safe(X)
+    assert peak.low <= 5 <= peak.high and values[safe].max() <= 4.5 and values[~safe].min() >= 4
 
 
 def test_a_model_of_all_the_inputs_in_a_loop(tmp_path):
@@ -256,3 +265,17 @@ def test_a_refutation_names_the_node():
 def test_mistakes_are_refused_before_any_call(change, message):
     with pytest.raises(al.InputError, match=message):
         al.Loop(pytest.fail, DOMAIN, **{"assume": al.Lipschitz(1), "target": 1} | LINEAR | change)
+
+
+def test_on_a_gpu(tmp_path):
+    """With enough nodes for tiles."""
+    z, store = np.linspace(0, 1, 320), tmp_path / "a.db"
+    given, X = ([(0, 1)] * 2, al.Lipschitz(1)), points(20)[:, 1:]
+    options = {"mesh": [z], "between": "linear", "device": "cuda"}
+    model = al.Wrapped(lambda X: np.sin(X.sum(1)), 1.5)
+    with nullcontext() if torch.cuda.is_available() else FakeGpu():
+        loop = al.Loop(lambda x: np.sin(x + z), *given, target=0.2, store=store, rng=0, **options)
+        result = loop.run()
+        assert abs(result.predict(X) - model.predict(X)).max() <= 0.2
+        assert al.certify(model, result.X, result.y, *given, max_cells=200, **options).bound < 0.5
+        assert al.verify(store, device="cuda")

@@ -87,7 +87,7 @@ class AcrossMesh(CorridorObjective):
     def split(self, boxes: Boxes, evenly: Tensor | None = None) -> tuple[Boxes, Boxes]:
         """Where the model's own slack holds a box open, across the side that adds most to it."""
         lengths = self.compute.tensor(self.corridor.aspect).repeat(len(boxes), 1)
-        lengths[:, self.lead :] *= _LATER
+        lengths[:, self.lead :] = _LATER * lengths[:, : self.lead].amax(1, keepdim=True)
         if evenly is not None and evenly.any():
             lengths[evenly] = self._slack_rates(boxes[evenly])
         return self.region.split(boxes, lengths, self.corridor.cuts)

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..arrays import ROUNDING, Array, Plain
+from ..arrays import ROUNDING, Array, Plain, steady
 from ..band import Band, Boxes
 from ..compute import Compute
 from ..domain import Domain
@@ -20,6 +20,7 @@ from .base import Assumption, Corridor, Formula
 from .range import Range
 from .tiles import Tiles
 
+_STEEPEST = 1000  # how many times finer a search may cut the mesh's axes than the others
 _SHARED = 16  # about how many boxes of a search share one nodal band
 
 
@@ -106,7 +107,9 @@ class FieldCorridor(Corridor):
         self.interpolation = Interpolation(self.nodes, self.compute, nodal.m * (nodal.d + 2))
         self.exact, self.nested, self.drift = nodal.exact, nodal.nested, nodal.drift
         self.closes, self.jumps = nodal.closes, nodal.jumps
-        self.rounding = self.compute.tensor(ROUNDING * fields.magnitude)  # of interpolating
+        # What interpolating rounds by. Slopes count, since the nodes' places are rounded too.
+        size = self.over_nodes(np.abs(fields.y).max(0, initial=0)) + fields.slopes.sum(0)
+        self.rounding = self.compute.tensor(ROUNDING * size)
 
     def at(self, u: Tensor) -> tuple[Tensor, Tensor]:
         ends = partial(self.tiles.table, lambda part, runs: torch.stack(part.ends(runs), -1))
@@ -158,7 +161,13 @@ class FieldCorridor(Corridor):
 
     @cached_property
     def aspect(self) -> Array:
-        return self._with_mesh(self.nodal.aspect)
+        """A level band widens along the mesh as fast as the field changes there."""
+        fields, aspect = self.tiles.fields, self._with_mesh(self.nodal.aspect)
+        if len(fields) > 1:
+            across_runs = self.over_nodes(np.ptp(fields.y, axis=0))
+            ratios = fields.slopes / np.where(across_runs > 0, across_runs, np.inf)
+            aspect[self.nodal.d :] *= steady(ratios.max(1).clip(1, _STEEPEST))
+        return aspect
 
     @property
     def cuts(self) -> list[Array] | None:
