@@ -109,7 +109,8 @@ def region(quick):
     saturated = PropsSI("T", "P", p, "Q", 1, "R134a")
     for name, above in {
         "0.01 to 2 K above saturation": 0.01 * 200 ** rng.random(len(p)),
-        "farther": 2 + rng.random(len(p)) * (418 - saturated),
+        "2 to 10 K": 2 + 8 * rng.random(len(p)),
+        "farther": 10 + rng.random(len(p)) * (410 - saturated),
     }.items():
         X = np.c_[p, saturated + above]
         y = np.array([vapour(x) for x in X])

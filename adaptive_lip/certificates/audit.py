@@ -10,6 +10,10 @@ from ..arrays import Array, Plain, brief, numbers
 from ..errors import InputError
 
 COVERAGE = CONFIDENCE = 0.95
+# A loop's first audit seldom fails, so it takes this part of the risk: at the default coverage,
+# what 60 runs need. Each later one takes a part of what is left.
+_FIRST, _LATER = 0.925, 0.6
+_ON_REQUEST = 0.5  # the part that an audit on request takes, so that it may be made once more
 
 
 def share(value: Any, name: str, *, optional: bool = False) -> float:
@@ -21,9 +25,14 @@ def share(value: Any, name: str, *, optional: bool = False) -> float:
     return float(number)
 
 
-def runs_needed(coverage: float, confidence: float = CONFIDENCE, attempt: int = 1) -> int:
-    """How many runs show that coverage, if none of them misses."""
-    return ceil(log(_risk(confidence, attempt)) / log(coverage))
+def runs_needed(coverage: float, confidence: float = CONFIDENCE, part: float = _ON_REQUEST) -> int:
+    """How many runs show that coverage with this part of the risk, if none of them misses."""
+    return ceil(log(part * (1 - confidence)) / log(coverage))
+
+
+def part_of_risk(attempt: int) -> float:
+    """What the k-th audit of a loop takes. All together take the whole."""
+    return _FIRST if attempt == 1 else (1 - _FIRST) * _LATER * (1 - _LATER) ** (attempt - 2)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -36,8 +45,9 @@ class Audit:
         tolerance: shape (m,); the target or bound, plus any stated noise. Under another goal than
             an absolute error, shape (n, m): the error at each run that would change the answer.
         coverage: the share that it set out to show.
-        attempt: the k-th audit of a study takes 2^−k of the risk, so all together keep to it.
+        attempt: which of a study's audits it is.
         failures: runs that gave no output. The statement is about where the simulator runs.
+        part: of the risk, 1 − confidence, that it takes. The rest is left for other attempts.
     """
 
     X: Array
@@ -48,6 +58,7 @@ class Audit:
     confidence: float = CONFIDENCE
     attempt: int = 1
     failures: int = 0
+    part: float = _ON_REQUEST
 
     @property
     def runs(self) -> int:
@@ -66,7 +77,7 @@ class Audit:
     @property
     def share(self) -> float:
         """The Clopper-Pearson lower limit."""
-        hits, risk = self.runs - self.misses, _risk(self.confidence, self.attempt)
+        hits, risk = self.runs - self.misses, self.part * (1 - self.confidence)
         return float(betaincinv(hits, self.misses + 1, risk)) if hits else 0.0
 
     @property
@@ -89,8 +100,5 @@ class Audit:
 
     @classmethod
     def restore(cls, state: Plain | None) -> Self | None:
-        return None if state is None else cls(**state)
-
-
-def _risk(confidence: float, attempt: int) -> float:
-    return (1 - confidence) / 2**attempt
+        # The first release gave the k-th audit 2^−k of the risk.
+        return None if state is None else cls(**{"part": 0.5 ** state["attempt"]} | state)

@@ -11,12 +11,16 @@ from threadpoolctl import ThreadpoolController
 
 from ..arrays import Array, Index, Mask, Plain
 from ..samples import Samples
-from .kernel import Kernel, parameters, tune
+from .kernel import SMOOTH, Kernel
 from .patch import OVERLAP, REACH, Outlook, Patch, Runs
 from .survey import Survey
+from .trend import Trend
+from .tuning import tune
 from .window import exhausted, extent
 
 _CAPACITY = (48, 100, 200, 320, 500, 700, 900)  # runs in one patch, by the number of inputs
+_WHOLE = 250  # but a smooth fit of the whole domain takes this many, as seams raise the bars
+_IDLE = 0.05  # of the most that any input moves an output: an idle input moves it by less
 _STALE = 0.2  # a kernel is chosen again once the runs have grown by this share
 _NARROWEST = 1e-6  # side of a box that is still split
 CANDIDATES = 200  # places in one patch, among which a round chooses
@@ -26,7 +30,7 @@ _SCATTER = 0.02  # of the allowed error: what a fit may put down to noise that n
 
 def fewest_runs(d: int) -> int:
     """Below this the runs cannot both choose a kernel and test it."""
-    return parameters(d) + 2 * d + 2
+    return min(3 * d + 4, d + 24)
 
 
 def too_few(samples: Samples) -> bool:
@@ -44,6 +48,10 @@ class _Part:
     tuned: int = 0
     patch: Patch | None = None
     reach: float = np.inf  # no run beyond this belongs to the patch
+
+    @property
+    def whole(self) -> bool:
+        return bool((self.high - self.low == 1).all())
 
     def distance(self, u: Array) -> Array:
         """From the box, in units of its sides."""
@@ -97,6 +105,12 @@ class Atlas:
         """Shape (patches, m): the highest such share in each."""
         return np.array([survey.peaks for survey in self.surveys])
 
+    @property
+    def idle(self) -> Mask:
+        """Shape (d,): the inputs that move the interpolant little, and by less than a `unit`."""
+        swings = np.max([patch.swings for patch in self.patches], axis=0)
+        return (swings < np.minimum(1, _IDLE * swings.max(0))).all(1)
+
     def scaled(self, y: Array) -> Array:
         """Outputs as they are fitted. `unit` and `noise` are on this scale."""
         return y
@@ -140,13 +154,14 @@ class Atlas:
 
     def predict(self, u: Array) -> Array:
         """Shape (b, m): at each point, the interpolant of the patch that holds it, `scaled`."""
-        values = [patch.value(x[None]) for patch, x in zip(self.owners(u), u, strict=True)]
-        return np.reshape(values, (len(u), len(self.unit))) * self.unit
+        values, nearest = np.empty((len(u), len(self.unit))), self._nearest(u)
+        for i in np.unique(nearest):
+            values[nearest == i] = self.patches[i].value(u[nearest == i])
+        return values * self.unit
 
     def owners(self, u: Array) -> list[Patch]:
-        nearest = np.argmin([part.distance(u) for part in self._parts], axis=0)
         patches = self.patches
-        return [patches[i] for i in nearest]
+        return [patches[i] for i in self._nearest(u)]
 
     def unexplained(self) -> Array:
         """Shape (size,): each run's error when it is left out, allowing for how isolated it is."""
@@ -208,15 +223,21 @@ class Atlas:
             "metrics": np.array([kernel.metric for kernel in kernels]),
             "orders": [kernel.order for kernel in kernels],
             "nuggets": [kernel.nugget for kernel in kernels],
+            "trends": [k.trend and {"span": k.trend.span, "logs": k.trend.logs} for k in kernels],
             "alarms": self.surprises,  # their name in a store
         }
 
     def recall(self, state: Plain, samples: Samples) -> None:
-        kernels = map(Kernel, state["metrics"], state["orders"], state["nuggets"])
+        stored = state.get("trends", [None] * len(state["tuned"]))  # the first release had none
+        trends = [item and Trend(**item) for item in stored]
+        kernels = map(Kernel, state["metrics"], state["orders"], state["nuggets"], trends)
         rows = zip(state["boxes"], kernels, state["tuned"], strict=True)
         self._parts = [_Part(*box, kernel, tuned) for box, kernel, tuned in rows]  # type: ignore[call-arg]
         self.surprises = state["alarms"]
         self.fit(samples.take(slice(len(self.surprises))))
+
+    def _nearest(self, u: Array) -> Index:
+        return np.argmin([part.distance(u) for part in self._parts], axis=0)
 
     def _refit(self, part: _Part, runs: Runs) -> list[_Part]:
         """The part with a new patch, or its two halves."""
@@ -224,12 +245,13 @@ class Atlas:
         least = self._capacity // 3
         reach = np.inf if n <= least else max(REACH, np.partition(distance, least)[least])
         members = np.flatnonzero(distance <= reach)
-        crowded = len(members) > self._capacity
+        smooth = part.kernel is None or part.kernel.order >= SMOOTH
+        crowded = len(members) > max(self._capacity, _WHOLE * (smooth and part.whole))
         if crowded and (part.high - part.low).min() > _NARROWEST and reach == REACH:
             if part.kernel is None or len(members) > 2 * self._capacity:
                 part = self._tuned(part, runs, self._thinned(members))
             return part.halves(runs.u[members])
-        members = self._thinned(members)
+        members = self._thinned(members) if crowded else members
         old = np.count_nonzero(members < part.tuned)
         if len(members) - old > _STALE * old:
             part = self._tuned(part, runs, members)
@@ -240,7 +262,13 @@ class Atlas:
 
     def _tuned(self, part: _Part, runs: Runs, members: Index) -> _Part:
         sides = np.minimum(part.high - part.low, extent(runs.domain))
-        kernel = tune(runs.u[members], runs.y[members], sides, part.kernel, runs.scatter)
+        u, start, span = runs.u[members], part.kernel, None
+        # A trend that was of no use to the larger box is not tried again.
+        if len(sides) > 1 and (start is None or start.trend or part.whole):
+            reach = OVERLAP * (part.high - part.low)
+            ends = np.vstack([u, np.clip([part.low - reach, part.high + reach], 0, 1)])
+            span = np.array([ends.min(0), ends.max(0)])
+        kernel = tune(u, runs.y[members], sides, start, runs.scatter, span)
         return replace(part, kernel=kernel, tuned=len(runs.u))
 
     def _thinned(self, members: Index) -> Index:

@@ -39,6 +39,7 @@ SLACK = 2.0  # a further margin, for bars that no run has probed
 _FLOOR = 0.3  # of the largest error: no region claims less, as a quiet one is the least tested
 _SEARCH_MARGIN = 1.05  # on a gap that a search found, as it may stop short of the top
 _TOLERANCE = 0.05  # of the interpolant's own error: how loosely a model's gap from it is bounded
+_FINEST = 2e-5  # of the outputs' range: and it is never bounded more tightly, as that takes long
 _WORK = 6e8  # floats of working memory that the proof of a gap may take: a few seconds
 UNSEEN = "An estimate cannot see a spike that is narrower than the spacing of the runs."
 
@@ -127,7 +128,8 @@ class Estimate:
         band = function.band(Boxes.cube(samples.domain.d, function.device))
         if not (band.high - band.low).isfinite().all():
             return self.searched("The model has no finite Lipschitz constant")
-        tolerance = _TOLERANCE * self._scale if tolerance is None else tolerance
+        if tolerance is None:
+            tolerance = np.maximum(_TOLERANCE * self._scale, _FINEST * np.ptp(samples.y, axis=0))
         # A refinement stops within RTOL of what it bounds, so this offset makes that the tolerance.
         offset = tolerance / RTOL
         tube = replace(self, errors=np.tile(offset, (len(self.errors), 1)), noise=0 * offset)
@@ -199,9 +201,7 @@ class Estimate:
         bounds, low, high = self.bounds, host(self.blend.low), host(self.blend.high)
         cells = bounds.max(1)
         if (kinked := host(self.blend.orders) == 1).any():
-            box = samples.domain.from_unit(np.array([low[kinked].min(0), high[kinked].max(0)]))
-            sides = zip(samples.domain.names, *box, strict=True)
-            where = ", ".join(f"{name} {a:.4g} to {b:.4g}" for name, a, b in sides)
+            where = Window(samples.domain, low[kinked].min(0), high[kinked].max(0)).describe()
             notes += (f"There is a kink, or a bend too sharp to tell from one, within {where}.",)
         worst = self.worst[cells.argmax()]
         return Finding(bounds.max(0), cells.max(), worst, low, high, cells, (*notes, UNSEEN))

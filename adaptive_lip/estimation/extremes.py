@@ -13,8 +13,9 @@ from ..arrays import Array, Index, Mask
 from ..domain import Domain
 from ..samples import Samples
 from .atlas import Atlas, one_thread
-from .kernel import matern, tune
+from .kernel import matern
 from .patch import Patch, Runs
+from .tuning import tune
 from .window import Window, extent, outermost
 
 _OUTPUTS = 12  # of a field, only so many are searched: those with the longest tails
@@ -24,6 +25,9 @@ _SCATTER = 0.3  # the standard deviation of normal scores that a fit may leave u
 _LONG_TAIL = 4.0  # `_tail_lengths` is about 1 for a uniform sample, and 2 for a normal one
 _RECORD = 0.25  # of the outputs' range: a run that widens it by more has found something new
 _STEPS = np.geomspace(0.01, 0.5, 12)  # of the domain: the distances from a peak that are tried
+_GROUPS = 4  # into which idle inputs are put, when each input is to be moved from a corner
+_BESIDE = 0.03  # of the domain: a short step
+_OUTERMOST = 64  # runs, from which such steps are tried
 _NEW = 0.02  # of the domain: a place that is nearer to a run, along every input, has been run
 
 
@@ -88,6 +92,37 @@ def flanks(atlas: Atlas, samples: Samples, even: int) -> Array:
     return np.reshape([line[atlas.bar(line).max(1).argmax()] for line in lines], (-1, d))
 
 
+def beside_corners(atlas: Atlas, samples: Samples, count: int) -> Array:
+    """Short steps inwards from those of the outermost runs at which the interpolant bends most.
+
+    A fit spreads what is odd about such a run over the gap to the next ones, but a limit that
+    bites, or a root at a face, may take up far less room.
+    """
+    u, active, sides = samples.u, ~atlas.idle, extent(samples.domain)
+
+    def most_bent(starts: Array, steps: Array, count: int) -> tuple[Index, Array]:
+        points = [samples.region.nearest(starts + k * steps) for k in range(3)]
+        here, near, far = map(atlas.predict, points)
+        rows = np.argsort(-(np.abs(here - 2 * near + far) / atlas.unit).max(1))[:count]
+        return rows, points[1][rows]
+
+    inwards = u.mean(0) - u
+    outer = np.argsort(-np.linalg.norm((inwards / sides)[:, active], axis=1))[:_OUTERMOST]
+    rows, diagonal = most_bent(u[outer], 2 * _BESIDE * inwards[outer], count - count // 2)
+    # From the same runs, a step along one input stays on the other faces.
+    steps = np.sign(inwards[outer[rows], None]) * np.diag(_BESIDE * sides)[active]
+    starts = u[outer[rows]].repeat(active.sum(), 0)
+    return np.vstack([diagonal, most_bent(starts, steps.reshape(starts.shape), count // 2)[1]])
+
+
+def around(samples: Samples, row: int, active: Mask) -> Array:
+    """Steps from a run, each way along some inputs, of half the distance to the nearest other."""
+    start, sides = samples.u[row], extent(samples.domain)
+    gaps = cdist([start / sides], samples.u / sides, "chebyshev")[0]
+    steps = np.diag(gaps[gaps > 0].min(initial=1) / 2 * sides)[active]
+    return samples.region.nearest(start + np.vstack([steps, -steps]))
+
+
 def _by_ranks(domain: Domain, u: Array, y: Array, *, troughs: bool) -> Array:
     """Where the ranks of the outputs (n, m) point to their highest and their lowest values."""
     varying = np.flatnonzero(np.ptp(y, axis=0))
@@ -130,7 +165,10 @@ def _by_errors(atlas: Atlas, domain: Domain, u: Array) -> Array:
     pull = errors**2 @ (u[: len(errors)] - centre)
     places = list(outermost(domain, np.array([worst - centre, pull])))
     if _outlier(errors, u) is not None:
-        places += list(np.abs(worst - np.eye(len(worst))))
+        # Inputs that seem idle are moved in a few groups, and the others one at a time.
+        idle, flips = atlas.idle, np.eye(len(worst))
+        groups = [flips[idle][k::_GROUPS].sum(0) for k in range(_GROUPS)]
+        places += list(np.abs(worst - np.vstack([flips[~idle], groups])))
     return np.array(places, float)
 
 

@@ -25,6 +25,7 @@ from .window import Window
 
 # The limits found on the interpolant are widened by these shares of their range and of their size.
 _SLOPE_MARGIN, _CURVATURE_MARGIN = (0.25, 0.05), (0.75, 0.25)
+_LISTED = 4  # with more inputs than this, a summary leaves out their constants
 _STEP = 0.01  # of a region's side, for finite differences
 
 
@@ -118,11 +119,14 @@ class Learnt(Assumption):
         return list(stated)
 
     def __repr__(self) -> str:
-        count, bends = len(self.errors), self.axis_curvature
+        count, constants = len(self.errors), ""
+        if self.domain.d <= _LISTED:
+            constants = f", slopes {show_limits(self.slopes.limits)}"
+            if bends := self.axis_curvature:
+                constants += f", axis curvature {show_limits(bends.limits)}"
         return (
             f"Learnt(within {brief(self.errors.max(0))} of the runs' interpolant, "
-            f"{count:,} region{'s' * (count > 1)}, slopes {show_limits(self.slopes.limits)}"
-            + (f", axis curvature {show_limits(bends.limits)})" if bends else ")")
+            f"{count:,} region{'s' * (count > 1)}{constants})"
         )
 
     @cached_property

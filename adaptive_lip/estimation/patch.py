@@ -11,8 +11,9 @@ from scipy.spatial.distance import cdist
 from ..arrays import Array, Index, Mask
 from ..domain import Domain
 from ..geometry.picking import untried
-from .kernel import Kernel, matern, parameters
+from .kernel import Kernel, matern
 from .survey import FEW_INPUTS, Survey, around, survey
+from .trend import DEGREE
 from .window import Window
 
 OVERLAP = 0.08  # of a side: how far past its box a patch still has a say in predictions
@@ -24,6 +25,7 @@ REACH = 0.3  # of a side: how far past its box it takes runs from
 # that no run has hit yet. docs/estimates.md reports how often these margins held.
 _SMOOTH = 5.5
 _ROUGH, _ROUGH_POWER = 3.5, 0.45
+_SWINGS = 30  # runs from which each input is moved, to see whether it matters
 _CROWDED = 0.15  # of the distance to its 2d-th nearest run: a candidate this near to one is skipped
 
 
@@ -47,9 +49,10 @@ class Runs:
 
 
 class _View(NamedTuple):
-    """Points in the kernel's metric, and their covariance with the runs and the mean, whitened."""
+    """Points in the kernel's metric, their features, and their whitened covariances."""
 
     z: Array
+    features: Array
     runs: Array
     mean: Array
 
@@ -67,8 +70,9 @@ class Patch:
     def __init__(self, low: Array, high: Array, kernel: Kernel, runs: Runs, members: Index) -> None:
         self.low, self.high, self.kernel, self.members = low, high, kernel, members
         self.domain, self.sites, self.noise = runs.domain, runs.u[members], runs.noise
-        self._z, (n, d) = (self.sites - low) @ kernel.metric, self.sites.shape
-        gram, self._nugget = matern(cdist(self._z, self._z), kernel.order), kernel.nugget
+        self._z, n = (self.sites - low) @ kernel.metric, len(members)
+        self._features, self._nugget = kernel.features(self.sites), kernel.nugget
+        gram = self.basis(self.sites)
         while (found := lapack.dpotrf(gram + self._nugget * np.eye(n), lower=1))[1]:
             self._nugget *= 10
         self._whiten = lapack.dtrtri(found[0], lower=1)[0]
@@ -82,7 +86,7 @@ class Patch:
         level = self._ones @ white
         self.offset = y[0] + level / self._mass
         self.weights = self._whiten.T @ (white - np.outer(self._ones, level))
-        precision = np.maximum((self._whiten**2).sum(0) - self._mean_weights**2, 1e-3)[:, None]
+        precision = np.maximum((self._whiten**2).sum(0) - self._mean_weights**2, 1e-12)[:, None]
         self.left_out = self.weights / precision
         self._hardest = np.abs(self.left_out).max(0).argmax()  # the output that is fitted worst
         self.misfit = np.maximum(np.abs(gram @ self.weights + self.offset - y) - self.noise, 0)
@@ -90,8 +94,7 @@ class Patch:
         errors = np.maximum(np.abs(self.left_out) - self.noise, 0)
         self.unexplained = (errors * np.sqrt(precision)).max(1)
         errors *= runs.surprises[members, None]
-        chosen = max(parameters(d), np.count_nonzero(np.triu(kernel.metric)) + 1)
-        errors *= n / max(n - chosen, n / 2)
+        errors *= n / max(n - kernel.parameters, n / 2)
         self._smooth = (_SMOOTH * errors) ** 2 * precision
         self._rough = (_ROUGH * errors * precision ** (_ROUGH_POWER / 2)) ** 4
 
@@ -111,13 +114,21 @@ class Patch:
 
     def basis(self, u: Array) -> Array:
         """Shape (b, n): the kernel between points and the runs."""
-        return matern(cdist((u - self.low) @ self.kernel.metric, self._z), self.kernel.order)
+        z = (u - self.low) @ self.kernel.metric
+        return self._prior(z, self.kernel.features(u), self._z, self._features)
+
+    @property
+    def trend(self) -> Array:
+        """The part of the interpolant that is a sum of polynomials, as `Trend.powers` gives it."""
+        if self.kernel.trend:
+            return self.kernel.trend.powers(self._features.T @ self.weights)
+        return np.zeros((DEGREE + 1, len(self.low), len(self.offset)))
 
     def bar(self, u: Array) -> Array:
         """Shape (b, m): the estimated error at points (b, d), beyond the noise."""
         bars = _bar(*self._scales(self._view(u)))
-        # Among whole numbers a run leaves no doubt, as there is nothing right beside it.
-        return bars * untried(u, self.sites)[:, None] if self.domain.discrete.all() else bars
+        # A run leaves no doubt at its own place, and a region may have nothing right beside it.
+        return bars if self.domain.is_box else bars * untried(u, self.sites)[:, None]
 
     @cached_property
     def survey(self) -> Survey:
@@ -143,6 +154,16 @@ class Patch:
         peaks = np.maximum(found.peaks, 2 * self.misfit[self.inside].max(0, initial=0))
         return Survey(found.points, found.values, peaks)
 
+    @cached_property
+    def swings(self) -> Array:
+        """Shape (d, m): the most that the interpolant moves from a run, along each input."""
+        (n, d), rng = self.sites.shape, np.random.default_rng(0)
+        rows = np.r_[self.unexplained.argmax(), rng.permutation(n)[:_SWINGS]]
+        starts, moved = self.sites[rows], np.eye(d, dtype=bool)[:, None]
+        far = np.where(starts > (self.low + self.high) / 2, self.low, self.high)
+        here = self.value(starts)
+        return np.array([np.abs(self.value(u) - here).max(0) for u in np.where(moved, far, starts)])
+
     def turning_points(self) -> Array:
         """The interpolant's top and bottom, if inside the box. It would round off a spike there."""
         rng, window = np.random.default_rng(len(self.members)), self.window(OVERLAP)
@@ -163,18 +184,24 @@ class Patch:
         clash = np.abs((y[:, None] - y) * (errors[:, None] - errors)) / apart
         return self.sites[list(np.unravel_index(clash.argmax(), clash.shape))]
 
+    def _prior(self, z: Array, features: Array, other_z: Array, other_features: Array) -> Array:
+        prior = matern(cdist(z, other_z), self.kernel.order)
+        return prior + features @ other_features.T if self.kernel.trend else prior
+
     def _view(self, u: Array) -> _View:
-        z, runs = (u - self.low) @ self.kernel.metric, self.basis(u) @ self._whiten.T
-        return _View(z, runs, 1 / self._mass - runs @ self._ones)
+        z, features = (u - self.low) @ self.kernel.metric, self.kernel.features(u)
+        runs = self._prior(z, features, self._z, self._features) @ self._whiten.T
+        return _View(z, features, runs, 1 / self._mass - runs @ self._ones)
 
     def _covariance(self, a: _View, b: _View) -> Array:
-        prior = matern(cdist(a.z, b.z), self.kernel.order)
+        prior = self._prior(a.z, a.features, b.z, b.features)
         return prior - a.runs @ b.runs.T + np.outer(a.mean, b.mean)
 
     def _scales(self, view: _View) -> tuple[Array, Array, Array]:
         """The kriging variance (b, 1), and the factors (b, m) of the smooth and the rough bar."""
-        variance = 1 - np.einsum("ij,ij->i", view.runs, view.runs) + view.mean**2
-        variance = np.maximum(variance, 0)[:, None] + 1e-14
+        prior = 1 + np.einsum("ij,ij->i", view.features, view.features)
+        variance = prior - np.einsum("ij,ij->i", view.runs, view.runs) + view.mean**2
+        variance = (np.maximum(variance, 0) + 1e-14 * prior)[:, None]
         # A run counts as much as it does in the prediction itself.
         say = np.abs(view.runs @ self._whiten + np.outer(view.mean, self._mean_weights))
         total = say.sum(1, keepdims=True)

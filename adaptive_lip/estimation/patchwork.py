@@ -22,6 +22,7 @@ from ..surrogates.model import Training
 from .atlas import Atlas
 from .kernel import matern, matern_rate
 from .patch import OVERLAP
+from .trend import Fitted
 
 _INLINED = 16  # patches, at most, that each get their own code in a program
 _MOMENTS = 1e7  # floats that a patch's Hessian may take to work out; a large field does without
@@ -32,7 +33,8 @@ class Blend(Frozen):
 
     w_p is 1/2 on the faces of box p, and falls smoothly to 0 a little beyond them. Patch p owns the
     rows from starts[p] to starts[p + 1] of `sites` and `weights`. Where `signs` (m,) is not 0, the
-    sum is a logarithm, and the output is that sign times its exponential.
+    sum is a logarithm, and the output is that sign times its exponential. Given `trends` and
+    `spans`, g_p also has the polynomials `Fitted(trends[p], spans[p])`.
     """
 
     low: Tensor
@@ -45,6 +47,8 @@ class Blend(Frozen):
     weights: Tensor
     limits: Tensor
     signs: Tensor
+    trends: Tensor
+    spans: Tensor
     norms: Tensor
     slop: Tensor
 
@@ -59,11 +63,18 @@ class Blend(Frozen):
         sums = torch.stack([self.weights[rows].abs().sum(0) for rows in self._rows])
         self.derive("slop", ROUNDING * (sums + self.offsets.abs()))
         self.derive("norms", torch.zeros(0))
-        self._logged = "signs" in arrays
+        self._logged, self._trended = "signs" in arrays, [False] * count
+        if "trends" in arrays:
+            self._trended, terms = self.trends.flatten(1).any(1).tolist(), self.trends.shape[1]
+            self.footprint += 3 * d * terms * (terms + m)
 
     @classmethod
     def of(cls, atlas: Atlas, limits: Array) -> Self:
-        patches = atlas.patches
+        patches, trends = atlas.patches, {}
+        if any(patch.kernel.trend for patch in patches):
+            spans = [p.kernel.trend.span if p.kernel.trend else (p.low, p.high) for p in patches]
+            powers = np.array([patch.trend for patch in patches]) * atlas.unit
+            trends = {"trends": powers, "spans": np.array(spans)}
         return cls(
             low=np.array([patch.low for patch in patches]),
             high=np.array([patch.high for patch in patches]),
@@ -74,6 +85,7 @@ class Blend(Frozen):
             sites=np.vstack([patch.sites for patch in patches]),
             weights=np.vstack([patch.weights for patch in patches]) * atlas.unit,
             limits=limits,
+            **trends,
             **({"signs": atlas.signs} if atlas.signs.any() else {}),
         )
 
@@ -177,11 +189,17 @@ class Blend(Frozen):
     def _sum_lipschitz(self, lengths: Tensor, box: Boxes) -> Tensor:
         stretch = torch.linalg.matrix_norm(self.metrics / lengths[:, None], 2)
         steepest = self._norms() * (stretch / (2 * self.orders - 1).sqrt())[:, None]
+        sides, centres = self.high - self.low, (self.low + self.high) / 2
+        half = (0.5 + OVERLAP) * sides
+        # A patch that has a say on a face of the cube has it all the way out from there.
+        first = torch.where(centres - half > 0, centres - half, box.low.clamp(max=0))
+        last = torch.where(centres + half < 1, centres + half, box.high.clamp(min=1))
+        for p in np.flatnonzero(self._trended).tolist():
+            slopes = self._trend(p).steepest(first[p], last[p])
+            steepest[p] += (slopes / lengths[:, None]).norm(dim=0)
         if len(steepest) == 1:
             return steepest[0] * (1 + 1e-9)
         # ∇g = Σ share_p ∇g_p + Σ (g_p − g) ∇w_p / Σ w, and Σ w is at least 2^−d.
-        sides, centres = self.high - self.low, (self.low + self.high) / 2
-        half = (0.5 + OVERLAP) * sides
         beyond = torch.maximum(-box.low, box.high - 1).clamp(min=0)
         swing = steepest * ((half + beyond) * lengths).norm(dim=1, keepdim=True)
         middle = torch.cat([self._value(p, centre[None]) for p, centre in enumerate(centres)])
@@ -206,12 +224,18 @@ class Blend(Frozen):
         z, sites = ((x - self.low[p]) @ self.metrics[p] for x in (u, self.sites[self._rows[p]]))
         return z, sites, torch.cdist(z, sites, compute_mode="donot_use_mm_for_euclid_dist")
 
-    def _value(self, p: int, u: Tensor, r: Tensor | None = None) -> Tensor:
-        r = self._placed(p, u)[2] if r is None else r
+    def _value(self, p: int, u: Tensor) -> Tensor:
+        value = self._kernel_sum(p, self._placed(p, u)[2])
+        return value + self._trend(p).value(u) if self._trended[p] else value
+
+    def _kernel_sum(self, p: int, r: Tensor) -> Tensor:
         return self.offsets[p] + matern(r, self._orders[p]) @ self.weights[self._rows[p]]
 
+    def _trend(self, p: int) -> Fitted:
+        return Fitted(self.trends[p], self.spans[p])
+
     def _norms(self) -> Tensor:
-        """Shape (patches, m): at least the norm of each g_p − offset_p in its kernel's space."""
+        """Shape (patches, m): at least the norm of each sum of kernels in its kernel's space."""
         if not len(self.norms):
             squares = []
             for p, rows in enumerate(self._rows):
@@ -246,7 +270,11 @@ class Blend(Frozen):
             rounding = self.slop[p] * (size * boxes.half @ metric.norm(dim=1)[:, None]) ** 2
             width = torch.minimum(width, bend + rounding + self._norms()[p] * factor * reach**3)
         width = width + self.slop[p] * (2 + reach)
-        return Band.around(self._value(p, boxes.centre, r), slope @ metric.T, width)
+        band = Band.around(self._kernel_sum(p, r), slope @ metric.T, width)
+        if not self._trended[p]:
+            return band
+        trend = self._trend(p).band(boxes)
+        return Band(band.low + trend.low, band.high + trend.high, band.slope + trend.slope)
 
     def _hessian(self, p: int, z: Tensor, sites: Tensor, r: Tensor) -> Tensor:
         """Of g_p in unit coordinates, shape (b, m, d, d), at points as `_placed` gives them."""

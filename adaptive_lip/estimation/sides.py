@@ -6,7 +6,8 @@ from scipy.spatial.distance import cdist
 from ..arrays import Array, Mask
 from .atlas import one_thread
 from .exploration import farthest_rows
-from .kernel import matern, tune
+from .kernel import matern
+from .tuning import tune
 
 _RUNS = 300  # that are sorted, at most: the most spread out
 _RATES = (1.5, 4.0, 10.0)  # of the kernel, of which the likeliest is used

@@ -23,7 +23,8 @@ _CLOSE, _FAIR, _POOR = 0.008, 0.025, 0.5
 # large one, as a limit may bite there, and by a slight one too unless the fit is close. On the
 # flank of a peak, or past the last of these, growth may go on to any height.
 _SLIGHT, _STEEP, _LARGE, _RUNAWAY = 0.1, 0.25, 0.4, 0.75
-_NAMED = 6  # places, in a note
+_MANY_INPUTS = 10  # with more than this, few of the inputs are taken to act together
+_NAMED, _NUMBERS = 6, 60  # the most places in a note, and the most coordinates if it has several
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,7 +63,7 @@ def doubt_about(atlas: Atlas, samples: Samples) -> Doubt | None:
     unexplored = KDTree(u / sides).query(places / sides)[0].max() > _FAR
     peaked = extremes.long_tailed(y) | extremes.long_tailed(-y)
     unknown = (overshoot > _RUNAWAY) | (peaked & ((bars > _POOR) | (overshoot > _STEEP)))
-    unknown |= unexplored & ((bars > _FAIR) | (len(u) < 2 * fewest_runs(d)))
+    unknown |= unexplored & ((bars > _FAIR) | (len(u) < _few(d)))
     counts = overshoot > np.where(bars > _CLOSE, _SLIGHT, _LARGE)
     extra = np.where(counts, overshoot * spread, 0)
     if unknown.any():
@@ -74,7 +75,12 @@ def doubt_about(atlas: Atlas, samples: Samples) -> Doubt | None:
     else:
         return None
     extra = atlas.absolute(extra, np.abs(samples.y).max(0))
-    named = samples.domain.from_unit(places[:_NAMED])
+    named = samples.domain.from_unit(places[: np.clip(_NUMBERS // d, 1, _NAMED)])
     listed = "; ".join(f"({samples.domain.describe(x)})" for x in named)
     extra, margin = np.where(unknown, np.inf, extra), _FAR_MARGIN if unexplored else 1.0
     return Doubt(f"{reason}. Run it at {listed}.", places, extra, margin)
+
+
+def _few(d: int) -> int:
+    """Under so many runs, a fit says nothing of a place that is far from them all."""
+    return d * (d + 5) + 6 if d <= _MANY_INPUTS else 6 * d + 6

@@ -38,6 +38,13 @@ class Window:
     def region(self) -> Region:
         return region_of(self.domain)
 
+    def describe(self) -> str:
+        """The box in words, by the inputs whose range it narrows."""
+        domain, narrow = self.domain, np.flatnonzero((self.low > 0) | (self.high < 1))
+        low, high = domain.from_unit(np.array([self.low, self.high]))[:, domain.free]
+        sides = [f"{domain.free_names[j]} {low[j]:.4g} to {high[j]:.4g}" for j in narrow]
+        return ", ".join(sides) or "the domain"
+
     def holds(self, points: Array) -> Mask:
         """Which points (..., d) lie in the box, whether or not in the region."""
         return np.asarray(((points >= self.low) & (points <= self.high)).all(-1))

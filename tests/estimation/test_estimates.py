@@ -54,30 +54,30 @@ def test_the_estimate_holds_on_random_functions(seed, kinked):
 
 def test_the_audit_is_of_the_model_that_is_returned(smooth):
     audit = smooth.certificate.audit
-    assert (audit.runs, audit.misses, audit.passed) == (72, 0, True)
-    assert_array_equal(audit.X, smooth.X[-72:])
+    assert (audit.runs, audit.misses, audit.passed) == (60, 0, True)
+    assert_array_equal(audit.X, smooth.X[-60:])
     assert_allclose(audit.errors[:, 0], abs(smooth.predict(audit.X) - audit.y))
-    assert len(smooth.surrogate.function_.sites) == smooth.calls - 72
+    assert len(smooth.surrogate.function_.sites) == smooth.calls - 60
     assert "Estimated" in repr(smooth)
     assert "ertified" not in repr(smooth)
     assert "at least 95% of the domain" in repr(smooth)
 
 
-@pytest.mark.parametrize(("coverage", "runs"), [(0.99, 368), (0, 0)])
+@pytest.mark.parametrize(("coverage", "runs"), [(0.99, 306), (0, 0)])
 def test_coverage_sets_the_size_of_the_audit(smooth, coverage, runs):
     result = run(wave, coverage=coverage)
-    assert (result.stop, result.calls) == ("target", smooth.calls - 72 + runs)
+    assert (result.stop, result.calls) == ("target", smooth.calls - 60 + runs)
 
 
 def test_a_failed_audit_sends_the_loop_on_and_the_next_is_larger(smooth):
-    hidden = max(smooth.X[-72:], key=lambda x: np.linalg.norm(smooth.X[:-72] - x, axis=1).min())
+    hidden = max(smooth.X[-60:], key=lambda x: np.linalg.norm(smooth.X[:-60] - x, axis=1).min())
 
     def f(X):
         return wave(X) + np.maximum(1 - ((X - hidden) ** 2).sum(1) / 0.06**2, 0) ** 3 / 5
 
     result = run(f)
     assert (result.stop, result.certificate.audit.attempt) == ("target", 2)
-    assert result.certificate.audit.runs == 86
+    assert result.certificate.audit.runs == 119
     assert_holds(result, f)
 
 
@@ -89,7 +89,7 @@ def test_ask_and_tell_in_new_processes_with_rounding(tmp_path):
         assert al.load(tmp_path / "runs.db").stop == "interrupted"
         loop().tell(X[::-1], crease(X[::-1]))
     result = al.load(tmp_path / "runs.db")
-    assert (result.stop, result.certificate.audit.runs) == ("target", 72)
+    assert (result.stop, result.certificate.audit.runs) == ("target", 60)
     assert len(np.unique(result.X, axis=0)) == result.calls
     assert_holds(result, crease)
 
@@ -201,7 +201,7 @@ def test_runs_that_fail_at_random_are_replaced():
     rng = np.random.default_rng(0)
     result = run(lambda X: np.where(rng.random(len(X)) < 0.1, np.nan, wave(X)))
     audit = result.certificate.audit
-    assert (result.stop, audit.runs, audit.failures > 0) == ("target", 72, True)
+    assert (result.stop, audit.runs, audit.failures > 0) == ("target", 60, True)
 
 
 def test_a_range_is_kept_to():

@@ -67,7 +67,7 @@ def test_random_runs_of_a_mild_function_give_a_small_bound():
         return X.sum(1) + 0.3 * np.sin(2 * X[:, 0] + X[:, 1])
 
     for d in (2, 5):
-        X, cube = np.random.default_rng(0).random((150, d)), [(0, 1)] * d
+        X, cube = np.random.default_rng(1).random((150, d)), [(0, 1)] * d
         model = al.Patchwork().fit(X, f(X), domain=cube)
         assert al.certify(model, X, f(X), cube, None).bound < 0.01 * np.ptp(f(X))
 

@@ -13,18 +13,22 @@ from sklearn.gaussian_process.kernels import Matern
 
 import adaptive_lip as al
 from adaptive_lip.band import Boxes
-from adaptive_lip.certificates.audit import runs_needed
+from adaptive_lip.certificates.audit import part_of_risk, runs_needed
 from adaptive_lip.estimation import exploration as placing
 from adaptive_lip.estimation.atlas import Atlas
 from adaptive_lip.estimation.flaws import LineSearch
-from adaptive_lip.estimation.kernel import ORDERS, Kernel, _Likelihood, matern, tune
+from adaptive_lip.estimation.kernel import ORDERS, Kernel, matern
 from adaptive_lip.estimation.patch import Outlook, Patch, Runs
+from adaptive_lip.estimation.patchwork import Blend
 from adaptive_lip.estimation.survey import survey
+from adaptive_lip.estimation.trend import Trend, polynomials
+from adaptive_lip.estimation.tuning import _Choice, _Likelihood, tune
 from adaptive_lip.estimation.window import Window
 from adaptive_lip.samples import Samples
 from adaptive_lip.testing import assert_encloses, assert_no_steeper, check_surrogate
 
 SQUARE = al.Domain([(0, 1)] * 2)
+TREND = Trend(np.array([[0.0, 0], [1, 1]]), np.array([1.0, -1, 0, -1]))
 
 
 def crease(u):
@@ -40,13 +44,14 @@ def kriging(u, y, kernel, at):
     """The mean and the variance, from the bordered system."""
 
     def k(a, b):
-        return matern(cdist(a @ kernel.metric, b @ kernel.metric), kernel.order)
+        trend = kernel.features(a) @ kernel.features(b).T
+        return matern(cdist(a @ kernel.metric, b @ kernel.metric), kernel.order) + trend
 
     ones = np.ones((len(u), 1))
     system = np.block([[k(u, u) + kernel.nugget * np.eye(len(u)), ones], [ones.T, 0]])
     right = np.vstack([k(u, at), np.ones(len(at))])
     solved = np.linalg.solve(system, right)
-    return y @ solved[:-1], 1 - (solved * right).sum(0)
+    return y @ solved[:-1], k(at, at).diagonal() - (solved * right).sum(0)
 
 
 @pytest.mark.parametrize("order", ORDERS)
@@ -58,13 +63,15 @@ def test_the_kernel_is_materns(order):
 
 @pytest.mark.parametrize("order", ORDERS)
 @pytest.mark.parametrize("scatter", [1e-4, 1e3])
-def test_the_likelihoods_gradient(order, scatter):
+@pytest.mark.parametrize("trend", [[], [1, 0, -1, 0.5, -1]])
+def test_the_likelihoods_gradient(order, scatter, trend):
     rng = np.random.default_rng(order)
-    x = rng.random((25, 3))
-    likelihood = _Likelihood(x, np.column_stack([crease(x), x[:, 2] ** 2]), scatter)
-    theta = np.append(np.eye(3) + 0.3 * rng.normal(size=(3, 3)), -7)
-    expected = approx_fprime(theta, lambda theta: likelihood.cost(theta, order)[0], 1e-6)
-    assert_allclose(likelihood.cost(theta, order)[1], expected, atol=1e-4)
+    x, form = rng.random((25, 3)), _Choice(order, None, np.array([True, False, True]), 0, None)
+    basis = polynomials(x, np.array([np.zeros(3), np.ones(3)]))
+    likelihood = _Likelihood(x, np.column_stack([crease(x), x[:, 2] ** 2]), scatter, basis)
+    theta = np.r_[(np.eye(3) + 0.3 * rng.normal(size=(3, 3))).ravel(), -7, trend]
+    expected = approx_fprime(theta, lambda theta: likelihood.cost(theta, form)[0], 1e-6)
+    assert_allclose(likelihood.cost(theta, form)[1], expected, atol=1e-4)
 
 
 def test_the_metric_lines_up_with_an_oblique_kink():
@@ -74,10 +81,10 @@ def test_the_metric_lines_up_with_an_oblique_kink():
     assert abs(np.linalg.svd(kernel.metric)[0][:, 0] @ [0.6, 0.8]) > 0.999
 
 
-@given(seed=st.integers(0, 99), order=st.sampled_from(ORDERS))
-def test_left_out_errors_are_those_of_refitting(seed, order):
+@given(seed=st.integers(0, 99), order=st.sampled_from(ORDERS), trend=st.sampled_from([None, TREND]))
+def test_left_out_errors_are_those_of_refitting(seed, order, trend):
     u = np.random.default_rng(seed).random((15, 2))
-    y, kernel = crease(u), Kernel(np.array([[5.0, 1], [0, 4]]), order, 1e-6)
+    y, kernel = crease(u), Kernel(np.array([[5.0, 1], [0, 4]]), order, 1e-6, trend)
     others = [np.delete(np.arange(15), i) for i in range(15)]
     expected = [
         y[i] - kriging(u[rest], y[rest], kernel, u[[i]])[0] for i, rest in enumerate(others)
@@ -85,9 +92,10 @@ def test_left_out_errors_are_those_of_refitting(seed, order):
     assert_allclose(patch_on(u, y, kernel).left_out, expected, atol=1e-7)
 
 
-def test_an_outlook_has_the_variance_of_the_runs_to_come():
+@pytest.mark.parametrize("trend", [None, TREND])
+def test_an_outlook_has_the_variance_of_the_runs_to_come(trend):
     u, planned, candidates = np.random.default_rng(0).random((3, 12, 2))
-    kernel = Kernel(6 * np.eye(2), 2, 1e-8)
+    kernel = Kernel(6 * np.eye(2), 2, 1e-8, trend)
     outlook = Outlook(patch_on(u, crease(u), kernel), candidates)
     for part in np.split(planned, [1, 5]):
         outlook.expect(part)
@@ -104,11 +112,11 @@ def test_the_highest_bar_gets_a_run_even_beside_another():
 
 
 def test_a_surprise_widens_the_bars_near_it_and_not_far_away():
-    u = np.vstack([np.random.default_rng(0).random((89, 2)), [0.1, 0.1]])
+    u = np.vstack([np.random.default_rng(0).random((299, 2)), [0.1, 0.1]])
     samples, bars = Samples.of(u, np.sin(9 * u[:, 0]) * np.cos(8 * u[:, 1]), SQUARE), []
     for surprise in (1, 3):
         atlas = Atlas(2, np.full(1, 0.01), np.zeros(1))
-        atlas.fit(samples, np.append(np.ones(89), surprise))
+        atlas.fit(samples, np.append(np.ones(299), surprise))
         bars.append(atlas.bar(np.array([[0.11, 0.11], [0.9, 0.9]]))[:, 0])
     near, far = bars[1] / bars[0]
     assert near > 1.3
@@ -151,6 +159,25 @@ def test_bands_and_constants_hold_across_seams(assume):
     assert band.high - band.low < 1e-5
 
 
+@pytest.mark.parametrize("runs", [60, 400])
+def test_a_trend_is_predicted_enclosed_and_stored(runs):
+    def f(u):
+        return np.c_[np.sin(9 * u[:, 0]) + u[:, 1] ** 5, np.exp(3 * u[:, 1]) - np.cos(8 * u[:, 0])]
+
+    u, tests = np.split(np.random.default_rng(0).random((runs + 500, 2)), [runs])
+    samples, atlas = Samples.of(u, f(u), SQUARE), Atlas(2, np.full(2, 1e-3), np.zeros(2))
+    atlas.fit(samples)
+    function = Blend.of(atlas, np.array([[-np.inf] * 2, [np.inf] * 2]))
+    assert function.trends.any()
+    assert (len(atlas.patches) > 1) == (runs > 250)
+    assert_allclose(function(torch.tensor(tests)), f(tests), atol=3e-3)
+    assert_encloses(function, 2, reach=0.2)
+    assert_no_steeper(function, [1.0, 3.0], Boxes.cube(2))
+    again = Atlas(2, np.full(2, 1e-3), np.zeros(2))
+    again.recall(atlas.state(), samples)
+    assert_array_equal(again.peaks, atlas.peaks)
+
+
 def test_a_smooth_patch_has_a_band_as_narrow_as_its_curvature():
     u = np.random.default_rng(0).random((120, 3))
     y = np.c_[np.sin(3 * u[:, 0] + u[:, 1]), u[:, 1] * np.exp(u[:, 2])]
@@ -165,15 +192,15 @@ def test_a_smooth_patch_has_a_band_as_narrow_as_its_curvature():
 @pytest.mark.parametrize(("coverage", "runs"), [(0.95, 72), (0.99, 368)])
 def test_audit_sizes(coverage, runs):
     assert runs_needed(coverage) == runs
-    risks = [coverage ** runs_needed(coverage, attempt=k) for k in range(1, 40)]
-    assert sum(risks) <= 0.05
+    risks = [coverage ** runs_needed(coverage, part=part_of_risk(k)) for k in range(1, 40)]
+    assert 0.049 < sum(risks) <= 0.05
 
 
 @given(runs=st.integers(5, 400), misses=st.integers(0, 4), attempt=st.integers(1, 4))
 def test_an_audits_share_is_the_binomial_limit(runs, misses, attempt):
     errors = (np.arange(runs) < misses)[:, None] * 2.0
-    audit = al.Audit(errors, errors, errors, np.ones(1), attempt=attempt)
-    assert binom.cdf(misses, runs, 1 - audit.share) == pytest.approx(0.05 / 2**attempt)
+    audit = al.Audit(errors, errors, errors, np.ones(1), part=part_of_risk(attempt))
+    assert binom.cdf(misses, runs, 1 - audit.share) == pytest.approx(0.05 * part_of_risk(attempt))
 
 
 def test_a_prediction_that_is_nan_is_a_miss():

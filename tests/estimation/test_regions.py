@@ -146,6 +146,13 @@ def test_whole_numbers_are_each_run_once_at_most(levels, target):
     assert_holds(result, f, X)
 
 
+@pytest.mark.parametrize("target", [0.01, al.Maximum(0.01)])
+def test_a_level_that_keeps_one_point_is_settled_by_its_run(target):
+    domain = al.Domain([al.Integer(0, 3), (0, 1)], where=LinearConstraint([1, 3], ub=3))
+    result = run(lambda X: np.exp(X[:, 0]) + X[:, 1], domain=domain, target=target, max_calls=250)
+    assert (result.stop, result.y.max()) == ("target", np.exp(3))
+
+
 def test_a_whole_number_at_which_runs_fail_is_named():
     result = run(lambda X: np.where(X[:, 0] == 7, np.nan, X[:, 0]), domain=[al.Integer(0, 7)])
     assert (result.stop, result.certificate.bound) == ("failures", np.inf)

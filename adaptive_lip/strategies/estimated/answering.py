@@ -51,12 +51,12 @@ class Answering(Estimating):
         """One run may decide the goal, so the climb starts as soon as there is a fit."""
         if not self.climbs:
             return super()._opening(samples, request)
-        have, peak = len(samples) + len(request.pending), samples.u[:0]
-        size = max(fewest_runs(self.d), have + request.wanted)
-        if fewest_runs(self.d) <= len(samples) and have < self.opening_size:
+        have, peak, opening = len(samples) + len(request.pending), samples.u[:0], self.opening
+        size, most = max(fewest_runs(self.d), have + request.wanted), self._opening_size(samples)
+        if fewest_runs(self.d) <= len(samples) and have < most:
             peak = self._better_places(samples, request)[:1]
-            size = have + max(request.wanted - len(peak), self.opening_size // _CLIMBS)
-        return np.vstack([peak, self._spread(samples, request, min(size, self.opening_size))])
+            size = have + max(request.wanted - len(peak), opening.most // _CLIMBS)
+        return np.vstack([peak, opening.up_to(min(size, most), self.kept, samples, request)])
 
     def _refine(self, samples: Samples, request: Request, rng: np.random.Generator) -> Array:
         first = self._better_places(samples, request)
@@ -154,7 +154,9 @@ class Answering(Estimating):
             beats = np.array([new.y > around.max(1), new.y < around.min(1)])
             allowed = np.where(beats, np.minimum(allowed, flank), allowed)
         errors = np.array([new.y - values, values - new.y])
-        return bool((errors > allowed).any()) or not self.atlas.suits(self._allowance(samples))
+        if (errors > allowed).any() or not self.atlas.suits(self._allowance(samples)):
+            return True
+        return self.goal.about_model and self._refutes_bars(samples)
 
     def _audited(self, samples: Samples, runs: Samples) -> tuple[Array, Array]:
         """The interpolant's errors, unless the goal is about the model, and the room for each."""

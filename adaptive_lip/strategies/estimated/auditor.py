@@ -7,7 +7,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from ...arrays import Array
-from ...certificates.audit import Audit, runs_needed
+from ...certificates.audit import CONFIDENCE, Audit, part_of_risk, runs_needed
 from ...estimation.exploration import answers, distinct
 from ...geometry.picking import untried
 from ...samples import Samples
@@ -28,7 +28,7 @@ class Auditor:
         """The runs of the audit that is under way, or else of the next."""
         points = self.kept.audit_points
         attempt = self.kept.audits + (points is None or not len(points))
-        return runs_needed(self.coverage, attempt=attempt) if self.coverage else 0
+        return runs_needed(self.coverage, part=part_of_risk(attempt)) if self.coverage else 0
 
     def strike_off(self, samples: Samples, failed: Array) -> None:
         """Drop the points that failed, lest a try beside one be taken for its run."""
@@ -62,8 +62,9 @@ class Auditor:
         if not len(runs := self._runs(samples)):
             return None
         errors, limits = measure(runs)
-        facts = {"attempt": self.kept.audits, "failures": self.kept.audit_failures}
-        return Audit(runs.X, runs.outputs, errors, limits + samples.noise, self.coverage, **facts)
+        attempt, failures = self.kept.audits, self.kept.audit_failures
+        terms = self.coverage, CONFIDENCE, attempt, failures, part_of_risk(attempt)
+        return Audit(runs.X, runs.outputs, errors, limits + samples.noise, *terms)
 
     def remaining(self, samples: Samples) -> str:
         left = self.size - len(self._runs(samples))

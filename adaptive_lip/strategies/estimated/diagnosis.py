@@ -4,7 +4,6 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from ...arrays import Array, brief
-from ...estimation.exploration import opening_size
 from ...estimation.flaws import LineSearch
 from ...estimation.sides import sides_of_jump
 from ...geometry.leaving_out import advice, where_without
@@ -21,6 +20,7 @@ _OTHER_MODEL = "Use surrogate='auto' or Guarded(...), a larger model, or a loose
 # Runs before a bound that does not fall is given up on. Waves may need that many to be resolved,
 # but in many inputs more runs are hardly closer together.
 _PATIENCE, _SHORT_PATIENCE, _MANY_INPUTS = 20_000, 3_000, 10
+_NOISY_PATIENCE = 180  # under noise, for each input and three more
 _MARGIN = 1.3  # on the size of a jump or of noise, of which a line search sees only a sample
 
 
@@ -86,7 +86,7 @@ def checked(probes: int, *, rivals: bool) -> str:
 def stalled(n: int, lowest: int, d: int, noisy: bool) -> str | None:
     """A remedy, if the bars of n runs are no lower than those of `lowest`, long before."""
     patience = _PATIENCE if d <= _MANY_INPUTS else _SHORT_PATIENCE
-    if n <= max(8 * lowest, 20 * opening_size(d) if noisy else patience):
+    if n <= max(8 * lowest, _NOISY_PATIENCE * (d + 3) if noisy else patience):
         return None
     return (
         f"The last {n - lowest:,} runs did not lower the estimate. The simulator is too "

@@ -22,7 +22,7 @@ from ...samples import Samples
 STREAK = 3  # failures close together, after which the other work waits for the tries
 _FALSE_ALARM = 1e-5  # the chance that failures at random pass for a region around one of them
 _RATES = (0.25, 0.8)  # the share of runs that fail by chance is taken to lie between these
-_OUTLINES = 3  # rounds of runs that show how far a region reaches
+_OUTLINES = 4  # rounds of runs that show how far a region reaches
 _TRIES = 16  # steps from a failure, of which one that stays in the region is run
 _LOOKS = 20  # batches of scattered candidates, for the runs that outline a region
 

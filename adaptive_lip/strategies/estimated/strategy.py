@@ -15,11 +15,10 @@ from ...estimation import exploration, extremes
 from ...estimation.allowance import seeks_best
 from ...estimation.atlas import Atlas, fewest_runs, too_few
 from ...estimation.estimate import CLAIMED, SLACK, Estimate
-from ...estimation.flaws import LineSearch, conflict
+from ...estimation.flaws import conflict
 from ...estimation.patchwork import Blend, Patchwork
 from ...estimation.support import Doubt, doubt_about
-from ...estimation.window import exhausted, unrun
-from ...geometry.picking import untried
+from ...estimation.window import corners, exhausted, unrun
 from ...samples import Samples
 from ...stopping import Standing
 from ...study import Study
@@ -30,7 +29,9 @@ from ..base import Request, Strategy
 from . import diagnosis, failures
 from .auditor import Auditor
 from .distillation import SHARE, model_for
+from .jumps import LOOKS, JumpFinder
 from .memory import Memory, Stage
+from .opening import Opening
 
 _GROWTH = 0.15  # of the runs so far: the size of a round
 _LEVEL = 0.8  # a round takes the places whose bar is above this share of the aim
@@ -38,8 +39,9 @@ _DEPTH = 30  # and within this factor of the highest, as the fit will change bef
 _EXPLORE = 0.15  # for each such place, this many runs go where runs are sparsest
 _EXPECTED = 0.7  # of its bar: a new run that is off by more is a surprise
 _NEGLIGIBLE = 0.02  # of the allowed error: a bar or an error that is too small to matter
-_PROGRESS = 0.7  # the highest bar must fall to this share of its lowest, to count as falling
-_LOOKS = 1.5  # the runs grow by this factor between looks for a jump or noise
+_EASY = 0.15  # of the allowed error: a fit whose highest bar is under this is close
+_MANY_ACTIVE = 10  # past so many inputs that matter, each adds half a probe and not two
+_IDLE_PER_PROBE = 8  # idle inputs, for each further probe
 
 
 class Estimating(Strategy):
@@ -55,17 +57,16 @@ class Estimating(Strategy):
         super().__init__(study, rng)
         self.d = study.domain.d
         self.climbs = seeks_best(study.goal, study.no_samples())
-        self.opening_size = exploration.opening_size(self.d, brief=self.climbs)
         self.coverage = COVERAGE if study.coverage is None else study.coverage
         model = study.surrogate
         self.named = not (model is None or model.guarded or isinstance(model, Patchwork))
         self.kept = Memory(int(rng.integers(2**62)), aim=CLAIMED - SHARE * self.named)
-        self.line: LineSearch | None = None
+        self.opening = Opening(study.domain, self.kept.seed, short=study.goal.about_model)
+        self.jumps = JumpFinder()
         self.audit: Audit | None = None
-        self._even_start = -1, np.empty((0, self.d))  # the seed that it was laid out for, and it
         self._saved: Plain | None = None  # an atlas still to be rebuilt
         self._settled: tuple[int, Model | None, Estimate] | None = None
-        self._over_target, self._line_asked = np.empty((0, self.d)), False
+        self._over_target = np.empty((0, self.d))
 
     @property
     def frozen(self) -> bool:
@@ -85,11 +86,15 @@ class Estimating(Strategy):
         if self._conflict is not None:
             kept.audit_points = None
             return
-        if self.line:
-            self._step_line(samples, self.line)
+        if self.jumps.line:
+            self._step_line(samples)
         if self.frozen and not self._holds(samples):
             kept.audit_points = None
-        if not (self.frozen or self.line or kept.trouble):
+            if len(new := samples.take(slice(self.atlas.size, None))):
+                # The run that was most off may have seen only the flank of what is there.
+                row = self.atlas.size + int(self._tested(new)[0].max(1).argmax())
+                self._over_target = extremes.around(samples, row, ~self.atlas.idle)
+        if not (self.frozen or self.jumps.line or kept.trouble):
             self._learn(samples)
             self._advance(samples)
             if self.frozen and self.coverage and samples.domain.discrete.all():
@@ -158,7 +163,7 @@ class Estimating(Strategy):
             self.assess(samples)
         runs = self.atlas.runs_to_reach(self.kept.aim)
         if not self.frozen:
-            runs = max(runs, n, self.opening_size) + self._probes_needed(samples)
+            runs = max(runs, n, self.opening.least) + self._probes_needed(samples)
         calls, domain = ceil(runs) + self._auditor.size, samples.domain
         if domain.discrete.all():  # no point is run twice
             calls = min(calls, round(domain.cover.volume * np.prod(domain.span + 1)))
@@ -166,16 +171,15 @@ class Estimating(Strategy):
 
     def memory(self) -> Plain:
         atlas = self.atlas.state() if hasattr(self, "atlas") else self._saved
-        line = self.line and {"asked": self._line_asked, **self.line.state()}
-        return {"kept": self.kept.state(), "atlas": atlas, "zoom": line}
+        return {"kept": self.kept.state(), "atlas": atlas, "zoom": self.jumps.state()}
 
     def recall(self, memory: Plain) -> bool:
         if memory["kept"]["turn"] <= self.kept.turn:
             return False
         self.kept, self._saved = Memory.restore(memory["kept"]), memory["atlas"]
-        line = memory["zoom"]  # a line search, by its name in a store
-        self.line = line and LineSearch.restore(line)
-        self._line_asked, self._settled = bool(line and line["asked"]), None
+        self.jumps, self._settled = JumpFinder.restore(memory["zoom"]), None  # its name in a store
+        if self.opening.seed != self.kept.seed:
+            self.opening = replace(self.opening, seed=self.kept.seed)
         vars(self).pop("atlas", None)
         return True
 
@@ -187,9 +191,9 @@ class Estimating(Strategy):
             return points
         kept.turn += 1
         rng = self._stream(n, len(pending), len(request.failed))
-        if self.line and self._line_asked and not len(pending):  # some of its runs failed
-            self._step_line(samples, self.line, overdue=True)
-            if not self.line:
+        if self.jumps.line and self.jumps.asked and not len(pending):  # some of its runs failed
+            self._step_line(samples, overdue=True)
+            if not self.jumps.line:
                 self._learn(samples)
         self._auditor.strike_off(samples, request.failed)
         streak = failures.longest_streak(request.failed, samples.u)
@@ -204,9 +208,7 @@ class Estimating(Strategy):
         if stage is Stage.CHECKING_FAILURES or stage is Stage.OPENING:
             return points
         if stage is Stage.LOCATING_A_JUMP:
-            assert self.line
-            self._line_asked |= not len(pending)
-            return pending[:0] if len(pending) else self.line.to_run(samples, request.failed)
+            return self.jumps.points(samples, pending, request.failed)
         if stage is Stage.AUDITING:
             return self._auditor.draw(samples, pending, rng)
         tries = failures.retries(request.failed, samples, pending, rng)
@@ -221,9 +223,9 @@ class Estimating(Strategy):
 
     def _stage(self, samples: Samples, pending: int, streak: int) -> Stage:
         """What is due, given the longest streak of failures at one place."""
-        if pending and len(samples) < self.opening_size / 2:
+        if pending and len(samples) < self.opening.least / 2:
             return Stage.OPENING
-        if self.line:
+        if self.jumps.line:
             return Stage.LOCATING_A_JUMP
         if streak >= (1 if self.frozen or too_few(samples) else failures.STREAK):
             return Stage.CHECKING_FAILURES
@@ -235,26 +237,15 @@ class Estimating(Strategy):
 
     def _opening(self, samples: Samples, request: Request) -> Array:
         """What is left of the even start. A wide pool of workers gets up to twice as much."""
-        size = self.opening_size
+        size = self._opening_size(samples)
         if not self.kept.opened:
-            size = int(np.clip(request.wanted, size, 2 * size))
-        return self._spread(samples, request, size)
+            size = int(np.clip(request.wanted, size, 2 * self.opening.most))
+        return self.opening.up_to(size, self.kept, samples, request)
 
-    def _spread(self, samples: Samples, request: Request, size: int) -> Array:
-        """The next points of the even start, until there are `size` runs in all."""
-        kept, have = self.kept, len(samples) + len(request.pending)
-        if have >= size or kept.opened >= 4 * max(size, self.opening_size):
-            return request.pending[:0]
-        kept.turn += 1
-        if self._even_start[0] != kept.seed:
-            points = exploration.opening(samples.domain, kept.seed, brief=self.climbs)
-            self._even_start = kept.seed, points
-        points = self._even_start[1][kept.opened :]
-        promising = exploration.promising(points, samples.u, request.failed)
-        promising &= untried(points, np.vstack([samples.u, request.pending]))
-        rows = np.flatnonzero(promising)[: size - have]
-        kept.opened += int(rows[-1]) + 1 if len(rows) else len(points)
-        return points[rows]
+    def _opening_size(self, samples: Samples) -> int:
+        if not len(samples) or self.frozen or self.jumps.line:
+            return self.opening.least
+        return self.opening.size(samples, self.atlas)
 
     def _check_failures(
         self, samples: Samples, request: Request, rng: np.random.Generator
@@ -282,8 +273,8 @@ class Estimating(Strategy):
         return np.vstack([picks, exploration.farthest(extra, spare, taken)])
 
     def _probe(self, samples: Samples, request: Request) -> Array:
-        """Runs where the bars are likeliest to be wrong: at extremes, and at the highest bars."""
-        kept, first = self.kept, [samples.u[:0]]
+        """Runs where the bars are likeliest to be wrong: corners, extremes and the highest bars."""
+        kept, first = self.kept, [samples.u[:0] if self.climbs else corners(samples.domain)]
         most = self._probes_needed(samples) - kept.probes - len(request.pending)
         starting = not (kept.probes or len(request.pending))
         if starting or not kept.searched:
@@ -294,7 +285,11 @@ class Estimating(Strategy):
         return self._highest_bars(samples, request, np.vstack(first), most, -np.inf)
 
     def _first_probes(self, samples: Samples, most: int) -> Array:
-        flanks = extremes.flanks(self.atlas, samples, self.opening_size)
+        flanks = extremes.flanks(self.atlas, samples, self.opening.least)
+        if self.atlas.shares.max() > _EASY:
+            flanks = np.vstack(
+                [flanks, extremes.beside_corners(self.atlas, samples, max(most // 2, 2))]
+            )
         return np.vstack([flanks, self.atlas.turning_points(0.05 * self.kept.aim)[: most // 2]])
 
     def _search(self, samples: Samples) -> Array:
@@ -315,7 +310,15 @@ class Estimating(Strategy):
 
     def _probes_needed(self, samples: Samples) -> int:
         """How many runs at the weakest places must be no surprise before an audit."""
-        return max(self.d + 8 if self.climbs else 4 * self.d + 4, isqrt(len(samples)))
+        active = self.d - int(self.atlas.idle.sum())
+        least = 4 + 2 * min(active, _MANY_ACTIVE) + max(active - _MANY_ACTIVE, 0) // 2
+        if not self.study.goal.about_model:  # which leaves many bars high
+            least = active + 8 if self.climbs else 4 * active + 4
+        least = max(least + (self.d - active) // _IDLE_PER_PROBE, isqrt(len(samples)))
+        if self.kept.probes < least or self.atlas.shares.max() <= _EASY or not self.opening.short:
+            return least
+        # Only a close fit may do with less than a long opening and the probes after it.
+        return max(least, self.kept.probes + self.opening.usual(active) + least - len(samples))
 
     # What the new runs show.
 
@@ -343,11 +346,8 @@ class Estimating(Strategy):
         atlas, kept, known = self.atlas, self.kept, self.atlas.size
         if not len(new := samples.take(slice(known, None))):
             return
-        blend, highest = Blend.of(atlas, stated_limits((), samples)), atlas.shares.max()
-        compute, trusted = self.study.compute, known >= fewest_runs(self.d)
-        values = atlas.scaled(compute.map(blend.to(compute.device), new.u, blend.forward_footprint))
-        errors = (np.abs(values - atlas.scaled(new.y)) - atlas.noise) / atlas.unit
-        errors, bars = np.array([errors, atlas.bar(new.u)]) / atlas.room(new.u, values)
+        highest, trusted = atlas.shares.max(), known >= fewest_runs(self.d)
+        errors, bars = self._tested(new)
         # A surprise matters if it comes near the highest bar, or near the aim.
         matters = min(SLACK * highest, kept.aim) / 2 + _NEGLIGIBLE / 2
         expected = trusted and (errors <= np.maximum(_EXPECTED * bars, matters)).all()
@@ -357,6 +357,14 @@ class Estimating(Strategy):
             kept.searched = False
         if extremes.sets_record(atlas, samples, known):  # the bars so far knew nothing of it
             kept.lowest = [len(samples), np.inf]
+
+    def _tested(self, new: Samples) -> Array:
+        """Shape (2, n, m): the fit's errors at runs that it lacks, and its bars, over the room."""
+        atlas, compute = self.atlas, self.study.compute
+        blend = Blend.of(atlas, stated_limits((), new)).to(compute.device)
+        values = atlas.scaled(compute.map(blend, new.u, blend.forward_footprint))
+        errors = (np.abs(values - atlas.scaled(new.y)) - atlas.noise) / atlas.unit
+        return np.array([errors, atlas.bar(new.u)]) / atlas.room(new.u, values)
 
     def _advance(self, samples: Samples) -> None:
         if isinstance(self.study.surrogate, Pretrained):
@@ -370,8 +378,8 @@ class Estimating(Strategy):
         kept, n, highest = self.kept, len(samples), self.atlas.shares.max()
         probed = kept.probes >= self._probes_needed(samples) and kept.searched
         if highest > kept.aim:
-            if n >= max(_LOOKS * kept.last_look[0], self.opening_size):
-                self._look_for_flaws(samples, highest)
+            if n >= max(LOOKS * kept.last_look[0], self.opening.most):
+                self.jumps.look(self.atlas, samples, kept)
         elif (probed and not kept.unsure) or exhausted(samples.domain, samples.u):
             self._freeze(samples)
 
@@ -391,44 +399,8 @@ class Estimating(Strategy):
         if not (gaps <= 0.9 * self.atlas.unit).all():
             self.kept.trouble = diagnosis.poor_model(self.study, gaps)
 
-    def _look_for_flaws(self, samples: Samples, highest: float) -> None:
-        """Start a line search if the highest bar has not halved; give up if it has long stalled."""
-        kept, n = self.kept, len(samples)
-        if highest > kept.last_look[1] / 2:
-            ends = self.atlas.patches[self.atlas.shares.max(1).argmax()].suspects()
-            # A step from one whole number to the next is no jump, so the line keeps to one.
-            ends[1] = np.where(samples.domain.discrete, ends[0], ends[1])
-            if (line := LineSearch.between(ends, samples.y.shape[1])).lies_in(samples.domain):
-                self.line, self._line_asked = line, False
-        kept.last_look = [n, highest]
-        if highest < _PROGRESS * kept.lowest[1]:
-            kept.lowest = [n, highest]
-        stalled = diagnosis.stalled(n, int(kept.lowest[0]), self.d, bool(self.atlas.noise.any()))
-        kept.trouble = kept.trouble or stalled
-
-    def _step_line(self, samples: Samples, line: LineSearch, *, overdue: bool = False) -> None:
-        """Narrow the line search once its runs are in, or, if `overdue`, with those that are."""
-        ran = (rows := line.runs(samples)) >= 0
-        if not (ran.all() or overdue):
-            return
-        kept, target = self.kept, self._target_near(samples, samples.y[rows[ran]])
-        harmless = diagnosis.HARMLESS * target + 4 * samples.noise + kept.roughness
-        self.line, self._line_asked = line.closer(samples.y[rows[ran]], ran, harmless), False
-        if self.line and not self.line.lies_in(samples.domain):  # f may jump across a gap
-            self.line = None
-        if not (self.line and self.line.finished):
-            return
-        line, self.line = self.line, None
-        noisy, tolerance = (
-            line.is_noise(int((line.size / harmless).argmax())),
-            self.study.tolerance(samples),
-        )
-        if noisy and not self.study.goal.about_model:  # noise is taken to be alike everywhere
-            target = tolerance
-        sizes, note, kept.trouble = diagnosis.discontinuity(line, samples, target, harmless)
-        kept.notes += [note]
-        if noisy if kept.trouble else (sizes <= diagnosis.FATAL * tolerance).all():
-            kept.roughness = np.maximum(sizes, kept.roughness)  # which the next fit smooths over
+    def _step_line(self, samples: Samples, *, overdue: bool = False) -> None:
+        if self.jumps.step(samples, self.kept, self.study, self._target_near, overdue=overdue):
             self._reopen_atlas(samples)
 
     def _holds(self, samples: Samples) -> bool:
@@ -444,7 +416,14 @@ class Estimating(Strategy):
 
     def _strays(self, samples: Samples) -> bool:
         """Whether a run since the fit was frozen is off by over half of what is allowed."""
-        return bool((self._estimate(samples).bounds > self.study.tolerance(samples)).any())
+        over = (self._estimate(samples).bounds > self.study.tolerance(samples)).any()
+        return bool(over) or self._refutes_bars(samples)
+
+    def _refutes_bars(self, samples: Samples) -> bool:
+        """Whether such a run is off by more than the highest bar, as on the flank of a peak."""
+        new = samples.take(slice(self.atlas.size, None))
+        limit = max(self.atlas.shares.max(), _NEGLIGIBLE)
+        return bool(len(new) and (self._tested(new)[0] > limit).any())
 
     def _audited(self, samples: Samples, runs: Samples) -> tuple[Array, Array]:
         """The model's errors on an audit's runs, and the errors that are allowed."""
