@@ -38,8 +38,8 @@ int {name}_gradient(const double *x, double *dy);
 """
 
 
-def header(name: str, module: Portable, value: Code, gradient: Code) -> str:
-    """The text of name.h."""
+def header(name: str, module: Portable, value: Code, gradient: Code, *, smooth: bool) -> str:
+    """The text of name.h, for a surrogate that has a `smooth` model or none."""
     domain, bounds = module.domain, module.bounds.ravel().tolist()
     about = [f"A surrogate from adaptive_lip: {module.summary}.", "", "Domain:"]
     about += [f"  x[{j}] {label}: {_range(domain, j)}" for j, label in enumerate(domain.names)]
@@ -66,8 +66,14 @@ def header(name: str, module: Portable, value: Code, gradient: Code) -> str:
     about += [f"  {status} if x {meaning}" for status, meaning in STATUSES.items()]
     macro = name.upper()
     slopes = f"dy[i * {macro}_INPUTS + j] is the derivative of output i along input j."
-    if module.guarded:
-        slopes += " It is of the smooth model inside the guard, if there is one."
+    rough = ""
+    if module.guarded and smooth:
+        slopes += " It is of the smooth model inside the guard."
+    elif module.guarded:
+        rough = (
+            "An Interpolant has no smooth model, so these are the slopes of the corridor's centre,"
+            " which jump, and may be FAR FROM the simulator's. For those, use surrogate='gp'."
+        )
     return _TEMPLATE.format(
         about=comment(about),
         name=name,
@@ -76,7 +82,9 @@ def header(name: str, module: Portable, value: Code, gradient: Code) -> str:
         outputs=value.y.size,
         bound=literal(module.bound),
         value=comment([f"Writes {macro}_OUTPUTS values to y, from {macro}_INPUTS in x."]),
-        gradient=comment([slopes + " The bound says nothing of derivatives."]),
+        gradient=comment(
+            [slopes + " The bound says nothing of derivatives.", *[rough] * bool(rough)]
+        ),
     )
 
 

@@ -1,6 +1,5 @@
 """Scalar code as C99 that needs only libm, allocates nothing and keeps no state."""
 
-import math
 import re
 import textwrap
 from collections.abc import Iterator
@@ -8,6 +7,7 @@ from typing import Any
 
 from ..errors import InputError
 from ..program.scalar import Buffer, Code, Variable
+from .c_names import is_reserved
 
 _MOST_STACK = 4e6  # bytes; half of what a main thread usually has
 _TYPES = {int: "int", float: "double"}
@@ -19,22 +19,12 @@ _FORMS |= {"where": "{0} ? {1} : {2}", "neg": "-({0})", "abs": "fabs({0})", "det
 _FORMS |= {"long": "(int){0}", "float": "(double){0}"}
 _BLOCKS = {"if": "if ({0}) {{", "else": "}} else {{", "while": "while ({0} > 0) {{", "end": "}}"}
 _BLOCKS |= {"for": "for (int {i} = {0}; {i} < {1}; ++{i}) {{"}
-# Names that C or C++ keeps for itself: keywords, libm, and the commonest of the C library.
-_LIBM = [*(name for name in dir(math) if name not in ("e", "pi", "tau", "dist", "prod", "comb"))]
-_LIBM += "cbrt exp2 exp10 fdim fma fmax fmin j0 j1 jn logb rint round tgamma y0 y1 yn".split()  # noqa: SIM905
-_RESERVED = {name + suffix for name in _LIBM for suffix in ("", "f", "l")} | set(
-    """auto bool break case char class const continue default delete do double else enum extern
-    false float for goto if inline int long new register restrict return short signed sizeof static
-    struct switch template this true typedef union unsigned void volatile while
-    abort abs calloc clock div exit free index linux main malloc math printf puts rand read realloc
-    signal stdio stdlib string time unix write INFINITY NAN""".split()  # noqa: SIM905
-)
 
 
 def identifier(stem: str) -> str:
     """The C function's name: the file's, with "_" for each character that a name cannot have."""
     name = re.sub(r"\W", "_", stem, flags=re.ASCII)
-    if not name[0].isalpha() or name in _RESERVED or re.search(r'["\\\n\r]|\?\?', stem):
+    if not name[0].isalpha() or is_reserved(name) or re.search(r'["\\\n\r]|\?\?', stem):
         raise InputError(
             f"The C function is named after its file, and C does not allow the name {stem!r}. "
             f"Use one such as {f'model_{name}.c'!r}."

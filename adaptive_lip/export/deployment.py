@@ -55,7 +55,8 @@ def export(
         module = _described(result, found := _selected(result, guard, compact), guard)
         value, gradient = _native(result, found)[0], lower(found.smooth, admission(result.domain))
         codes = value, differentiated(gradient)
-        texts = c_source.source(name, header.name, *codes), c_header.header(name, module, *codes)
+        stated = c_header.header(name, module, *codes, smooth=result.fitted().smooth is not None)
+        texts = c_source.source(name, header.name, *codes), stated
         contents = {path: texts[0].encode(), header: texts[1].encode()}
     with ExitStack() as drafts:  # a header and its source are replaced together, or not at all
         for target, data in contents.items():
@@ -151,8 +152,8 @@ def _judge(module: Portable, result: Result, found: Selection, unguarded: bool) 
     module.goal = repr(goal) if goal.about_model else ""
     if (limit := goal.error_limit(result.samples)) is None:
         module.target, module.met = None, result.met and (found.reaches or not goal.about_model)
-        lost = result.met and not module.met
-        return [f"What is exported is not shown to meet {goal}."] * lost
+        missed = goal.about_model and not module.met
+        return [f"What is exported misses the target, as it is not shown to meet {goal}."] * missed
     within = bool((module.bounds.ravel() <= limit).all())
     module.target = np.array(result.target)
     module.met = within and (module.kind == "certified" or result.met)

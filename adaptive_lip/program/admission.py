@@ -17,15 +17,24 @@ STATUSES = {
     2: "has a discrete input at none of its values",
     3: "breaks a linear limit",
 }
+# A point may miss a face or a level by this share of its size, as arithmetic leaves it. On a Log
+# axis it is more, as exp magnifies a logarithm's rounding. Neither is over a share of the axis.
+_ROUNDING, _LOG_ROUNDING, _OF_AXIS = 2.0**-50, 2.0**-45, 1e-6
 
 
 def admission(domain: Domain) -> Program:
     """From X to one of the `STATUSES`, or 0. A `where` that is code is not tested."""
 
+    ends = np.array([domain.low, domain.high])
+    size = np.where(domain.log, _LOG_ROUNDING * abs(ends), _ROUNDING * abs(ends).max(0))
+    past = np.minimum(size, _OF_AXIS * np.where(domain.free, domain.high - domain.low, np.inf))
+    box = domain.low - past[0], domain.high + past[1]
+
     def status(X: Any) -> Any:
         levels = [X[:, j, None].floor() == X[:, j, None] for j in np.flatnonzero(domain.whole)]
         for j, choice in domain.choices.items():
-            levels.append(_count(X[:, j, None] == torch.tensor(choice.codes)) > 0)
+            codes = torch.tensor(choice.codes)
+            levels.append(_count((X[:, j, None] - codes).abs() <= _ROUNDING * codes.abs()) > 0)
         limits = []
         for limit in domain.limits:
             if isinstance(limit, Linear):
@@ -37,7 +46,7 @@ def admission(domain: Domain) -> Program:
                 ):
                     limits.append(_between(X @ torch.tensor(A.T), low, high))
         found = torch.zeros_like(X[:, :1])
-        for code, tests in (3, limits), (2, levels), (1, [_between(X, domain.low, domain.high)]):
+        for code, tests in (3, limits), (2, levels), (1, [_between(X, *box)]):
             if tests:
                 found = torch.where(reduce(torch.logical_and, tests), found, float(code))
         return found

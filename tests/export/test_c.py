@@ -97,7 +97,17 @@ def test_names_stay_text(tmp_path):
     assert_allclose(built(result, tmp_path)[1](X), result.predict(X), atol=1e-9)
     assert (tmp_path / "model.h").read_bytes().isascii()
     assert_allclose(result.compile()(*X[0]), result.predict(X)[0], atol=1e-9)
-    for name in "sin.c", "double.c", "2d.c", "main.c", 'a"b.c':
+    for name in (
+        "sin.c",
+        "double.c",
+        "2d.c",
+        "main.c",
+        'a"b.c',
+        "lrintf.c",
+        "memset.c",
+        "xor.c",
+        "M_PI.c",
+    ):
         with pytest.raises(al.InputError, match="does not allow the name"):
             result.export(tmp_path / name)
 
@@ -202,3 +212,18 @@ def test_a_mask_is_spared_only_far_from_its_edge(slit):
     for x in X[~inside]:
         with pytest.raises(al.InputError, match="outside"):
             result.predict(x)
+
+
+def test_a_point_that_arithmetic_puts_past_a_face_is_inside():
+    function = CASES["slopes"]().compile()
+    for x in (np.nextafter(0.1, 0), 3, 1e5 * (1 + 2e-15)), (0.8, 0.1 * 3 * 10, np.exp(np.log(1e3))):
+        assert function(*x) == pytest.approx(rising(np.array(x)), abs=function.bound)
+    with pytest.raises(al.InputError):
+        function(0.1 - 1e-12, 3, 1e4)
+
+
+def test_a_missed_relative_target_and_a_rough_gradient_are_announced(tmp_path):
+    result = told(rising, al.Lipschitz(1.1), "interpolant", n=5, target=al.Relative(1e-3))
+    with pytest.warns(UserWarning, match="misses the target"):
+        assert not result.export(tmp_path / "model.c").met
+    assert "An Interpolant has no" in (tmp_path / "model.h").read_text()
