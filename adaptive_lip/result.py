@@ -19,6 +19,7 @@ from .certificates.audit import CONFIDENCE, COVERAGE, Audit, runs_needed, share
 from .certificates.certificate import Cells, Certificate, rounded_up
 from .certification import certify, certify_samples
 from .errors import AssumptionError, InputError, check_options
+from .estimation import importance as sobol
 from .estimation.evidence import evidence_of, learnt_in
 from .estimation.held_out import audit_rows, fresh_runs
 from .estimation.learnt import Learnt
@@ -199,6 +200,23 @@ class Result:
         X = self._inside(self.domain.rows(X), extrapolate)
         return self._smooth.gradient(X)[0].reshape(len(X), *self.samples.shape, X.shape[1])
 
+    def importance(self, output: int | str | None = None) -> dict[str, float]:
+        """Each input's total Sobol index on the surrogate, largest first.
+
+        Args:
+            output: the name or the flat index of one output. By default, all count.
+        """
+        columns = sobol.columns_of(self.samples, output)
+        return sobol.total_indices(self.fitted().predict, self.domain, columns)
+
+    @cached_property
+    def ranking(self) -> str | None:
+        """The inputs that matter most, in one line; None where a summary leaves that out."""
+        if self.surrogate is None or not sobol.can_rank(self.samples):
+            return None
+        terms = self.domain, sobol.columns_of(self.samples, None), sobol.ROUGH_POINTS
+        return sobol.ranking(sobol.total_indices(self.surrogate.predict, *terms))
+
     def interval(self, X: Any, *, extrapolate: bool = False) -> tuple[Array, Array]:
         """(low, high), which hold f at each point. Outside the domain they are infinite."""
         X, corridor = self._inside(self.domain.rows(X), extrapolate), self.corridor
@@ -371,6 +389,7 @@ class Result:
             if self.surrogate is not None:
                 own = self.bare_bound and f"; without the guard ≤ {rounded_up(self.bare_bound)}"
                 lines.append(f"  model     {self.surrogate!r}{own or ''}")
+            lines += [f"  inputs    {self.ranking}"] * bool(self.ranking)
         except InputError as error:  # a stored campaign whose own model was not handed back
             lines.append(f"  model     {error}")
         if self.stop is Stop.FAILURES and len(self.samples) and len(cells := self.uncovered):
