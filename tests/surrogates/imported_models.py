@@ -54,6 +54,8 @@ RARER = {
     "rms norm": lambda: nn.RMSNorm(12),
     "own norm": lambda: Apply(lambda x: x / x.std(1, keepdim=True) + x.var(1, False)[:, None]),
     "glu": lambda: nn.Sequential(nn.Linear(12, 24), nn.GLU()),
+    "hard swish": lambda: nn.Sequential(nn.Hardswish(), Apply(lambda x: F.hardsigmoid(20 * x))),
+    "padded": lambda: Apply(lambda x: F.pad(x, (2, -2), value=0.3)),
     "sort by 3": sorter(3),
     "sort by 4": sorter(4),
 }

@@ -181,6 +181,40 @@ def test_scripted_and_exported_modules_and_inference_mode():
         assert_holds(al.Imported(module), runner(module))
 
 
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: torch.cat([x, torch.tensor([[0, 1, 2]]).expand(len(x), -1)], 1),
+        lambda x: torch.stack([x[:, 1], torch.ones(len(x), dtype=torch.bool)], 1),
+        lambda x: torch.where(torch.tensor([True, False, False]), x, torch.tensor([0, 1, 2])),
+        lambda x: x.clamp(torch.tensor([0, -1e30, -np.inf]), torch.tensor([1e30, 0.5, 1])),
+        lambda x: x.maximum(torch.tensor([0, -np.inf, 0])).clamp(torch.zeros(3) - 1, x[:, :1]),
+        lambda x: torch.addcmul(x, torch.ones(3) / 3, torch.arange(3.0)),
+    ],
+)
+def test_constants_of_any_type_and_size(function):
+    model = al.Imported(Apply(function), inputs=list("abc"))
+    assert_holds(model, lambda X: function(torch.tensor(X).float()).numpy(), narrow=1e-5)
+
+
+@pytest.mark.parametrize(("p", "ends"), [(1.3, (5e6, 1e7)), (1.1, (1e-20, 2e-20))])
+def test_a_float32_exponent_is_rounded(p, ends):
+    model = al.Imported(Apply(lambda x: x**p))
+    assert_holds(model, lambda X: (torch.tensor(X).float() ** p).numpy(), al.Domain([ends]), np.inf)
+
+
+def test_a_traced_module_in_training_mode_and_a_forward_in_inference_mode():
+    module = nn.Sequential(nn.Linear(3, 3), nn.Dropout(), mlp())
+    model = al.Imported(torch.fx.symbolic_trace(module))
+    assert_holds(model, runner(module.eval()))
+
+    @torch.inference_mode()
+    def forward(x, f):
+        return f(x.double().T.contiguous().T.to(torch.float32)).reshape(-1)
+
+    assert_holds(al.Imported(Apply(forward, module)), runner(module))
+
+
 def test_a_module_that_accepts_several_widths_takes_the_domains():
     module = Apply(lambda x, f: f(x + torch.zeros(3)[: x.shape[1]]).sum(1), Apply(torch.tanh))
     assert_holds(al.Imported(module), lambda X: np.tanh(X).sum(1))
@@ -194,6 +228,9 @@ def test_a_module_that_accepts_several_widths_takes_the_domains():
         (lambda x: torch.where(x > 0.5, x, 0), "'gt'"),
         (lambda x: x * x[0, 0].item(), "value in Python code"),
         (lambda x: x + torch.tensor(x.detach().numpy()), "'numpy'"),
+        (lambda x: torch.tensor([[5 * row[0]] for row in x]), "'tensor'"),
+        (lambda x: x - x[:1], "beyond the operations"),
+        (nn.Softplus(threshold=1), "jumps"),
         (lambda x: x - x.mean(0), "other points"),
         (lambda x: x / len(x), "batch's size"),
         (lambda x: x.gather(1, x.max(1, keepdim=True)[1]) + x, "index"),
@@ -204,7 +241,7 @@ def test_a_module_that_accepts_several_widths_takes_the_domains():
 )
 def test_what_cannot_be_enclosed_is_named(function, named):
     with pytest.raises(al.InputError, match=f"{named}.*Wrapped"):
-        al.Imported(nn.Sequential(nn.Linear(3, 3), Apply(function)), domain=BOX)
+        al.Imported(nn.Sequential(nn.Linear(3, 3), Apply(function)))
 
 
 def test_bad_models_are_refused_before_any_run(tmp_path):
@@ -281,7 +318,7 @@ def test_a_process_of_gpytorch(dtype, narrow):
             model, lambda Z, p=process: p(X.new_tensor(Z)).mean.detach().numpy(), narrow=narrow
         )
     with pytest.raises(al.InputError, match="transform"):
-        al.Imported(Process(X, y, means.ZeroMean(), scaled, torch.tanh).to(dtype), domain=BOX)
+        al.Imported(Process(X, y, means.ZeroMean(), scaled, lambda x: 1.001 * x).to(dtype))
     with pytest.raises(al.InputError, match="MaternKernel"):
         al.Imported(Process(X, y, means.ZeroMean(), k.MaternKernel()))
 

@@ -3,6 +3,8 @@
 import pickle
 
 import numpy as np
+import pytest
+from sklearn.linear_model import LinearRegression
 
 import adaptive_lip as al
 
@@ -32,3 +34,15 @@ def test_a_wrapped_model_is_given_the_texts_in_certify():
         own_model(), X, y, CORNERS, al.Lipschitz(1), held_out=([["fast", 0.33]], [0.297])
     )
     assert 0.01 <= found.bound < 0.05
+
+
+@pytest.mark.parametrize("kind", ["bare", "guarded", "regressor"])
+def test_a_model_of_ones_own_runs_in_a_loop_and_loads_again(kind, tmp_path):
+    made = {"bare": own_model, "guarded": lambda: al.Guarded(own_model())}
+    model = made.get(kind, lambda: al.Guarded(LinearRegression()))()
+    options = {"target": 0.1, "surrogate": model, "store": tmp_path / "runs.db", "rng": 0}
+    result = al.Loop(delay, CORNERS, al.Lipschitz(1), **options).run()
+    own = result.surrogate if kind == "regressor" else own_model()
+    for found in (result, al.load(tmp_path / "runs.db", surrogate=own)):
+        assert found.stop == "target"
+        assert found.predict([["fast", 0.5]]) == pytest.approx(0.45, abs=0.011)

@@ -122,6 +122,8 @@ def power(exponent: Tensor) -> Activation:
         lambda *ends: abs(p * (p - 1)) * _extremes(*(z.abs() ** (p - 2) for z in ends))[1],
         turns=(0.0,),
         slope_turns=(0.0,),
+        # torch may round p to float32, which moves f by |ln f| roundings: at most 89.
+        ulps=Activation.ulps + 89 * (float(exponent.float()) != p),
         floor=0,
     )
 

@@ -120,6 +120,8 @@ class Builder:
         return _where_own(x[None], lambda own: self._new(**fused))
 
     def multiply(self, x: Value, y: Value) -> Index:
+        if not (varies(x) or varies(y)):
+            return self.scale(self.neurons(x), y)
         if not (varies(x) and varies(y)):
             return self.scale(x, y) if varies(x) else self.scale(y, x)
         index = np.stack(np.broadcast_arrays(x, y))
@@ -155,12 +157,21 @@ class Builder:
         return y
 
     def clip(self, x: Index, low: Value = None, high: Value = None) -> Index:
+        """max(x, low), and then its min with high."""
         x = self.neurons(x)
-        if not any(varies(end) or np.size(end) > 1 for end in (low, high)):
-            ends = -np.inf if low is None else low, np.inf if high is None else high
-            return self.map("clip", x, [np.ravel(end)[0] for end in ends])
-        x = x if low is None else self.sort(self._pairs(x, low))[..., 1]
-        return x if high is None else self.sort(self._pairs(x, high))[..., 0]
+        if varies(low):
+            x, low = self.sort(np.stack(np.broadcast_arrays(x, low), -1))[..., 1], None
+        if varies(high):
+            return self.sort(np.stack(np.broadcast_arrays(self.clip(x, low), high), -1))[..., 0]
+        ends = -np.inf if low is None else low, np.inf if high is None else high
+        if any(np.isnan(end).any() for end in ends):
+            raise InputError("The model has a limit that is not a number, so it has no bound.")
+        x, lows, highs = np.broadcast_arrays(x, *ends)
+        y = x.copy()
+        for limits in sorted(set(zip(lows.flat, highs.flat, strict=True)) - {(-np.inf, np.inf)}):
+            some = (lows == limits[0]) & (highs == limits[1])
+            y[some] = self.map("clip", x[some], limits)
+        return y
 
     def maximum(self, *values: Value) -> Index:
         return reduce(self.clip, sorted(values, key=varies, reverse=True))
@@ -233,9 +244,6 @@ class Builder:
                 x[..., pairs] = self.matmul(folded, _SUM_AND_DIFFERENCE.T)
         self.unit, self._sorted[key] = unit, x
         return x.copy()
-
-    def _pairs(self, x: Index, y: Value) -> Index:
-        return np.stack(np.broadcast_arrays(x, self.neurons(y)), -1)
 
     def _new(self, kind: str, index: Index, **arguments: Any) -> Index:
         """Add a layer, and return its neurons."""

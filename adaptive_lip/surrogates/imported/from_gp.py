@@ -18,6 +18,7 @@ from ..graph.builder import Unsupported
 from ..graph.layers import DOUBLE, SINGLE
 from .from_torch import evaluating_copy
 
+_COMPARED = 32  # training points at which a prior is compared with its parts
 _UNUSED = 1e30  # stands in for the length scale of an input that the kernel leaves out
 
 
@@ -80,6 +81,7 @@ class Process:
         if [len(some) for some in found] != [1, 1] or self.model.train_targets.ndim != 1:
             raise Unsupported("a Gaussian process with several kernels, means or tasks")
         (kernel,), (trend,) = found
+        self._check_forward(trend, kernel)
         factor, used = 1.0, kernel.active_dims
         while type(kernel) is kernels.ScaleKernel:
             factor, kernel = factor * kernel.outputscale.item(), kernel.base_kernel
@@ -105,6 +107,16 @@ class Process:
         unit = DOUBLE if self.X.dtype == torch.float64 else SINGLE
         mean = _mean(X, scales, alpha, tilt, offset, unit)
         return {"width": X.shape[1], "shape": [], "mean": mean}
+
+    @torch.no_grad()
+    def _check_forward(self, trend: Any, kernel: Any) -> None:
+        """Its prior must be these two parts alone, at some of its points and far beyond them."""
+        some = self.X[:_COMPARED]
+        x = torch.cat([some, some + 3 * (some - self.X.mean(0)), -some])
+        prior = self.model.forward(x)
+        same_kernel = torch.equal(prior.covariance_matrix, kernel(x).to_dense())
+        if not (same_kernel and torch.equal(prior.mean, trend(x))):
+            raise Unsupported("a transform around a Gaussian process's mean or kernel")
 
 
 def _mean(X: Array, scales: Any, weights: Array, tilt: Any, offset: Any, unit: float) -> Plain:

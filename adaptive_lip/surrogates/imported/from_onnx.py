@@ -194,6 +194,13 @@ def _top(b: Builder, x: Index, k: Any, axis: int = -1, largest: int = 1, sorted:
     return np.moveaxis(ordered[..., : int(np.ravel(k)[0])], -1, axis)
 
 
+def _pad(b: Builder, x: Index, pads: Any, value: Any = None, axes: Any = None, **given: Any) -> Any:
+    if axes is not None or given.get("mode", b"constant") != b"constant":
+        raise Unsupported("ONNX's 'Pad' with axes, or with another mode than 'constant'")
+    pairs = np.array(pads, int).reshape(2, -1).T
+    return functions.padded(b, x, pairs, 0.0 if value is None else value)
+
+
 def _dropout(b: Builder, x: Index, ratio: Any = None, training: Any = None, **_: Any) -> Index:
     if training:
         raise Unsupported("dropout in training mode")
@@ -262,6 +269,9 @@ _RULES: dict[str, Callable[..., Any]] = {
     "Gelu": lambda b, x, approximate=b"none": functions.gelu(b, x, approximate.decode()),
     "Swish": lambda b, x, alpha=1.0: b.scale(b.map("silu", b.scale(x, alpha)), 1 / alpha),
     "Mish": functions.mish,
+    "HardSigmoid": lambda b, x, alpha=0.2, beta=0.5: functions.hard_sigmoid(b, x, alpha, beta),
+    "HardSwish": functions.hard_swish,
+    "Pad": _pad,
     "Softmax": lambda b, x, axis=-1: functions.softmax(b, x, axis),
     "Clip": lambda b, x, min=None, max=None: b.clip(x, min, max),
     "Max": Builder.maximum,

@@ -4,7 +4,7 @@ Each element of memory that depends on the first point is tagged with its neuron
 in place then need no rules of their own, as the tags are viewed and written in the same way.
 """
 
-from collections.abc import Callable
+from contextlib import suppress
 from copy import deepcopy
 from typing import Any
 
@@ -24,6 +24,7 @@ from .torch_rules import MOVES, RULES, SHAPE_ONLY
 
 _UNITS = {torch.float64: DOUBLE, torch.float32: SINGLE}
 _CONSTANT = -2  # the tag of an element that depends on no input
+TRIED = 0.5, 1.0  # the range of the inputs that a module is first run on
 _MOST_INPUTS = 64  # the widths up to this are tried, to find one that a module accepts
 
 
@@ -32,8 +33,9 @@ def evaluating_copy(module: torch.nn.Module) -> Any:
     derived = [value for value in _attributes(module) if not value.is_leaf]
     with torch.inference_mode(False):
         copied = deepcopy(module, {id(value): value.detach().clone() for value in derived})
-    # The module of an exported program has its mode built in, and refuses to change it.
-    return copied if isinstance(copied, torch.fx.GraphModule) else copied.eval()
+    with suppress(NotImplementedError):  # an exported program has its mode built in
+        copied.eval()
+    return copied
 
 
 def _attributes(module: torch.nn.Module) -> list[Tensor]:
@@ -60,7 +62,7 @@ class Module:
         failures = []
         for tried in [width] if width else [*self.widths, *range(1, _MOST_INPUTS + 1)]:
             try:
-                self.run(X := np.random.default_rng(0).uniform(0.5, 1, (2, tried)))
+                self.run(X := np.random.default_rng(0).uniform(*TRIED, (2, tried)))
             except Exception as error:  # whatever the user's code raises
                 failures.append(f"On shape (2, {tried}) it raised {error!r:.300}.")
             else:
@@ -111,20 +113,24 @@ class _Recorder(TorchDispatchMode):
         self, function: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         name, kwargs = function.overloadpacket.__name__, kwargs or {}
+        given = [item for item in tree_leaves((args, kwargs)) if isinstance(item, Tensor)]
+        plain, tagged = name.rstrip("_"), any(map(self.is_tagged, given))
+        if torch.is_inference_mode_enabled() and plain not in RULES | MOVES:
+            with self:  # in that mode, torch has not yet broken up operations such as `linear`
+                if (result := function.decompose(*args, **kwargs)) is not NotImplemented:
+                    return result
         if torch.Tag.nondeterministic_seeded in function.tags:
             raise Unsupported(f"random numbers (torch's {name!r}) in evaluation mode")
-        given = [item for item in tree_leaves((args, kwargs)) if isinstance(item, Tensor)]
         looks = function.is_view or torch.Tag.inplace_view in function.tags or name in SHAPE_ONLY
-        if not any(map(self.is_tagged, given)) or (looks and "view.dtype" not in str(function)):
+        if not tagged or (looks and "view.dtype" not in str(function)):
             return function(*args, **kwargs)
-        plain = name.rstrip("_")
         if plain not in MOVES and plain not in RULES:
             branch = name in ("_local_scalar_dense", "is_nonzero")
             raise Unsupported("an input's value in Python code" if branch else f"torch's {plain!r}")
         # Operands are read first, since the operation may overwrite one.
         options = {key: value for key, value in kwargs.items() if key != "out"}
         if plain in MOVES:
-            found = self._moved(getattr(torch.ops.aten, plain), args, options)
+            found = self._moved(plain, args, options)
         else:
             read = (None, *args[1:]) if plain in ("copy", "fill", "zero") else args
             operands, options = tree_map_only(Tensor, self.value, (read, options))
@@ -167,20 +173,25 @@ class _Recorder(TorchDispatchMode):
         strides = [stride * tags.itemsize for stride in tensor.stride()]
         return np.lib.stride_tricks.as_strided(tags, tuple(tensor.shape), strides)
 
-    def _moved(self, function: Callable[..., Tensor], args: Any, kwargs: Any) -> Index:
+    def _moved(self, name: str, args: Any, kwargs: Any) -> Index:
         """An operation that only copies elements is run on their tags."""
 
         def tags(tensor: Tensor) -> Tensor:
-            if tensor.is_floating_point() and tensor.numel():
-                return torch.tensor(self.builder.neurons(self.value(tensor)))
+            neurons = self.builder.neurons(self.value(tensor)) if tensor.numel() else tensor.cpu()
+            return torch.as_tensor(neurons, dtype=torch.int64)
+
+        def index(tensor: Tensor) -> Tensor:
             if self.is_tagged(tensor):
                 raise Unsupported("an index that depends on the inputs")
-            return tensor.long().cpu() if tensor.is_floating_point() else tensor.cpu()
+            return tensor.cpu()
 
-        if function is torch.ops.aten.index_put and any(args[3:]):
+        if name == "index_put" and any(args[3:]):
             raise Unsupported("torch's 'index_put' with accumulate")
-        args, kwargs = tree_map_only(Tensor, tags, (args, kwargs))
-        return function(*args, **kwargs).numpy()
+        args = [
+            tree_map_only(Tensor, tags if i in MOVES[name] else index, arg)
+            for i, arg in enumerate(args)
+        ]
+        return getattr(torch.ops.aten, name)(*args, **kwargs).numpy()
 
     def _applied(self, name: str, operands: Any, options: Any) -> Value:
         if not any(map(varies, tree_leaves((operands, options)))):
@@ -199,8 +210,10 @@ class _NoEscape(TorchFunctionMode):
         self, function: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         name = getattr(function, "__name__", "")
-        if name in ("numpy", "tolist", "__array__", "__dlpack__") and self.recorder.is_tagged(
-            args[0]
-        ):
+        read = [args[0]] if name in ("numpy", "tolist", "__array__", "__dlpack__") else []
+        if name in ("tensor", "as_tensor", "asarray", "new_tensor"):  # of a list of elements
+            given = [*args, *(kwargs or {}).values()]
+            read = tree_leaves([item for item in given if isinstance(item, list | tuple)])
+        if any(isinstance(item, Tensor) and self.recorder.is_tagged(item) for item in read):
             raise Unsupported(f"code outside torch, by way of {name!r}")
         return function(*args, **kwargs or {})

@@ -8,6 +8,7 @@ import numpy as np
 from ...arrays import Index
 from ..graph.builder import Builder, Unsupported, Value, varies
 
+_LEAST_THRESHOLD = 15  # from here on, softplus jumps by less than float32's rounding
 _FUSED = 8  # roundings of each term, in a normalisation that a library computes its own way
 
 
@@ -25,6 +26,8 @@ def softplus(b: Builder, x: Index, beta: float = 1.0, threshold: float = np.inf)
     """Past `threshold` torch returns x itself, which is within exp(−threshold)/beta."""
     if varies(beta) or varies(threshold):
         raise Unsupported("a softplus whose terms depend on the inputs")
+    if threshold < _LEAST_THRESHOLD:
+        raise Unsupported(f"a softplus that jumps at a threshold of {threshold:g}")
     jump = float(np.logaddexp(0, -threshold))
     y = b.map("softplus", x if beta == 1 else b.scale(x, beta), jump=jump)
     return y if beta == 1 else b.scale(y, 1 / beta)
@@ -32,6 +35,21 @@ def softplus(b: Builder, x: Index, beta: float = 1.0, threshold: float = np.inf)
 
 def gelu(b: Builder, x: Index, approximate: str) -> Index:
     return b.map("tanh gelu" if approximate == "tanh" else "gelu", x)
+
+
+def hard_sigmoid(b: Builder, x: Index, slope: float = 1 / 6, level: float = 0.5) -> Index:
+    return b.clip(b.scale(x, slope, level), 0.0, 1.0)
+
+
+def hard_swish(b: Builder, x: Index) -> Index:
+    return b.rounded(b.multiply(x, hard_sigmoid(b, x)))  # a library may divide by 6 last
+
+
+def padded(b: Builder, x: Index, pads: Any, value: Value) -> Index:
+    """With (before, after) entries of `value` along each axis. A negative count removes some."""
+    wide = np.pad(x, np.maximum(pads, 0), constant_values=b.neurons(value).item())
+    cuts = zip(np.maximum(np.negative(pads), 0), wide.shape, strict=True)
+    return wide[tuple(slice(first, size - last) for (first, last), size in cuts)]
 
 
 def mish(b: Builder, x: Index) -> Index:

@@ -23,6 +23,7 @@ from ..graph.layers import DOUBLE
 from ..graph.network import Graph
 from ..model import Training
 from ..wrapped import Pretrained
+from .from_torch import TRIED, Module
 
 _COMPARED = 64  # points of a domain at which the model is compared with what was read from it
 # With no domain, the constant holds for inputs up to this size. One over its root is infinite.
@@ -54,7 +55,7 @@ class Imported(Pretrained):
         self.inputs = tuple(inputs if len(inputs) else known)
         self.domain_: Domain | None = None if domain is None else Domain(domain).box
         width = len(self.domain_.names if self.domain_ else self.inputs)
-        self._adopt(self._source.read(width or None))
+        self._take(self._source, width or None)
         if self.domain_:
             self.fit(None, None, domain=self.domain_)
 
@@ -168,11 +169,16 @@ class Imported(Pretrained):
 
     def _require(self, width: int) -> None:
         """A module that accepts several widths may first have been read with another."""
+        if width != self._read["width"] and self._source:
+            self._take(self._source, width)
         if width != self._read["width"]:
-            read = self._source.read(width) if self._source else self._read
-            if width != read["width"]:
-                raise InputError(f"The model takes {read['width']} inputs, and not {width}.")
-            self._adopt(read)
+            raise InputError(f"The model takes {self._read['width']} inputs, and not {width}.")
+
+    def _take(self, source: "_Source", width: int | None) -> None:
+        """Read the model, and compare the two where it is known to run."""
+        self._adopt(read := source.read(width))
+        box = box_around(read["mean"]["X"]) if "mean" in read else Domain([TRIED] * read["width"])
+        source.confirm(self._function_on(box), box)
 
     def _function_on(self, domain: Domain) -> Frozen:
         if "mean" in self._read:
@@ -215,7 +221,6 @@ class _Source:
         self.read: Callable[[int | None], Plain]
         if isinstance(model, torch.nn.Module):
             from .from_gp import Process
-            from .from_torch import Module
 
             is_gp = any(kind.__module__ == "gpytorch.models.gp" for kind in type(model).__mro__)
             reader = Process(model) if is_gp else Module(model)
@@ -245,8 +250,7 @@ class _Source:
         low, high = host(band.low), host(band.high)
         if values.shape != low.shape or ((values < low) | (values > high)).any():
             raise Unsupported(
-                "something beyond the operations that it was seen to run, such as a transform "
-                "around a Gaussian process, or the batch's size"
+                "something beyond the operations that it was seen to run, such as the batch's size"
             )
 
     def __deepcopy__(self, memo: Any) -> Self:

@@ -15,10 +15,12 @@ SHAPE_ONLY = {
     *("_unsafe_view", "unsafe_split", "zeros_like", "ones_like", "empty_like", "full_like"),
     *("new_zeros", "new_ones", "new_empty", "new_full", "_assert_tensor_metadata"),
 }
-# These only copy elements from place to place.
-MOVES = {
-    *("cat", "stack", "clone", "repeat", "flip", "roll", "where"),
-    *("index", "index_select", "gather", "index_put"),
+# These only copy elements, from the arguments at these positions.
+MOVES: dict[str, Any] = {
+    **dict.fromkeys(("cat", "stack", "clone", "repeat", "flip", "roll"), (0,)),
+    **dict.fromkeys(("index", "index_select", "gather"), (0,)),
+    "where": (1, 2),
+    "index_put": (0, 2),
 }
 
 
@@ -135,6 +137,11 @@ RULES: dict[str, Callable[..., Any]] = {
     "var": _variance,
     "std": lambda b, *args, **kwargs: b.power(_variance(b, *args, **kwargs), 0.5),
     "glu": _gated,
+    "hardsigmoid": functions.hard_sigmoid,
+    "hardswish": functions.hard_swish,
+    "constant_pad_nd": lambda b, x, pads, value=0.0: functions.padded(
+        b, x, [(0, 0)] * (x.ndim - len(pads) // 2) + np.reshape(pads, (-1, 2))[::-1].tolist(), value
+    ),
     "prod": lambda b, x, dim=None, keepdim=False, **_: b.product(x, dim, keepdim),
     "linalg_vector_norm": _norm,
     "native_batch_norm": _batch_norm,
