@@ -212,11 +212,15 @@ def _check_terms(study: Study, saved: Plain, certificate: Certificate, every: Sa
     guessed |= study.domain.probed
     if len(every) < saved["runs"]:
         raise _Unconfirmed(f"It rests on {saved['runs']:,} runs, and only {len(every):,} are left.")
-    if certificate.domain != study.domain or not (
+    if certificate.domain != study.domain:
+        raise _Unconfirmed(
+            f"Its domain is not that of the study: {certificate.domain}, against {study.domain}."
+        )
+    if not (
         same(store_assumptions(stated), store_assumptions(asked))
         and same(certificate.noise.max(), every.noise.max())
     ):
-        raise _Unconfirmed("Its domain, assumptions or noise are not those of the study.")
+        raise _Unconfirmed("Its assumptions or noise are not those of the study.")
     if not (certificate.bound >= 0 and (certificate.bounds >= 0).all()):
         raise _Unconfirmed("A bound must be a number of at least 0.")
     if certificate.kind == "certified" and guessed:

@@ -45,6 +45,7 @@ def write_page(
         label=plots.label,
         outputs=_outputs(result, names),
         failures=_failures(result),
+        importance=model_of(result) is not None and result.ranking and result.importance(),
         listed=_LISTED,
     )
     with replacing(path) as draft:
