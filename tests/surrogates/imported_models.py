@@ -56,6 +56,7 @@ RARER = {
     "glu": lambda: nn.Sequential(nn.Linear(12, 24), nn.GLU()),
     "hard swish": lambda: nn.Sequential(nn.Hardswish(), Apply(lambda x: F.hardsigmoid(20 * x))),
     "padded": lambda: Apply(lambda x: F.pad(x, (2, -2), value=0.3)),
+    "unit length": lambda: Apply(lambda x: x / x.norm(dim=1, keepdim=True)),
     "sort by 3": sorter(3),
     "sort by 4": sorter(4),
 }

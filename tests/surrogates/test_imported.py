@@ -21,7 +21,7 @@ from adaptive_lip.surrogates import enclosed
 from adaptive_lip.testing import assert_encloses
 
 from ..fake_gpu import FakeGpu
-from .imported_models import ACTIVATIONS, NETWORKS, Apply, mlp, network
+from .imported_models import ACTIVATIONS, NETWORKS, Apply, mlp, network, sorter
 from .test_smooth_surrogates import assert_holds_gradients
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -72,7 +72,9 @@ def test_a_network_stays_in_its_bands(name):
 @pytest.mark.parametrize("name", sorted(set(NETWORKS) - {"reparametrised", "rms norm"}))
 def test_an_exported_network_stays_in_its_bands(name, tmp_path):
     path, batch = str(tmp_path / "model.onnx"), {"input_names": ["x"], "dynamic_axes": {"x": [0]}}
-    opset = 14 if name in ("gelu", "residual") else 20  # the older spells out GELU and LayerNorm
+    opset = (
+        12 if name in ("gelu", "residual", "softmax") else 20
+    )  # the older spells out GELU and LayerNorm
     torch.onnx.export(
         network(name), torch.rand(3, 3), path, dynamo=False, opset_version=opset, **batch
     )
@@ -130,9 +132,9 @@ def test_log_axes_and_fixed_inputs(name):
     assert steepest <= al.Imported(module).lipschitz_[0]
 
 
-@pytest.mark.parametrize("activation", ["groupsort", "relu"])
+@pytest.mark.parametrize("activation", [ACTIVATIONS["groupsort"], nn.ReLU, sorter(3), sorter(12)])
 def test_orthonormal_layers_keep_their_constant_in_many_inputs(activation):
-    module = mlp(ACTIVATIONS[activation], inputs=20, width=32, depth=4)
+    module = mlp(activation, inputs=20, width=24, depth=4)
     for layer in module[::2]:
         nn.init.orthogonal_(layer.weight)
     assert al.Imported(module).lipschitz_ <= 1 + 1e-5
@@ -168,6 +170,23 @@ def test_the_model_is_left_as_it_is_and_later_training_does_not_reach_the_copy()
     module[-1][-1].bias.data += 1
     model.on(BOX, Compute())
     np.testing.assert_allclose(model.predict(X), values, atol=1e-6)
+
+
+def test_layers_that_a_lambda_holds_are_not_trained():
+    module = Apply(None, norm := nn.BatchNorm1d(3))
+    module.function = lambda x, _: norm(x).tanh()
+    model = al.Imported(module, domain=BOX)
+    assert norm.training and not norm.running_mean.any()
+    assert_holds(model, runner(module.eval()))
+
+
+def test_a_file_that_treats_the_points_of_a_batch_differently_is_refused():
+    node = helper.make_node
+    first = [node("Constant", [], ["i"], value_ints=[0]), node("Gather", ["x", "i"], ["other"])]
+    size = [node("Size", ["x"], ["n"]), node("Cast", ["n"], ["other"], to=TensorProto.FLOAT)]
+    for nodes in (first, size):
+        with pytest.raises(al.InputError, match="batch"):
+            al.Imported(onnx_model([*nodes, node("Sub", ["x", "other"], ["y"])], [("x", 3)]))
 
 
 def test_scripted_and_exported_modules_and_inference_mode():

@@ -232,18 +232,23 @@ class Builder:
         """In rising order along the last axis, by Batcher's bitonic network."""
         if (key := str(x.shape).encode() + x.tobytes()) in self._sorted:
             return self._sorted[key].copy()
-        x, places, unit = x.copy(), np.arange(x.shape[-1]), self.unit
-        self.unit = DOUBLE  # the model itself sorts exactly
-        for level in range((len(places) - 1).bit_length()):
+        unit, self.unit = self.unit, DOUBLE  # the model itself sorts exactly
+        n = x.shape[-1]
+        x = np.concatenate([x, self.neurons(np.zeros((*x.shape[:-1], n % 2)))], -1)
+        places = np.arange(x.shape[-1])
+        for level in range((n - 1).bit_length()):
             for flip in (2 ** (level + 1) - 1, *(2**i for i in reversed(range(level)))):
-                first = places[(places < places ^ flip) & (places ^ flip < len(places))]
-                pairs = np.stack([first, first ^ flip], -1)
+                first = places[(places < places ^ flip) & (places ^ flip < n)]
+                compared = np.stack([first, first ^ flip], -1)
+                # The rest pass through in pairs too, so that each stage keeps the norm.
+                pairs = np.vstack([compared, np.setdiff1d(places, compared).reshape(-1, 2)])
+                leak = np.ones(pairs.shape)
+                leak[: len(compared), 1] = -1
                 # The lesser and the greater are half the sum ∓ half the size of the difference.
                 halves = self.matmul(x[..., pairs], _SUM_AND_DIFFERENCE / 2)
-                folded = self.leaky(halves, np.array([1.0, -1.0]))
-                x[..., pairs] = self.matmul(folded, _SUM_AND_DIFFERENCE.T)
-        self.unit, self._sorted[key] = unit, x
-        return x.copy()
+                x[..., pairs] = self.matmul(self.leaky(halves, leak), _SUM_AND_DIFFERENCE.T)
+        self.unit, self._sorted[key] = unit, x[..., :n]
+        return x[..., :n].copy()
 
     def _new(self, kind: str, index: Index, **arguments: Any) -> Index:
         """Add a layer, and return its neurons."""

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import onnx
+import torch
 from google.protobuf.message import DecodeError
 from onnx import TensorProto, helper, inliner, numpy_helper
 from onnx.reference import ReferenceEvaluator
@@ -15,6 +16,7 @@ from ...arrays import Index, Plain
 from ...errors import InputError
 from ..graph.builder import FOREIGN, Builder, Unsupported, Value, varies
 from ..graph.layers import DOUBLE, SINGLE
+from ..graph.network import Graph
 from . import functions
 
 _UNITS: dict[int, float] = {TensorProto.DOUBLE: DOUBLE, TensorProto.FLOAT: SINGLE}
@@ -34,19 +36,32 @@ _MOVES = {
 def read(source: Any) -> Plain:
     """From a path or a `ModelProto`. Several inputs, or outputs, are set side by side in order."""
     model = inliner.inline_local_functions(_loaded(source))
+    # The first point of two and the last of three must be treated alike.
+    found, other = _read_point(model, 2, 0), _read_point(model, 3, -1)
+    x = torch.tensor(np.random.default_rng(0).uniform(0.5, 1, (8, found["width"])))
+    first, second = (Graph(item["width"], item["layers"])(x) for item in (found, other))
+    if first.shape != second.shape or not torch.allclose(
+        first, second, 1e-9, 1e-12, equal_nan=True
+    ):
+        raise Unsupported("the batch's size, or a point's place in it")
+    return found
+
+
+def _read_point(model: Any, batch: int, point: int) -> Plain:
+    """What it computes for one point of a batch, which has this size unless the file fixes it."""
     graph, stored = model.graph, {t.name: numpy_helper.to_array(t) for t in model.graph.initializer}
     opsets = {item.domain: item.version for item in model.opset_import}
     if opsets.get("", _OLDEST) < _OLDEST:
         raise InputError(f"The model has opset {opsets['']}; export it with {_OLDEST} or later.")
     inputs = [item for item in graph.input if item.name not in stored]
-    shapes = [_shape(item) for item in inputs]
+    shapes = [_shape(item, batch) for item in inputs]
     sizes = [int(np.prod(shape[1:])) for shape, _ in shapes]
     reader = _Reader(builder := Builder(sum(sizes)), stored, opsets)
     own = np.split(builder.inputs, np.cumsum(sizes)[:-1])
     for item, (shape, batched), neurons in zip(inputs, shapes, own, strict=True):
         builder.unit = _unit(item.type.tensor_type.elem_type)
         x = np.full(shape, FOREIGN)
-        x[0] = builder.rounded(neurons).reshape(shape[1:])
+        x[point] = builder.rounded(neurons).reshape(shape[1:])
         reader.varying[item.name] = x if batched else x[0], builder.unit
     for node in _without_thresholds(graph):
         reader.run(node)
@@ -54,7 +69,7 @@ def read(source: Any) -> Plain:
     outputs = [builder.neurons(reader.value(item.name)) for item in graph.output]
     if any(y.size % points for y in outputs):
         raise Unsupported("other points of the batch, as a batch's own mean does")
-    layers = builder.finished(np.concatenate([y.reshape(points, -1)[0] for y in outputs]))
+    layers = builder.finished(np.concatenate([y.reshape(points, -1)[point] for y in outputs]))
     size, first = sum(y.size for y in outputs) // points, outputs[0].shape
     whole = len(outputs) == 1 and first[:1] == (points,)
     return {"width": sum(sizes), "shape": list(first[1:]) if whole else [size], "layers": layers}
@@ -72,7 +87,7 @@ def _loaded(source: Any) -> Any:
     return model
 
 
-def _shape(item: Any) -> tuple[list[int], bool]:
+def _shape(item: Any, batch: int) -> tuple[list[int], bool]:
     """An input's shape, points first, and whether the file itself has that axis."""
     first, *rest = sizes = [axis.dim_value for axis in item.type.tensor_type.shape.dim] or [0, 0]
     if min(rest, default=1) < 1:
@@ -81,7 +96,7 @@ def _shape(item: Any) -> tuple[list[int], bool]:
         )
     if first > 0 and not rest:
         return [1, *sizes], False
-    return [first if first > 0 else 2, *rest], True
+    return [first if first > 0 else batch, *rest], True
 
 
 def _unit(kind: int) -> float:
@@ -144,8 +159,10 @@ class _Reader:
         if operator in _MOVES and options.get("reduction", b"none") == b"none":
             found = self._evaluated(node, _MOVES[operator])
         elif operator in _RULES:
-            if operator == "Softmax" and self.opsets[""] < 13:
-                raise Unsupported("ONNX's 'Softmax' before opset 13")
+            if operator == "Softmax" and self.opsets[""] < 13:  # it spanned all axes from `axis` on
+                axes = self.value(node.input[0]).ndim
+                if options.setdefault("axis", 1) % axes != axes - 1:
+                    raise Unsupported("ONNX's 'Softmax' over several axes")
             found = {node.output[0]: _RULES[operator](b, *map(self.value, node.input), **options)}
         else:
             raise Unsupported(f"ONNX's {operator!r}")
@@ -279,6 +296,8 @@ _RULES: dict[str, Callable[..., Any]] = {
     "TopK": _top,
     "ReduceSum": partial(_reduction, Builder.total),
     "ReduceMean": partial(_reduction, partial(Builder.total, mean=True)),
+    "ReduceL1": partial(_reduction, partial(functions.norm, p=1.0)),
+    "ReduceL2": partial(_reduction, partial(functions.norm, p=2.0)),
     "ReduceProd": partial(_reduction, Builder.product),
     "ReduceMin": partial(_reduction, partial(Builder.extreme, largest=False)),
     "ReduceMax": partial(_reduction, partial(Builder.extreme, largest=True)),

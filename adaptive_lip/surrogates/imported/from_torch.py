@@ -48,14 +48,25 @@ class Module:
     """A private copy of a user's module."""
 
     def __init__(self, module: torch.nn.Module) -> None:
-        self.module = evaluating_copy(module)
+        self.module, self.originals = evaluating_copy(module), list(module.modules())
         held = [*self.module.parameters(), *self.module.buffers(), *_attributes(self.module)]
         self.like = next((t for t in held if t.is_floating_point()), torch.zeros(0)).detach()
         self.widths = [t.shape[1] for t in held if t.ndim == 2][:1]
 
     def run(self, X: Array) -> Array:
         with torch.no_grad():
-            return host(_joined(self.module(self.like.new_tensor(X))).double())
+            return host(self._forward(self.like.new_tensor(X)).double())
+
+    def _forward(self, x: Tensor) -> Tensor:
+        """A lambda in the copy still calls the user's own layers, so those must not train."""
+        modes = [part.training for part in self.originals]
+        try:
+            for part in self.originals:
+                part.training = False
+            return _joined(self.module(x))
+        finally:
+            for part, mode in zip(self.originals, modes, strict=True):
+                part.training = mode
 
     def read(self, width: int | None) -> Plain:
         """For points of this width, or of the first width that the module accepts."""
@@ -81,7 +92,7 @@ class Module:
                 x, np.stack([builder.rounded(builder.inputs), np.full(x.shape[1], FOREIGN)])
             )
             with _NoEscape(recorder), recorder:
-                y = _joined(self.module(x))
+                y = self._forward(x)
         if y.shape[:1] != (2,):
             raise InputError(f"For 2 points the model returned shape {tuple(y.shape)}.")
         layers = builder.finished(recorder.value(y)[:1])

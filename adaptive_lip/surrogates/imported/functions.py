@@ -52,6 +52,12 @@ def padded(b: Builder, x: Index, pads: Any, value: Value) -> Index:
     return wide[tuple(slice(first, size - last) for (first, last), size in cuts)]
 
 
+def norm(b: Builder, x: Index, axes: Any, keep: bool, p: float) -> Index:
+    if not 0 < p < np.inf:
+        raise Unsupported(f"a norm of order {p}")
+    return b.power(b.total(b.power(b.leaky(x, -1.0), p), axes, keep), 1 / p)
+
+
 def mish(b: Builder, x: Index) -> Index:
     return b.multiply(x, b.map("tanh", softplus(b, x)))
 

@@ -55,9 +55,7 @@ def _sort(b: Builder, x: Index, dim: int = -1, descending: bool = False, **_: An
 def _norm(
     b: Builder, x: Index, p: float = 2, dim: Any = None, keepdim: bool = False, **_: Any
 ) -> Any:
-    if not 0 < p < np.inf:
-        raise Unsupported(f"a norm of order {p}")
-    return b.power(b.total(b.power(b.leaky(x, -1.0), p), dim, keepdim), 1 / p)
+    return functions.norm(b, x, dim, keepdim, p)
 
 
 def _variance(
