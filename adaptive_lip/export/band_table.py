@@ -84,17 +84,18 @@ def band_table(
         parts = compute.chunks(len(boxes), width.footprint + (model.footprint if model else 0))
         judged = [judge(boxes[part], [item[part] for item in above]) for part in parts]
         low, high, slope, allowed, free = map(torch.cat, zip(*judged, strict=True))
+        outside = width.region.excludes(boxes)
         if covered:
-            free |= free.new_tensor(~covered.meets(host(boxes.low), host(boxes.high)))
-        strips, error = _strips(boxes, Band(low, high, slope), allowed)
+            outside |= free.new_tensor(~covered.meets(host(boxes.low), host(boxes.high)))
+        strips, error = _strips(boxes, Band(low, high, slope), allowed, outside)
         narrow, nodes = (error <= allowed).all(1), nodes + len(boxes)
         extra = extra + narrow
         finer = (extra <= _EXTRA_HALVINGS * d) & (model is not None and nodes < _FEW_NODES)
-        split = ~free & (~narrow | finer) & (boxes.half.amax(1) > SMALLEST)
+        split = ~free & ~outside & (~narrow | finer) & (boxes.half.amax(1) > SMALLEST)
         split &= (nodes / 2 + len(boxes)) * m * (d + 2) < MOST_NUMBERS
-        if (held := ~split & ~free).any():
-            bounds = np.maximum(bounds, host(error[held].amax(0)))
-            settled &= bool(narrow[held].all())
+        if (counted := (held := ~split & ~free) & ~outside).any():
+            bounds = np.maximum(bounds, host(error[counted].amax(0)))
+            settled &= bool(narrow[counted].all())
         if covered:
             covered.split(host(split))
         centre = boxes.centre
@@ -136,13 +137,11 @@ class _Judge:
             allowed = allowed.minimum(allowed_error(flat.low, flat.high, self.relative))
         if above:
             f, allowed = f.narrower(Band(*above[:3])), allowed.fmax(above[3])
-        free = self.corridor.samples.region.excludes(boxes)
+        free = torch.zeros_like(f.low[:, 0], dtype=torch.bool)
         if self.model is not None:
             g = self.model.band(boxes)
             tilted = f.tilted(g.slope, boxes)
-            free = free | (torch.maximum(tilted.high - g.low, g.high - tilted.low) <= allowed).all(
-                1
-            )
+            free = (torch.maximum(tilted.high - g.low, g.high - tilted.low) <= allowed).all(1)
         return f.low, f.high, f.slope, allowed, free
 
 
@@ -166,12 +165,14 @@ class _Covered:
         self.cells, self.boxes = np.tile(self.cells[kept], 2), np.r_[lower, lower + 1]
 
 
-def _strips(boxes: Boxes, f: Band, allowed: Tensor) -> tuple[Tensor, Tensor]:
+def _strips(boxes: Boxes, f: Band, allowed: Tensor, outside: Tensor) -> tuple[Tensor, Tensor]:
     """Rows of a table (b, m, d + 2), and the error (b, m) of values that are held to them."""
     middle = ((f.low + f.high) / 2).nan_to_num(0, 0, 0)
     half = ((f.high - f.low) / 2).nan_to_num(np.inf, np.inf)
     half = half + ROUNDING * (middle.abs() + f.slope.abs().sum(-1))
     room = torch.where(half.isinf(), np.inf, (allowed - half).clamp(min=0))
+    # Outside the region a wide band keeps the model only within itself, and not on its plane.
+    room = torch.where(outside[:, None] & (half > allowed), half, room)
     start = middle - (f.slope * boxes.centre[:, None]).sum(-1)
     return torch.cat([f.slope, start[..., None], room[..., None]], -1), half.maximum(allowed)
 

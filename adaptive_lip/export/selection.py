@@ -243,7 +243,7 @@ class Selector:
             return gap * (self.study.goal.room(at, samples) or (self._limit + 0 * at,))[0]
 
         work = min(program.work, function.forward_footprint)  # torch itself skips far patches
-        return fitted_spline(values, allowed, domain, _FITTING / work, may_miss)
+        return fitted_spline(values, allowed, samples, _FITTING / work, may_miss)
 
     def _spline(self, model: Model, program: Program) -> Selection | None:
         """A spline in place of a smooth model, if it still reaches the goal."""

@@ -9,11 +9,11 @@ from scipy import sparse
 from scipy.interpolate import BSpline
 from scipy.linalg import cho_solve_banded, cholesky_banded
 from scipy.ndimage import binary_dilation
+from scipy.spatial import KDTree
 
 from ..arrays import Array, Mask
 from ..compute import Compute
-from ..domain import Domain
-from ..region import region_of
+from ..samples import Samples
 from .spline import Spline, knots_of
 
 MOST_INPUTS = 3  # a point takes 4^d coefficients, and the grid grows as a power
@@ -21,6 +21,7 @@ _MOST_COEFFICIENTS = 2**16  # half a megabyte, which stays in a processor's cach
 _FIRST_CELLS, _FINEST, _ROUNDS = 8, 2.0**-11, 12  # along each axis; a cell's width; and of fitting
 _AIM = 0.7  # of the allowed gap, at the points of the fit: it is larger between them
 _TESTS = 2  # random points in each half of a cell along every axis, at which a fit is tested
+_BY_RUN, _PROBES = 3, 2048  # further such points around each run, and spread over the region
 _BLAME = 0.25  # an axis is refined where it bends by this share of the most that any does
 _MOST_WORK = 2e10  # of the banded solve that a region needs: about a second
 # Weights of the coefficients' third differences and of their sizes, which settle those that no
@@ -39,7 +40,7 @@ class Fit(NamedTuple):
 def fitted_spline(
     function: Callable[[Array], Array],
     allowed: Callable[[Array], Array],
-    domain: Domain,
+    samples: Samples,
     most_points: float,
     may_miss: float = 0.0,
 ) -> Fit | None:
@@ -50,7 +51,7 @@ def fitted_spline(
         most_points: at which the function may be taken for one grid.
         may_miss: if no small spline is close enough, the share of its points that one may miss.
     """
-    region, rng = region_of(domain), np.random.default_rng(0)
+    domain, region, rng = samples.domain, samples.region, np.random.default_rng(0)
     edges = [np.linspace(0, 1, _FIRST_CELLS + 1)] * domain.d
 
     def within(u: Array) -> Array:
@@ -59,7 +60,13 @@ def fitted_spline(
         u[outside] = region.nearest(u[outside])
         return u
 
-    rough = None
+    # A grid can miss an island, a thin arm or a narrow peak. The runs are dense wherever those are.
+    if (_BY_RUN + 1) * len(samples) > most_points:
+        return None
+    anchors = np.vstack(
+        [samples.u.clip(0, 1), within(_by_runs(samples.u, rng)), region.probes(_PROBES)]
+    )
+    anchored, rough = function(anchors), None
     for _ in range(_ROUNDS):
         # Two points to a cell lie on its edges and midway, where a spline is farthest off.
         axes, sizes = list(map(_halved, edges)), np.array([len(axis) + 2.0 for axis in edges])
@@ -67,7 +74,9 @@ def fitted_spline(
         inside = region.contains(domain.snapped(grid.reshape(-1, domain.d))).reshape(
             grid.shape[:-1]
         )
-        used = binary_dilation(inside, np.ones((3,) * domain.d))
+        used = inside.copy()
+        used[tuple(map(np.searchsorted, axes, anchors.T))] = True
+        used = binary_dilation(used, np.ones((3,) * domain.d))
         work = 0 if inside.all() else sizes.prod() * (3 * sizes[1:].prod()) ** 2
         if not 0 < used.sum() <= most_points or work > _MOST_WORK:
             break
@@ -76,7 +85,8 @@ def fitted_spline(
             break
         table = np.full((*inside.shape, values.shape[1]), np.nan)
         table[inside] = values[inside[used]]
-        found = _on_points(edges, u, values) if work else _on_grid(edges, table)
+        points = np.vstack([u, anchors]), np.vstack([values, anchored])
+        found = _on_points(edges, *points) if work else _on_grid(edges, table)
         spline, missed = (
             Spline(coefficients=found, edges=np.concatenate(edges)),
             np.zeros(table.shape, bool),
@@ -89,8 +99,9 @@ def fitted_spline(
             blamed = (missed & ~(bends < _BLAME * bends.max(0))).any(-1)  # by the edge, every axis
             places = [grid[own][:, j] for j, own in enumerate(blamed)]
         else:
-            u = within(_around(axes, used, rng))
-            gaps = _gaps(spline, u, values := function(u))
+            fresh = np.vstack([_around(axes, used, rng), _by_runs(samples.u, rng)])
+            values = np.vstack([function(fresh := within(fresh)), anchored])
+            gaps = _gaps(spline, u := np.vstack([fresh, anchors]), values)
             if (near := (gaps <= allowed(values)).all(1)).all():
                 return Fit(spline, u, gaps)
             places = list(u[~near].T)
@@ -102,6 +113,13 @@ def fitted_spline(
 
 def _gaps(spline: Spline, u: Array, values: Array) -> Array:
     return abs(Compute().map(spline, u, spline.forward_footprint) - values)
+
+
+def _by_runs(u: Array, rng: np.random.Generator) -> Array:
+    """Random points around each run, about as far off as its nearest neighbours."""
+    reach = KDTree(u).query(u, [min(u.shape[1] + 2, len(u))])[0].repeat(_BY_RUN, 0)
+    runs = u.repeat(_BY_RUN, 0)
+    return (runs + reach * rng.uniform(-0.7, 0.7, runs.shape)).clip(0, 1)
 
 
 def _around(axes: list[Array], chosen: Mask, rng: np.random.Generator) -> Array:

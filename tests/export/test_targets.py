@@ -174,3 +174,21 @@ def test_a_heavy_model_inside_a_guard_gives_way_to_a_spline(assume, tmp_path):
     X = points(SQUARE, 3000)
     assert abs(model(X)[:, 0] - result.interval(X)).max() <= module.bound <= 0.15
     np.testing.assert_allclose(model.gradient(X)[:, 0], result.gradient(X), atol=1e-9)
+
+
+def test_a_spline_covers_an_island_that_its_grid_misses():
+    def discs(X):
+        return np.minimum(np.hypot(*(X - 0.2).T) - 0.2, np.hypot(*(X - 0.78).T) - 0.025)
+
+    domain = al.Domain([(0, 1)] * 2, where=al.Constraint(discs, al.Lipschitz(1)))
+    result = al.Loop(lambda x: np.exp(2 * x[0]) * np.cos(x[1]), domain, target=1e-3, rng=0).run()
+    function, X = result.compile(), 0.78 + 0.035 * (points([(0, 1)] * 2, 200) - 0.5)
+    errors = [function(a, b) - np.exp(2 * a) * np.cos(b) for a, b in X]
+    assert "spline" in function.summary and np.abs(errors).max() <= function.bound <= 1e-3
+
+
+def test_a_table_goes_on_past_the_edge_of_its_region():
+    domain = al.Domain(SQUARE, where=lambda X: (X**2).sum(1) < 0.8)
+    loop = al.Loop(wave, domain, al.Curvature(1), target=0.01, surrogate="interpolant", rng=0)
+    X = points([(0, 0.8)] * 2, 1000)
+    assert abs(loop.run().to_torch()(torch.tensor(X)).numpy() - wave(X)).max() < 0.2
