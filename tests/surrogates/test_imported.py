@@ -159,6 +159,13 @@ def test_the_bound_is_near_the_worst_case_and_never_under_it(name, assume):
         assert worst <= found.bound <= 1.1 * worst
 
 
+def test_bands_stay_narrow_through_sorts_of_four():
+    function = al.Imported(mlp(sorter(4), width=64, depth=3)).on(BOX, Compute())
+    u = torch.rand(50, 3, dtype=torch.float64)
+    band = function.band(Boxes(u, u + 0.02))
+    assert (band.high - band.low).median() < 0.02
+
+
 def test_the_model_is_left_as_it_is_and_later_training_does_not_reach_the_copy():
     old_style = nn.utils.weight_norm(nn.Linear(3, 3))
     module = nn.Sequential(old_style, nn.BatchNorm1d(3), nn.Dropout(), mlp())

@@ -85,10 +85,14 @@ class Graph(Enclosed):
         """Each layer's last reader, its enclosure's own rounding, and whether it is retraced."""
         depths, uses, self._last_reader = [0], np.zeros(len(self.layers) + 1), {}
         stages, due = [0], []  # for each layer, the latest stage that was retraced on its way
-        for i, (layer, wiring) in enumerate(zip(self.layers, self.wirings, strict=True)):
+        pairs = list(zip(self.layers, self.wirings, strict=True))
+        fed_on = {s for layer, wiring in pairs if isinstance(layer, Dense) for s in wiring.sources}
+        for i, (layer, wiring) in enumerate(pairs):
             dense, stage = isinstance(layer, Dense), max(stages[s] for s in wiring.sources)
             depths.append(isinstance(layer, Map) + max(depths[s] for s in wiring.sources))
-            stages.append(depths[-1] // _STAGE if dense and layer.neurons > 1 else stage)
+            # Of several dense layers in a row, the last gains the most.
+            last = dense and layer.neurons > 1 and i + 1 not in fed_on
+            stages.append(depths[-1] // _STAGE if last else stage)
             due += [i] * (stages[-1] > stage)
             uses[wiring.sources] += np.array(wiring.repeats) * (layer.neurons if dense else 1)
             self._last_reader |= dict.fromkeys(wiring.sources, i)
