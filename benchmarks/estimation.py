@@ -1,6 +1,6 @@
 """The loop with no assumption: its calls, whether its estimate held, and the peers beside it.
 
-python -m benchmarks.estimation [held_out stored simulators development peers] [--quick]
+python -m benchmarks.estimation [held_out public idle stored simulators development peers] [--quick]
 
 Every problem is mapped to the unit cube. The true error is the largest on a dense test set with
 faces, corners and the flanks of the extremes, raised by a local search from its worst points.
@@ -15,7 +15,7 @@ from functools import cache, cached_property
 
 import numpy as np
 from scipy.interpolate import LinearNDInterpolator
-from scipy.stats import qmc
+from scipy.stats import gmean, qmc
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import ConstantKernel, Matern
@@ -107,10 +107,14 @@ def formula(function):
     return Case(function.__name__, DEVELOPMENT[function][0], lambda u: function(*u.T), 30_000)
 
 
+@cache
+def public_cases():
+    pairs = [(d, function) for d, functions in PUBLIC.items() for function in functions]
+    return [Case(f.__name__, d, lambda u, f=f: f(*u.T), 20_000) for d, f in pairs]
+
+
 def held_out_cases(seed):
-    for d, functions in PUBLIC.items():
-        for function in functions:
-            yield Case(function.__name__, d, lambda u, f=function: f(*u.T), 20_000)
+    yield from public_cases()
     for family, sizes in FAMILIES.items():
         for d in sizes:
             f, corner = drawn(family, d, seed)
@@ -133,6 +137,36 @@ def held_out(quick):
     for stop, each in held.items():
         aim = " (target: 99 in 100)" * (stop == "target")
         print(f"  stopped at {stop!r}: held in {sum(each)} of {len(each)} runs{aim}")
+
+
+def public(quick):
+    """At 1%, on the public functions. It runs on any release, so that two can be compared."""
+    seeds = range(1 if quick else 4)
+    made = [[case.run(0.01, seed, BUDGET)[0].calls for seed in seeds] for case in public_cases()]
+    for case, each in zip(public_cases(), made, strict=True):
+        print(f"  {case.name:21} d={case.d:<2} {each}")
+    print(f"  geometric mean {gmean(made, None):.0f}")
+
+
+def idle(quick):
+    """`sparse20` to 1%, with its inputs in a random order, and with fewer or more idle ones."""
+    used, problem = [3, 8, 14, 0, 17], PROBLEMS["sparse20"]
+    for d in (5, 20, 50):
+        found = []
+        for seed in range(2 if quick else 10):
+            places = np.random.default_rng(seed).permutation(d)[:5]
+
+            def f(u, places=places):
+                return problem.simulator(dict(zip(used, u[:, places].T, strict=True)))
+
+            result, error, _ = Case("sparse", d, f, 5000, problem.spread).run(0.01, seed)
+            ranked = set(list(result.importance())[:3]) == {f"x{j}" for j in places[:3]}
+            found.append((result.calls, error / result.certificate.bound, ranked))
+        made, ratios, ranked = np.transpose(found)
+        print(
+            f"  d={d:<2} calls {made.min():.0f} to {made.max():.0f}{' (at most 220)' * (d == 20)}  "
+            f"true/bound at most {ratios.max():.2f}  ranked right in {ranked.sum():.0f} of {len(made)}"
+        )
 
 
 def report(case, share, seeds, aim=""):
@@ -291,4 +325,4 @@ def describe(case, calls, claim, predict):
 
 
 if __name__ == "__main__":
-    main(__doc__, held_out, stored, simulators, development, peers)
+    main(__doc__, held_out, public, idle, stored, simulators, development, peers)

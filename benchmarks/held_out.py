@@ -111,18 +111,80 @@ def sobol_levitan(*x):
     return exp(np.repeat([0.6, 0.4], 10) @ x)
 
 
+def currin(a, b):
+    ratio = np.polyval([2300, 1900, 2092, 60], a) / np.polyval([100, 500, 4, 20], a)
+    return (1 - exp(-0.5 / np.maximum(b, 1e-9))) * ratio
+
+
+def dette_pepelyshev(a, b, c):
+    bowl = 4 * (a - 2 + 8 * b - 8 * b**2) ** 2 + (3 - 4 * b) ** 2
+    return bowl + 16 * (c + 1) ** 0.5 * (2 * c - 1) ** 2
+
+
+def friedman(a, b, c, d, e):
+    return 10 * sin(pi * a * b) + 20 * (c - 0.5) ** 2 + 10 * d + 5 * e
+
+
+def piston(*x):
+    limits = (
+        (30, 60),
+        (0.005, 0.02),
+        (0.002, 0.01),
+        (1e3, 5e3),
+        (9e4, 1.1e5),
+        (290, 296),
+        (340, 360),
+    )
+    mass, area, start, spring, pressure, ambient, gas = spans(x, *limits)
+    force, work = (
+        pressure * area + 19.62 * mass - spring * start / area,
+        pressure * start * ambient / gas,
+    )
+    volume = area / (2 * spring) * ((force**2 + 4 * spring * work) ** 0.5 - force)
+    return 2 * pi * (mass / (spring + area**2 * work / volume**2)) ** 0.5
+
+
+def wing_weight(*x):
+    area, fuel, aspect, sweep, pressure = spans(
+        x[:5], (150, 200), (220, 300), (6, 10), (-10, 10), (16, 45)
+    )
+    taper, thickness, load, gross, paint = spans(
+        x[5:], (0.5, 1), (0.08, 0.18), (2.5, 6), (1700, 2500), (0.025, 0.08)
+    )
+    swept = cos(np.radians(sweep))
+    size = 0.036 * area**0.758 * fuel**0.0035 * (aspect / swept**2) ** 0.6 * pressure**0.006
+    return (
+        size * taper**0.04 * (100 * thickness / swept) ** -0.3 * (load * gross) ** 0.49
+        + area * paint
+    )
+
+
+def welch(*x):
+    x = np.array([x[0], *x]) - 0.5  # so that they count from 1
+    slopes = (
+        np.array([0, 0, 5, 8, 0, 100, -3, 3, 0, -9, -1, -7, 0, 0, -4, 6, 0, -1, -3, -500, 0]) / 100
+    )
+    return (
+        5 * x[12] / (1 + x[1])
+        + 5 * (x[4] - x[20]) ** 2
+        + 40 * x[19] ** 3
+        + 0.25 * x[13] ** 2
+        + slopes @ x
+    )
+
+
 PUBLIC = {
     1: [santner, holsclaw, oakley_ohagan],
-    2: [six_hump_camel, mccormick, beale, cheng_sandu, zhou, sobol_g],
-    3: [short_column, styblinski_tang],
+    2: [six_hump_camel, mccormick, beale, cheng_sandu, zhou, sobol_g, currin],
+    3: [short_column, styblinski_tang, dette_pepelyshev],
     4: [park_second, colville, powell],
-    5: [dixon_price],
+    5: [dixon_price, friedman],
     6: [trid],
-    7: [genz_oscillatory],
+    7: [genz_oscillatory, piston],
     8: [bratley],
-    10: [loeppky],
+    10: [loeppky, wing_weight],
     14: [morokoff_caflisch],
-    20: [sobol_levitan],
+    20: [sobol_levitan, welch],
 }
 
 # A family takes T (n, d), each input's distance from the hard corner, and rates (d,) of mean 1.

@@ -77,12 +77,12 @@ def unvisited(places: Array, runs: Array, domain: Domain) -> Array:
 
 
 def flanks(atlas: Atlas, samples: Samples, even: int) -> Array:
-    """On the line along each input through a sharp peak, the point with the highest bar.
+    """On the line along each input that matters through a sharp peak, the highest bar's place.
 
     A peak's flanks take up next to no volume, and a fit can be sure of one that it has not seen.
     The first `even` runs are evenly spread, and show whether the extremes are sharp.
     """
-    d, lines, sides = samples.domain.d, [], np.diag(extent(samples.domain))
+    d, lines, sides = samples.domain.d, [], np.diag(extent(samples.domain))[~atlas.idle]
     steps = np.multiply.outer(np.append(_STEPS, -_STEPS), sides).swapaxes(0, 1)
     for y in (atlas.scaled(samples.y), -atlas.scaled(samples.y)):
         tails = _tail_lengths(np.vstack([y[:even], y.max(0)]))

@@ -26,6 +26,8 @@ _TREND_GAIN = 0.3
 _ACTIVE = 0.05  # of the fastest rate: the metric is not turned towards a slower input
 _MANY_INPUTS = 10  # with more than this, a fresh start takes longer length scales
 _FIRST_TREND = (5.0, -1.5)  # the log variance and the log decay of a fresh trend
+_FIRST_SLOPES = (-4.0, 2.0, -1.5)  # and of one that is mostly slopes, with their log variance
+_FEW_INPUTS = 6  # with more than this, that one is tried too
 _CHEAP = 150  # with fewer runs a descent takes more steps, up to three times as many
 _PACE = 3.0  # how much farther a step moves a log variance than a log rate
 _cost = attrgetter("cost")
@@ -92,6 +94,10 @@ def tune(
         logs = np.repeat(_FIRST_TREND, [d + 1, 1])
         additive = fresh._replace(logs=fresh.logs - eye, mixed=np.zeros(d, bool), trend=logs)
         tries.append(fit.descend(additive, 25))
+        if d > _FEW_INPUTS:  # slopes that most inputs share may leave few to the rest of the kernel
+            logs = np.repeat(_FIRST_SLOPES, [d, 1, 1])
+            sloped = min(tries, key=_cost)._replace(mixed=additive.mixed, nugget=noisy, trend=logs)
+            tries.append(fit.descend(sloped._replace(logs=fresh.logs - eye), 25))
     best = min(tries, key=_cost)
     rates = np.linalg.norm(best.metric, axis=1)
     mixed = (np.argsort(np.argsort(-rates)) < most) & (rates > _ACTIVE * rates.max())

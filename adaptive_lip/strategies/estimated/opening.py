@@ -11,6 +11,7 @@ from ...arrays import Array
 from ...domain import Domain
 from ...estimation.atlas import Atlas
 from ...estimation.exploration import distinct, farthest, promising
+from ...estimation.extremes import long_tailed
 from ...estimation.window import corners
 from ...geometry.picking import untried
 from ...region import region_of
@@ -58,11 +59,14 @@ class Opening:
 
     def size(self, samples: Samples, atlas: Atlas) -> int:
         """The runs that it should have in all, given a fit to those so far."""
-        ranges = np.ptp(atlas.scaled(samples.y), axis=0)
+        ranges = np.ptp(y := atlas.scaled(samples.y), axis=0)
         blind = atlas.peaks.max(0) * atlas.unit >= _BLIND * ranges
         # Beside outputs that vary, one that never does is no sign of a poor fit.
         if len(samples) >= self.least and (blind[ranges > 0].any() or not ranges.any()):
-            return min(int(_GROWTH * len(samples)), self.most)
+            # On the flank of a peak, a fit cannot tell which inputs matter.
+            unsure = not ranges.any() or long_tailed(np.c_[y, -y]).any()
+            most = self.most if unsure else self.usual(int((~atlas.idle).sum()))
+            return min(int(_GROWTH * len(samples)), max(most, self.least))
         return self.least
 
     def up_to(self, size: int, kept: Memory, samples: Samples, request: Request) -> Array:
