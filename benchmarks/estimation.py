@@ -165,7 +165,7 @@ def idle(quick):
         made, ratios, ranked = np.transpose(found)
         print(
             f"  d={d:<2} calls {made.min():.0f} to {made.max():.0f}{' (at most 220)' * (d == 20)}  "
-            f"true/bound at most {ratios.max():.2f}  ranked right in {ranked.sum():.0f} of {len(made)}"
+            f"true/bound at most {ratios.max():.2f}  ranked right {ranked.sum():.0f}/{len(made)}"
         )
 
 
