@@ -12,7 +12,7 @@ import torch
 from ..arrays import Array, brief
 from ..assumptions.base import Corridor
 from ..assumptions.switched import SwitchedCorridor
-from ..certificates.certificate import Certificate, rounded_up
+from ..certificates.certificate import STORED_CELLS, Certificate, rounded_up
 from ..certificates.slices import part_of
 from ..errors import InputError
 from ..files import destination, replacing
@@ -85,7 +85,8 @@ def _selected(result: Result, guard: bool, compact: bool) -> Selection:
     model, certificate, domain = result.fitted(), result.certificate, result.domain
 
     def select(own: Model, corridor: Corridor, certificate: Certificate) -> Selection:
-        return Selector(result.study, own, corridor, certificate, result.met).select(guard, compact)
+        terms = result.met, len(result.certificate.cells) != STORED_CELLS
+        return Selector(result.study, own, corridor, certificate, *terms).select(guard, compact)
 
     if not isinstance(result.corridor, SwitchedCorridor):
         return select(model, result.corridor, certificate)

@@ -11,7 +11,7 @@ from ..arrays import ROUNDING, Array
 from ..assumptions.base import Assumption, Corridor
 from ..assumptions.half_width import CorridorObjective
 from ..assumptions.multilinear import FieldCorridor
-from ..certificates.certificate import STORED_CELLS, Certificate
+from ..certificates.certificate import Certificate
 from ..certification import certify_samples
 from ..compute import CPU, Compute, host
 from ..domain import Domain
@@ -101,6 +101,7 @@ class Selector:
     corridor: Corridor
     certificate: Certificate
     met: bool
+    all_cells: bool  # whether the certificate still has them all; a store keeps only so many
 
     @property
     def assumptions(self) -> tuple[Assumption, ...]:
@@ -320,7 +321,7 @@ class Selector:
     def _cover(self) -> tuple[Array, Array] | None:
         """The certificate's unit cells, if a stored result knows no more of its region."""
         domain, cells = self.corridor.samples.domain, self.certificate.cells
-        if not domain.missing or len(cells) == STORED_CELLS:  # or else some were not stored
+        if not domain.missing or not self.all_cells:
             return None
         return domain.to_unit(cells.low), domain.to_unit(cells.high)
 

@@ -98,7 +98,13 @@ class Guard(Frozen):
         def too_wide(low: Tensor, high: Tensor) -> Tensor:
             return (high - low > 2 * self.allowed(low, high)).any(1)
 
+        u = u.clamp(0, 1) if self.stops_at_faces else u
         return HalfWidth(self.corridor).narrowed(u, too_wide, flat=len(self.relative) > 0)
+
+    @property
+    def stops_at_faces(self) -> bool:
+        """Whether the corridor may be infinite just past a face, where rounding can put a point."""
+        return self.corridor.jumps or self.corridor.drift > 0
 
     @property
     def terms(self) -> tuple[Array, Array | None]:
@@ -123,6 +129,13 @@ class Guard(Frozen):
         # The result never leaves the hull of L, U and g.
         g = self.inner.band(boxes) if self.inner else None
         hull = self.corridor.band(boxes, g.slope if g else None)
+        if self.stops_at_faces and (past := ((boxes.low < 0) | (boxes.high > 1)).any(1)).any():
+            inside = Boxes(boxes.low.clamp(0, 1), boxes.high.clamp(0, 1))
+            face = self.corridor.band(inside, torch.zeros_like(hull.slope)).tilted(
+                hull.slope, boxes
+            )
+            ends = (face.low, hull.low), (face.high, hull.high)
+            hull = Band(*(torch.where(past[:, None], *pair) for pair in ends), hull.slope)
         if g:
             hull = Band(torch.minimum(g.low, hull.low), torch.maximum(g.high, hull.high), g.slope)
         return super().band(boxes).narrower(hull)
@@ -158,12 +171,18 @@ class GuardedSurrogate(Surrogate):
         return half_width(corridor)
 
     def program(self, domain: Domain) -> Program | None:
-        guard = self._moved(Compute())
+        guard, own = self._moved(Compute()), self.function_.corridor.samples.domain
         if (formula := guard.corridor.formula()) is None:
             return None
 
         def held(u: Tensor, x: Tensor) -> Tensor:
-            value, ends = guard.inner(u) if guard.inner else None, formula.ends(u, x)
+            value = guard.inner(u) if guard.inner else None
+            if guard.stops_at_faces:
+                u, x = (
+                    u.clamp(0, 1),
+                    x.clamp(*torch.tensor(np.array([own.low, own.high])[:, own.free])),
+                )
+            ends = formula.ends(u, x)
             y = guarded(value, *ends, guard.allowed(*ends))
             if value is not None and formula.rough and guard.corridor.m <= FIELD:
                 # The nearest runs mostly show that the guard has nothing to do.
@@ -174,7 +193,7 @@ class GuardedSurrogate(Surrogate):
                 y = shortcut(is_free.long().sum(1, keepdim=True) == guard.corridor.m, value, y)
             return y if self.limits_ is None else y.clamp(*torch.tensor(self.limits_))
 
-        return trace_on(guard.corridor.samples.domain, held)
+        return trace_on(own, held)
 
     def rounding(self, domain: Domain, probes: Array, compute: Compute) -> Array:
         """Only the corridor's: however the model inside rounds, the guard holds it."""

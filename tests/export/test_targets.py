@@ -7,7 +7,8 @@ import torch
 
 import adaptive_lip as al
 from adaptive_lip.band import Boxes
-from adaptive_lip.export import band_table
+from adaptive_lip.certificates import certificate
+from adaptive_lip.export import band_table, deployment
 from adaptive_lip.export.spline import Spline
 
 from .. import test_between as between
@@ -192,3 +193,27 @@ def test_a_table_goes_on_past_the_edge_of_its_region():
     loop = al.Loop(wave, domain, al.Curvature(1), target=0.01, surrogate="interpolant", rng=0)
     X = points([(0, 0.8)] * 2, 1000)
     assert abs(loop.run().to_torch()(torch.tensor(X)).numpy() - wave(X)).max() < 0.2
+
+
+def test_a_cover_that_a_store_cut_down_is_not_trusted(tmp_path, monkeypatch):
+    for module in certificate, deployment:
+        monkeypatch.setattr(module, "STORED_CELLS", 100)
+    monkeypatch.setattr(band_table, "MOST_NUMBERS", 2e4)
+    disc = al.Constraint(lambda X: np.hypot(X[:, 0], X[:, 1]) - 0.9, al.Lipschitz(1))
+    domain = al.Domain({"a": (0, 1), "b": (0, 1), "k": al.Choice([1, 2])}, where=disc)
+    options = {"target": 0.01, "surrogate": stiff(), "store": tmp_path / "runs.db", "rng": 0}
+    al.Loop(wave, domain, al.Curvature(1), **options).run()
+    with pytest.warns(UserWarning, match="hand it back"):
+        assert not al.load(tmp_path / "runs.db").to_torch().met
+
+
+def test_a_guard_with_no_slope_limit_holds_just_past_a_face():
+    assume = al.Slopes([(0, np.inf)] * 2)
+    loop = al.Loop(lambda x: 5 + x[0] + x[1] ** 2, [(0, 1)] * 2, assume, target=0.3, rng=0)
+    result, x = loop.run(), [1 + 2e-16, -1e-17]
+    for y in *result.predict([x, x]), *result.predict(x), result.compile()(*x):
+        assert abs(y - 6) <= 0.3
+    boxes = Boxes(torch.tensor([[1.1, 0.2]]).double(), torch.tensor([[1.3, 0.3]]).double())
+    band = (guard := result.surrogate.function_).band(boxes)
+    level = guard(boxes.high) - (band.slope * boxes.half[:, None]).sum(-1)
+    assert band.low <= level <= band.high
