@@ -12,6 +12,7 @@ import numpy as np
 
 from ..arrays import Array, Index
 from ..geometry.cone_tree import ConeTree, Gauge
+from ..geometry.shortlists import Shortlists
 from ..geometry.table import Table
 from ..region import Box
 from .base import Ground
@@ -24,6 +25,8 @@ _LIMIT = 0.99  # and one is added where an error is over this
 _NUDGE = 1e-3  # of the shortest reach of a cone: the step of a finite difference
 _SWEEPS = 10  # of moves, in each round
 _JERKY = 3  # the least patience with whole numbers whose steps matter
+_SLOTS = 32  # for each probe, in the table of gaps, so that few share one by chance
+_STILL = 0.1  # of a cone's reach: a sample that moves less keeps the forecast's tangent plane
 _KEPT = 0.65  # of the probes, from one round to the next
 
 
@@ -118,9 +121,11 @@ class _Layout:
         self.problem, self.rng, self.fixed, self.points = problem, rng, len(fixed), fixed.copy()
         self.d, self.owed = len(problem.sides), np.zeros_like(fixed)
         self.probes, self.column = np.empty((0, self.d)), np.empty(0, np.intp)
+        # Where each sample was when the forecast was last taken there, and its values and slopes.
+        self.taken, (self.values, self.gradient) = fixed.copy(), problem.slopes(fixed)
 
     def sweep(self, aim: float, soft: float, sweeps: int) -> None:
-        self.level, self.gradient = self.problem.slopes(self.points)
+        self._forecast()
         m, self.owed = self.level.shape[1], self.owed / 2
         self._spawn(self.gradient, int(probes_for(len(self.points) + 32, self.d, m)))
         self.errors, self.near = self._relax(self.probes, self.column, aim, soft, sweeps)
@@ -136,29 +141,34 @@ class _Layout:
         )
         over = over[np.argsort(-self.errors[over])][: (self.errors[over] > limit).sum()]
         over = over[
-            apart(over, self.near[:, :, :spacing].reshape(len(self.near), -1), len(self.points))
+            apart(np.hstack([self.near[over, side, :spacing] for side in (0, 1)]), len(self.points))
         ]
         self.points = np.vstack([self.points, self.probes[over]])
         self.owed = np.vstack([self.owed, 0 * self.probes[over]])
         self.errors[over] = 0
         return len(over)
 
+    def _forecast(self) -> None:
+        """Set `level` at every sample. One that has hardly moved keeps its tangent plane."""
+        points, old = self.points, np.arange(len(self.points)).clip(max=len(self.taken) - 1)
+        self.taken, self.values, self.gradient = (
+            self.taken[old],
+            self.values[old],
+            self.gradient[old],
+        )
+        moved = abs(points - self.taken).max(1) * self.problem.steepness(points, points) > _STILL
+        if moved.any():
+            self.taken[moved] = points[moved]
+            self.values[moved], self.gradient[moved] = self.problem.slopes(points[moved])
+        self.level = self.values + np.einsum("nmd,nd->nm", self.gradient, points - self.taken)
+
     def _relax(
         self, probes: Array, column: Index, aim: float, soft: float, sweeps: int
     ) -> tuple[Array, Index]:
         problem, d, level, m = self.problem, self.d, self.level, self.level.shape[1]
-        unit, sides = probes / problem.sides, problem.sides[None]
-        rows, output, side = np.arange(len(unit)), column % m, column // m
-        # A goal may watch only some outputs, and only one side of them.
-        pairs = np.column_stack([output, output + m] if problem.guarded else [column, column])
-        watched = np.flatnonzero(np.bincount(pairs.ravel())) if len(pairs) else np.arange(2)
-        gauge = Gauge(sides, sides, np.ones(len(watched)), problem.norm, problem.table)
-        heights = np.hstack([level, -level])[:, watched]
-        tree = ConeTree(self.points / sides, heights, gauge, problem.sides)
-        near = tree.lowest(unit, unit, min(d + 4, len(self.points)))
-        if m > 1 or not problem.guarded:
-            near = np.ascontiguousarray(near[rows[:, None], np.searchsorted(watched, pairs)])
-        steep = problem.steepness(probes[:, None, None], self.points[near])
+        rows, output, side = np.arange(len(probes)), column % m, column // m
+        rough = sweeps > 0 and problem.rooms is None  # a grid of lists suits only even spacing
+        near, steep = self._lowest_cones(probes, column, rough)
         shares, plane = np.full((len(rows), 2), 0.5), np.zeros((len(rows), d + 1))
         gain = np.ones(len(rows))
         if problem.rooms is not None:
@@ -170,7 +180,7 @@ class _Layout:
             value = problem.values(probes)[rows, output] - (slope * probes).sum(1)
             plane = sign * np.column_stack([slope, value])
         samples = self.points, self.owed, level, self.gradient, self.fixed
-        box = problem.sides, problem.grain, problem.norm
+        box = tuple(problem.sides), problem.grain, problem.norm
         errors = relax(
             *samples,
             *box,
@@ -186,6 +196,32 @@ class _Layout:
             sweeps,
         )
         return errors, near
+
+    def _lowest_cones(self, probes: Array, column: Index, rough: bool) -> tuple[Index, Array]:
+        """The samples (q, 2, k) that may set U and L at each probe, and their cones' slopes."""
+        problem, d, m, n = self.problem, self.d, self.level.shape[1], len(self.points)
+        unit, sides, output = probes / problem.sides, problem.sides[None], column % m
+        # A goal may watch only some outputs, and only one side of them.
+        pairs = np.column_stack([output, output + m] if problem.guarded else [column, column])
+        watched = np.flatnonzero(np.bincount(pairs.ravel())) if len(pairs) else np.arange(2)
+        gauge = Gauge(sides, sides, np.ones(len(watched)), problem.norm, problem.table)
+        heights = np.hstack([self.level, -self.level])[:, watched]
+        tree, k = (
+            ConeTree(self.points / sides, heights, gauge, problem.sides),
+            min(d + 4, n),
+        )
+        if rough and (
+            lists := Shortlists.of(tree, density=1 if d > 2 else 0.5, length=max(d, 3) * k)
+        ):
+            near = lists.lowest(unit, k, rough=True)
+        else:
+            near = tree.lowest(unit, unit, k)
+        if m > 1 or not problem.guarded:
+            near = near[np.arange(len(near))[:, None], np.searchsorted(watched, pairs)]
+        near = np.ascontiguousarray(near)
+        if problem.table.windows.size == 1:
+            return near, np.full(near.shape, problem.table.windows.item())
+        return near, problem.steepness(probes[:, None, None], self.points[near])
 
     def _local_limits(self, probes: Array, column: Index) -> tuple[Array, Array]:
         """1/room at each probe, and the plane that makes its error 1 where the room is used up."""
@@ -207,11 +243,17 @@ class _Layout:
         """Keep the best probe of each gap, and start new ones where the samples' reach ends."""
         problem, rng, (n, m, d) = self.problem, self.rng, gradient.shape
         if len(self.probes):
-            order = np.argsort(-self.errors)
-            # A hash of the cones that meet at a probe names its gap.
-            hashes = (self.near[order, :, : d + 1] ** 2 % 1_000_003).sum(2)
-            gap = hashes @ [1, 1 << 24] + self.column[order] * (not problem.guarded)
-            best = order[np.sort(np.unique(gap, return_index=True)[1])]
+            order = np.argsort(self.errors)
+            # A hash of the cones that meet at a probe names its gap, whose slot the best one takes.
+            tags, slots = rng.integers(2**40, size=(2, n + 2 * m)), np.full(_SLOTS * len(order), -1)
+            gap = sum(
+                tags[side, self.near[:, side, a]]
+                for side in (0, 1)
+                for a in range(min(d + 1, self.near.shape[2]))
+            )
+            gap = (gap + tags[0, n + self.column] * (not problem.guarded))[order] % len(slots)
+            slots[gap] = order
+            best = order[slots[gap] == order][::-1]
             kept = np.sort(best[: int(_KEPT * count)])
             self.probes, self.column = self.probes[kept], self.column[kept]
         count -= len(self.probes)

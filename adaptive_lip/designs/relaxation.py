@@ -8,6 +8,7 @@ import numpy as np
 
 from ..arrays import Array, Index, Mask
 from ..geometry.compiled import kernel
+from ..geometry.shortlists import joined
 
 # The calls hardly change with these, over random functions in 2 to 4 dimensions and all norms.
 _PULL = 0.8  # the share of a probe's excess that one pull removes
@@ -21,7 +22,7 @@ _LEASH, _DOUBT = 0.5, 0.6
 @kernel(fastmath=True, error_model="numpy")
 def relax(
     points: Array, owed: Array, level: Array, gradient: Array, fixed: int,
-    sides: Array, grain: Array, norm: float,
+    sides: tuple[float, ...], grain: Array, norm: float,
     probes: Array, output: Index, gain: Array, shares: Array, plane: Array, near: Index,
     steep: Array, aim: float, soft: float, sweeps: int,
 ) -> Array:  # fmt: skip
@@ -30,6 +31,7 @@ def relax(
     Args:
         points, level, gradient: the samples (n, d), with the forecast's values (n, m) and slopes
             (n, m, d) there. The first `fixed` do not move.
+        sides: a tuple, so that the loops over the inputs are unrolled.
         owed, grain: along an axis with a grain (d,), points move by whole multiples of it. What
             is left of their pulls is kept in `owed` (n, d), until it comes to half a step.
         output, gain, shares, plane: each probe's error is gain·shares·(U, −L) + plane·(x, 1), of
@@ -38,88 +40,91 @@ def relax(
             times its gain.
         soft: cones within this of the lowest count as touching it.
     """
-    (count, d), k = probes.shape, near.shape[2]
-    errors, speed, origin = np.empty(count), np.zeros((count, d)), probes.copy()
-    ceiling, path = np.empty(count), probes.copy()
-    cost, reach, weight = np.empty((2, k)), np.empty((2, k)), np.empty((2, k))
-    pull, uphill = np.empty((2, k, d)), np.empty(d)
+    count, d, k = len(probes), len(sides), near.shape[2]
+    errors, speed, origin = np.empty(count), np.empty((count, d)), np.empty((count, d))
+    ceiling, path = np.empty(count), np.empty((count, d))
+    cost, reach, uphill = np.empty(k), np.empty(k), np.empty(d)
+    # The cones that touch a probe, on both sides: their samples, and how hard each is pulled.
+    touching, pull = np.empty(2 * k + 1, np.uintp), np.empty((2 * k, d))
+    weight, slope, length, signs = (
+        np.empty(2 * k + 1),
+        np.empty(2 * k + 1),
+        np.empty(2 * k + 1),
+        np.empty(2 * k + 1),
+    )
     for sweep in range(sweeps + 1):
         for q in range(count):
-            o, error, energy = output[q], plane[q, d], 1e-9
+            o, error, energy, used = np.uintp(output[q]), plane[q, d], 1e-9, np.uintp(0)
             scale = 1 / max(steep[q, 0, 0], steep[q, 1, 0], 1e-3 * gain[q])
             for j in range(d):
                 error += plane[q, j] * probes[q, j]
                 uphill[j] = plane[q, j]
+            above = below = 0.0
             for side in range(2):
                 if shares[q, side] == 0:
-                    weight[side] = 0
                     continue
-                sign, lowest, total = 1 - 2 * side, 1e30, 0.0
+                sign, lowest, total = (1 - 2 * side) * gain[q], 1e30, 0.0
                 for a in range(k):
-                    i, r = near[q, side, a], 0.0
+                    i, r = np.uintp(near[q, side, a]), 0.0
                     for j in range(d):
-                        step = abs(probes[q, j] - points[i, j])
-                        r = (
-                            r + step * step
-                            if norm == 2
-                            else r + step
-                            if norm == 1
-                            else max(r, step)
-                        )
-                    reach[side, a] = np.sqrt(r) if norm == 2 else r
-                    cost[side, a] = (
-                        sign * gain[q] * level[i, o] + steep[q, side, a] * reach[side, a]
-                    )
-                    lowest = min(lowest, cost[side, a])
-                for a in range(k):
-                    weight[side, a] = max(0.0, 1 - (cost[side, a] - lowest) / soft) ** 2
-                    total += weight[side, a]
+                        r = joined(r, probes[q, j] - points[i, j], norm)
+                    reach[a] = np.sqrt(r) if norm == 2 else r
+                    cost[a] = sign * level[i, o] + steep[q, side, a] * reach[a]
+                    lowest = min(lowest, cost[a])
+                for a in range(k):  # each is written, and kept only if it touches: no branch
+                    closeness = max(0.0, 1 - (cost[a] - lowest) / soft)
+                    touching[used], weight[used], signs[used] = near[q, side, a], closeness**2, sign
+                    slope[used], length[used] = steep[q, side, a], reach[a]
+                    total += closeness**2
+                    used += np.uintp(closeness > 0)
                 error += shares[q, side] * lowest
-                for a in range(k):
-                    if weight[side, a] == 0:
-                        continue
-                    i, share = near[q, side, a], weight[side, a] * shares[q, side] / total
-                    for j in range(d):
-                        away = _away(
-                            probes[q, j] - points[i, j], reach[side, a], norm, soft * scale
-                        )
-                        uphill[j] += share * steep[q, side, a] * away
-                        pull[side, a, j] = share * (
-                            steep[q, side, a] * away - sign * gain[q] * gradient[i, o, j]
-                        )
-                        pull[side, a, j] *= grain[j] < scale  # coarser levels are each on their own
-                        energy += pull[side, a, j] ** 2
+                above, below = (
+                    (above, shares[q, side] / total) if side else (shares[q, side] / total, below)
+                )
             errors[q] = error
             if sweep == 0:
                 ceiling[q] = error + _DOUBT * soft
+                for j in range(d):
+                    origin[q, j], path[q, j], speed[q, j] = probes[q, j], probes[q, j], 0.0
             error = min(error, ceiling[q])
             if sweep == sweeps:
                 continue
+            for a in range(used):
+                i, share = touching[a], weight[a] * (above if signs[a] > 0 else below)
+                for j in range(d):
+                    rise = slope[a] * _away(
+                        probes[q, j] - points[i, j], length[a], norm, soft * scale
+                    )
+                    uphill[j] += share * rise
+                    pull[a, j] = share * (rise - signs[a] * gradient[i, o, j])
+                    pull[a, j] *= grain[j] < scale  # coarser levels are each on their own
+                    energy += pull[a, j] ** 2
             if error > aim:
                 stride = min(_PULL * (error - aim) / energy, _STRIDE * scale / np.sqrt(energy))
-                for side in range(2):
-                    for a in range(k):
-                        i = near[q, side, a]
-                        if weight[side, a] == 0 or i < fixed:
-                            continue
+                for a in range(used):
+                    i = touching[a]
+                    if i < fixed:
+                        continue
+                    for j in range(d):
+                        to = points[i, j] + owed[i, j] + stride * pull[a, j]
+                        to = min(max(to, 0.0), sides[j])
+                        if grain[j] > 0:
+                            whole = np.rint(to / grain[j]) * grain[j]
+                            to, owed[i, j] = whole, to - whole
+                        pull[a, j], points[i, j] = to - points[i, j], to
+                    for c in range(level.shape[1]):
                         for j in range(d):
-                            to = points[i, j] + owed[i, j] + stride * pull[side, a, j]
-                            to = min(max(to, 0.0), sides[j])
-                            if grain[j] > 0:
-                                whole = np.rint(to / grain[j]) * grain[j]
-                                to, owed[i, j] = whole, to - whole
-                            for c in range(level.shape[1]):
-                                level[i, c] += gradient[i, c, j] * (to - points[i, j])
-                            points[i, j] = to
+                            level[i, c] += gradient[i, c, j] * pull[a, j]
+            climb = _CLIMB * soft * scale * scale / max(shares[q, 0], shares[q, 1])
             for j in range(d):
-                speed[q, j] = _MOMENTUM * speed[q, j] + _CLIMB * soft * scale * scale * uphill[j]
+                speed[q, j] = _MOMENTUM * speed[q, j] + climb * uphill[j]
                 first, last = origin[q, j] - _LEASH * scale, origin[q, j] + _LEASH * scale
                 to = path[q, j] = min(max(path[q, j] + speed[q, j], first, 0.0), last, sides[j])
                 probes[q, j] = np.rint(to / grain[j]) * grain[j] if grain[j] > 0 else to
     return errors
 
 
-@kernel(fastmath=True, error_model="numpy", inline="always")
+@kernel(fastmath=True, error_model="numpy")
 def _away(step: float, reach: float, norm: float, blur: float) -> float:
     """One component of the norm's gradient, with its kinks rounded off."""
     if norm == 2:
@@ -129,12 +134,17 @@ def _away(step: float, reach: float, norm: float, blur: float) -> float:
     return np.sign(step) * max(0.0, 1 - (reach - abs(step)) / blur)
 
 
-@kernel()
-def apart(order: Index, near: Index, samples: int) -> Mask:
-    """Which probes, taken in order, share no sample of `near` (q, c) with one taken before."""
-    claimed, taken = np.zeros(samples, np.bool_), np.zeros(len(order), np.bool_)
-    for place, q in enumerate(order):
-        if not claimed[near[q]].any():
-            taken[place] = True
-            claimed[near[q]] = True
+def apart(near: Index, samples: int) -> Mask:
+    """Which rows of `near` (q, c), taken in order, share no sample with one taken before."""
+    taken = np.ones(len(near), bool)
+    _claim(np.ascontiguousarray(near), np.zeros(samples, bool), taken)
     return taken
+
+
+@kernel()
+def _claim(near: Index, claimed: Mask, taken: Mask) -> None:
+    for q in range(len(near)):
+        for a in range(near.shape[1]):
+            taken[q] &= not claimed[near[q, a]]
+        for a in range(near.shape[1]):
+            claimed[near[q, a]] |= taken[q]

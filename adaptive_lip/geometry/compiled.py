@@ -16,6 +16,7 @@ def kernel(**options: Any) -> Callable[[F], F]:
     """`numba.njit` with these options, released from the GIL and cached where that is possible."""
 
     def compiled(function: F) -> F:
+        options["no_cfunc_wrapper"] = True  # no kernel is passed as a value, and it slows compiling
         # numba names a cache file after the function, and notices changes only to its own file.
         function.__qualname__ += "_" + _fingerprint(function.__globals__)
         try:

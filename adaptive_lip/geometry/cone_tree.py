@@ -36,6 +36,8 @@ class ConeTree:
     """Cones on points (n, d), n ≥ 1, with heights (n, C). `aspect` (d,) shapes the nodes."""
 
     def __init__(self, points: Array, heights: Array, gauge: Gauge, aspect: Array) -> None:
+        self.points, self.heights = np.ascontiguousarray(points), np.ascontiguousarray(heights)
+        self.gauge, self.aspect = gauge, aspect
         # A leaf is scanned far faster than nodes are walked, the more so the more inputs there are.
         leaf = 16 if heights.shape[1] > 8 else 32 if points.shape[1] < 3 else 128
         self._tree = tree = FlatTree.of(points, leaf, aspect)
@@ -57,16 +59,26 @@ class ConeTree:
 
         Where fewer than k cones are finite, some sample fills the places left.
         """
+        return self.ranked(low, high, k)[0]
+
+    def ranked(self, low: Array, high: Array, k: int) -> tuple[Index, Array]:
+        """`lowest`, and those maxima."""
         found = np.empty((len(low), self._columns, k), dtype=np.intp)
+        tops = np.empty(found.shape)
         low, high = np.ascontiguousarray(low), np.ascontiguousarray(high)
 
-        def work(part: slice) -> None:
-            for at, least, heights, gauge in self._blocks:
-                cones = self._tree, self._points, heights, least, gauge
-                found[part, at] = _search(*cones, low[part], high[part], k)
+        # With no table, the search is compiled without its look-ups, in half the time.
+        table = None if self.gauge.table.windows.size == 1 else self.gauge.table
 
-        in_threads(work, len(low), grain=1 + 4096 // self._columns)
-        return self._tree.order[found]
+        def work(part: slice) -> None:
+            # Every step to a box spans the box itself, so its constant is a floor for them all.
+            boxes = low[part], high[part], self.gauge.table.over(low[part], high[part])
+            for at, least, heights, gauge in self._blocks:
+                cones = self._tree, self._points, heights, least, *gauge[:4], table
+                found[part, at], tops[part, at] = _search(*cones, *boxes, k)
+
+        in_threads(work, len(low), grain=1 + 4096 // (self._columns * (1 + k // 8)))
+        return self._tree.order[found], tops
 
 
 def _least_heights(rows: Index, heights: Array) -> Array:
@@ -77,7 +89,7 @@ def _least_heights(rows: Index, heights: Array) -> Array:
     return np.ascontiguousarray(np.vstack([levels[-1], *levels[::-1]]))  # node 0 is unused
 
 
-@kernel(inline="always")
+@kernel()
 def _added(total: float, up: float, ahead: float, down: float, behind: float, norm: float) -> float:
     """‖t‖, or in the 2-norm its square, with one more axis."""
     term = max(up * ahead if ahead > 0 else 0.0, down * behind if behind > 0 else 0.0)
@@ -117,29 +129,31 @@ def _reaches(
 
 @kernel()
 def _search(
-    tree: FlatTree, points: Array, heights: Array, least: Array, gauge: Gauge,
-    low: Array, high: Array, kept: int,
-) -> Index:  # fmt: skip
+    tree: FlatTree, points: Array, heights: Array, least: Array,
+    up: Array, down: Array, factor: Array, norm: float, table: Table | None,
+    low: Array, high: Array, floors: Array, kept: int,
+) -> tuple[Index, Array]:  # fmt: skip
     """Depth first, nearer child first, skipping a node whose lowest apex could lower no column.
 
     `points` (d, n) and `heights` (C, n) are in the tree's order, and so is the result.
     """
-    (up, down, factor, norm, table), (_, _, spans, first, last) = gauge, tree
+    _, _, spans, first, last = tree
     d, columns, leaves = len(points), len(heights), len(spans) // 2
-    size, regional = columns // len(up), table.windows.shape[1] > 1
+    size = columns // len(up)
     found = np.empty((len(low), columns, kept), np.intp)
     stack, reaches = np.empty(128, np.intp), np.empty(128)
-    ranked, best = np.empty((columns, kept)), np.empty(columns)  # best is the last one ranked
+    ranked, best = (
+        np.empty((len(low), columns, kept)),
+        np.empty(columns),
+    )  # best is the last one ranked
     hull, work = np.empty((2, d)), np.empty((4, d), np.intp)
     steps = np.empty(spans[1, 1] // leaves + 1)
     for q in range(len(low)):
-        # Every step to the box spans the box itself, so its constant is a floor for them all.
-        floor = largest(table, low[q], high[q], work) if regional else table.windows[0, 0]
-        floor = min(floor, 1e300)  # finite, so that a step of 0 gives no NaN
+        floor = min(floors[q], 1e300)  # finite, so that a step of 0 gives no NaN
         for c in range(columns):
             best[c] = np.inf
             for place in range(kept):
-                ranked[c, place], found[q, c, place] = np.inf, 0
+                ranked[q, c, place], found[q, c, place] = np.inf, 0
         for g in range(len(up)):
             begin, end = np.uintp(g * size), np.uintp((g + 1) * size)  # unsigned, to vectorise
             stack[0], reaches[0], top = 1, 0.0, 1
@@ -149,7 +163,7 @@ def _search(
                 for c in range(begin, end):
                     useful += least[node, c] + factor[c] * reach < best[c]
                 slope = floor
-                if useful and regional and reaches[top] > 0:
+                if table is not None and useful and reaches[top] > 0:
                     # Every step to the node also spans the way to its nearest point.
                     for j in range(d):
                         hull[0, j] = min(low[q, j], last[node, j])
@@ -181,7 +195,7 @@ def _search(
                     for s in range(count):
                         i = start + s
                         value = heights[c, i] + rate * steps[s]
-                        if regional and value < best[c] and steps[s] > 0:
+                        if table is not None and value < best[c] and steps[s] > 0:
                             for j in range(d):
                                 hull[0, j] = min(low[q, j], points[j, i])
                                 hull[1, j] = max(high[q, j], points[j, i])
@@ -189,10 +203,10 @@ def _search(
                             value = heights[c, i] + factor[c] * steepest * steps[s]
                         if value < best[c]:
                             place = kept - 1
-                            while place and value < ranked[c, place - 1]:
-                                ranked[c, place] = ranked[c, place - 1]
+                            while place and value < ranked[q, c, place - 1]:
+                                ranked[q, c, place] = ranked[q, c, place - 1]
                                 found[q, c, place] = found[q, c, place - 1]
                                 place -= 1
-                            ranked[c, place], found[q, c, place] = value, i
-                            best[c] = ranked[c, kept - 1]
-    return found
+                            ranked[q, c, place], found[q, c, place] = value, i
+                            best[c] = ranked[q, c, kept - 1]
+    return found, ranked

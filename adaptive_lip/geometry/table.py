@@ -38,6 +38,8 @@ class Table(NamedTuple):
 
     def over(self, low: Array, high: Array) -> Array:
         """The largest value on each box (..., d)."""
+        if self.windows.size == 1:
+            return np.full(low.shape[:-1], self.windows.item())
         corners = (np.ascontiguousarray(end).reshape(-1, low.shape[-1]) for end in (low, high))
         return _largest_each(self, *corners).reshape(low.shape[:-1])
 

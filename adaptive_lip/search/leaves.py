@@ -51,6 +51,12 @@ class Leaves:
         )
         return self.join([whole, self[order[:count]]])
 
+    def parted(self, lower: Boxes, upper: Boxes) -> Self:
+        """Both halves of each box, side by side so that boxes near in order are near in space."""
+        known = self.score, self.top, self.seen, self.evenly
+        pairs = (lower.low, upper.low), (lower.high, upper.high), *zip(known, known, strict=True)
+        return type(self)(*(torch.stack(pair, 1).flatten(0, 1) for pair in pairs))
+
     @property
     def boxes(self) -> Boxes:
         return Boxes(self.low, self.high)

@@ -1,7 +1,6 @@
 """The largest value of an objective over its region, by splitting the boxes that may hold it."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from itertools import count
 
 import numpy as np
@@ -31,6 +30,9 @@ _SEARCH = 0.2  # the share of that effort that goes on placing holes, once one i
 _PROBES = 256  # boxes of a chunk, at least, in which the objective is also taken at a point
 _HOLE = 1.5  # a box over the target is left unsplit once its bound is this near a value in it
 _SHALLOW = 0.2  # of the deepest hole's excess over the target
+_BATCH = 300_000  # floats of work that take about as long as the steps around any batch do
+_OUTSIDE = 1000  # tiny boxes for each sample that are split in search of a point of the region
+_FAR = 4  # tiny half-widths from a box: a run farther off may not settle it
 _PASSES = 8  # of the search for holes, at most
 _TOO_CLOSE = 1e-4  # in a tiny box, an error within this share of the target counts as over
 
@@ -61,6 +63,8 @@ class Refinement:
         d, m, tensor = self.region.d, objective.columns, self.compute.tensor
         self._hull = self.region.hull(self.compute.device)
         self._ranges = (self._hull.half > 0) & (tensor(self.region.levels) == 0)
+        # A half-width that is tiny beside the spacing of the samples.
+        self._tiny = 0.01 / max(objective.samples, 1) ** (1 / self.region.width)
         self._room = int(self.compute.memory / (6 * 8 * (2 * d + 4)))  # for leaves, and copies
         # Stopping short of a target costs simulator runs, so that budget grows with the design.
         cells = (
@@ -121,6 +125,15 @@ class Refinement:
         points = self.objective.aimed(host(self._probes(holes.boxes, holes.score)))
         return self.region.nearest(points), host(holes.seen)
 
+    def out_of_reach(self) -> Array | None:
+        """After `find_holes`: a place that is open, if no run can be put near any that is."""
+        boxes = self.leaves[self.leaves.score > 1].boxes
+        if not (self.region.limited.any() and len(boxes) and self._is_tiny(boxes).all()):
+            return None
+        centres = host(boxes.centre)
+        apart = abs(self.region.nearest(centres) - centres).max(1)
+        return centres[0] if (apart > _FAR * self._tiny).all() else None
+
     def finding(self, bounds: Array | None = None, notes: tuple[str, ...] = ()) -> Finding:
         leaves = self.leaves
         if bounds is None:
@@ -162,7 +175,7 @@ class Refinement:
         """Work best first until every box is settled or the budget is spent; return the bounds."""
         done: list[Leaves] = []
         bounds, cells = torch.full_like(self.unit, -np.inf), len(self.leaves)
-        self._inherited = cells
+        self._inherited, self._outside = cells, 0
 
         def set_aside(leaves: Leaves, mask: Tensor) -> Leaves:
             nonlocal bounds
@@ -176,6 +189,9 @@ class Refinement:
             return leaves.score <= (self._threshold(rtol) / self.unit).min()
 
         fresh = set_aside(self.leaves, under(self.leaves))
+        batch = min(_BATCH // self.objective.footprint, self._budget(rtol) // 8)
+        fresh, splits = self._first_splits(fresh, min(batch, self.objective.samples))
+        cells += splits
         waiting, levels = fresh[:0], count()
         while len(fresh):
             # Holes are looked for once each time that all the sides have been halved.
@@ -189,7 +205,7 @@ class Refinement:
             waiting = set_aside(waiting, under(waiting))
             # Splitting a share of what is left of the budget keeps the last of it for the worst.
             spare = max(self._budget(rtol, waiting) - cells, 0)
-            room = min(spare, max(spare // 4, 64), self._room // 16)
+            room = min(spare, max(spare // 4, 64, batch), self._room // 16)
             room *= len(waiting) < self._room / 2
             if len(waiting) > room:  # when memory runs short, first those that are nearly settled
                 worst_first = len(waiting) < self._room / 4
@@ -202,6 +218,23 @@ class Refinement:
         set_aside(waiting, waiting.score >= -np.inf)
         self.leaves = Leaves.join(done)
         return bounds
+
+    def _first_splits(self, fresh: Leaves, most: int) -> tuple[Leaves, int]:
+        """Split boxes of which nothing is known into up to `most`, and count the splits.
+
+        A small batch takes as long as a full one, and boxes that hold many samples seldom settle.
+        So they are not bounded, and are probed all at once.
+        """
+        passed = []
+        while 0 < len(fresh) < most // 2 and fresh.score.isinf().all():
+            if not (fresh.boxes.half > SMALLEST).any(1).all():
+                break
+            passed.append(fresh)
+            fresh = self._children(fresh)
+        if passed:
+            every = Leaves.join(passed)
+            self._probe(self._probes(every.boxes, every.score))
+        return fresh, sum(map(len, passed))
 
     def _assess(
         self, leaves: Leaves, rtol: float | None, thorough: bool
@@ -231,6 +264,7 @@ class Refinement:
         settled = (bounds <= threshold).all(1) | self._is_sliver(boxes) & self._is_tiny(boxes)
         if rtol is None:
             settled |= self._is_hole(boxes, score, seen)
+        settled |= self._is_given_up(boxes, settled)
         evenly = (2 * own > torch.maximum(bounds - threshold, RTOL * threshold.abs())).any(1)
         worst = torch.where(settled[:, None], bounds, -np.inf).amax(0)
         return Leaves(boxes.low, boxes.high, score, bounds.amax(1), seen, evenly), settled, worst
@@ -256,15 +290,27 @@ class Refinement:
         tied = (seen > 1 - close) & (score <= 1 + close) & self._is_tiny(boxes)
         return waits | tied | (seen > 1) & (score <= _HOLE * seen)
 
+    def _is_given_up(self, boxes: Boxes, settled: Tensor) -> Tensor:
+        """Tiny boxes with their centres outside the region, once there have been very many.
+
+        A part of a region may have no volume, such as a line. No split finds a point on it, or
+        rules it out. Its boxes keep their bounds.
+        """
+        lost = torch.zeros_like(settled)
+        if self.region.limited.any():
+            rows = (self._is_tiny(boxes) & ~settled).nonzero()[:, 0]
+            inside = self.region.contains(self.region.snapped(host(boxes.centre[rows])))
+            lost[rows] = lost.new_tensor(~inside)
+            self._outside += int(lost.sum())
+        return lost & (self._outside > _OUTSIDE * max(self.objective.samples, _FEW_SAMPLES))
+
     def _is_sliver(self, boxes: Boxes) -> Tensor:
         """Too thin to have a point inside, so that no probe tells what a jump does there."""
         thin = boxes.half <= SMALLEST
         return (thin & self._ranges).any(1) | thin.all(1)
 
     def _is_tiny(self, boxes: Boxes) -> Tensor:
-        """Beside the spacing of the samples."""
-        n, d = self.objective.samples, self.region.width
-        return boxes.half.amax(1) < 0.01 / max(n, 1) ** (1 / d)
+        return boxes.half.amax(1) < self._tiny
 
     def _probes(self, boxes: Boxes, score: Tensor) -> Tensor:
         """The centres, moved onto the hull's faces where boxes touch them: maxima favour those.
@@ -288,7 +334,6 @@ class Refinement:
         return values
 
     def _children(self, parents: Leaves) -> Leaves:
-        halves = self.objective.split(parents.boxes, parents.evenly)
-        children = Leaves.join([replace(parents, low=half.low, high=half.high) for half in halves])
+        children = parents.parted(*self.objective.split(parents.boxes, parents.evenly))
         outside = self.region.excludes(children.boxes)
         return children[~outside] if outside.any() else children

@@ -92,7 +92,7 @@ class Certified(Strategy):
             self.last_bound = (
                 float(self.search.leaves.top.max()) if searched else _quick_bound(error)
             )
-        return Standing(self.last_bound, met, None if met else self._trouble)
+        return Standing(self.last_bound, met, None if met else self._trouble or self._too_thin())
 
     def parts(self, corridor: Corridor) -> list[tuple[Goal, Region]]:
         return self.study.goal.parts(corridor)
@@ -217,6 +217,16 @@ class Certified(Strategy):
             self._holes = self.search.find_holes(excused)
             self.leaves, self.spent = self.search.leaves, self.search.spent
         return self._holes
+
+    def _too_thin(self) -> str | None:
+        if self._holes is None or (place := self.search.out_of_reach()) is None:
+            return None
+        domain = self.corridor.samples.domain
+        return (
+            f"Near {domain.describe(domain.from_unit(place[None])[0])}, the region is too thin to "
+            "put a run in, and is not proven empty. Everywhere else the goal is met. Change where "
+            "so that it leaves that part out, or gives it some width."
+        )
 
     def _error(self, corridor: Corridor) -> CorridorObjective:
         model = self.trainer.model

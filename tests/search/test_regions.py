@@ -198,6 +198,17 @@ def test_a_lone_point_at_a_whole_number_is_found():
     assert result.met and [2, -2] in result.X.tolist()
 
 
+@pytest.mark.parametrize("along", [0, 1])
+def test_a_line_or_a_point_that_no_run_can_hit_is_named(along):
+    def off(X):
+        thin = np.hypot(X[:, 0] + np.e - 1, along * (X[:, 1] - 0.1)) + 1e-14
+        return np.minimum(np.hypot(*(X - 1.5).T) - 1, thin)
+
+    result = run(sine, al.Domain(SQUARE, where=al.Constraint(off, ONE)), ONE, 0.5)
+    assert not result.met and "too thin" in result.remedy and result.calls < 50
+    assert result.certificate.bound > 1
+
+
 def test_certify_bounds_any_model_over_the_region_alone():
     domain, points = SHAPES["ring"]
     X, model = (

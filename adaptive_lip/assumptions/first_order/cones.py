@@ -13,6 +13,7 @@ from ...band import Band, Boxes
 from ...compute import Compute, host
 from ...geometry.cone_tree import ConeTree, Gauge
 from ...geometry.neighbors import Neighbors, neighbors
+from ...geometry.shortlists import Shortlists
 from ...geometry.table import Table
 from ...samples import Samples
 from ..base import REPEATS_DIFFER, Assumption, Corridor, Formula
@@ -338,7 +339,11 @@ class Cones(Corridor):
         return trend - lower - slack, trend + upper + slack
 
     def _lowest(self, boxes: Boxes, k: int = 1) -> Tensor:
-        found = self._tree.lowest(host(boxes.low), host(boxes.high), k)
+        # In the max norm, the cone that is lowest at a box's centre may be far from it at a corner.
+        if (boxes.low is boxes.high or self.norm < np.inf) and self._shortlists:
+            found = self._shortlists.lowest(host(boxes.centre), k)
+        else:
+            found = self._tree.lowest(host(boxes.low), host(boxes.high), k)
         return torch.as_tensor(np.ascontiguousarray(found.T), device=self.compute.device)
 
     def _candidates(self, boxes: Boxes) -> Tensor:
@@ -366,6 +371,13 @@ class Cones(Corridor):
             up, down = self.up, self.down
         gauge = Gauge(up, down, np.tile(self.factor, 2), self.norm, self.table)
         return ConeTree(self.samples.u, np.hstack([self.level, -self.level]), gauge, self.aspect)
+
+    @cached_property
+    def _shortlists(self) -> Shortlists | None:
+        """So many cells, with lists so long, settle about nine points in ten on a design."""
+        return Shortlists.of(
+            self._tree, density=2.0 ** (self.d - 2), length=12 * max(self.d - 1, 1)
+        )
 
     @cached_property
     def table(self) -> Table:
