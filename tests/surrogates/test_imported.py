@@ -201,7 +201,8 @@ def test_scripted_and_exported_modules_and_inference_mode():
     exported = torch.export.export(
         module, (torch.ones(2, 3),), dynamic_shapes=[{0: torch.export.Dim.DYNAMIC}]
     )
-    for form in (torch.jit.trace(module, torch.ones(2, 3)), exported.module()):
+    traced = torch.jit.trace(module, torch.ones(2, 3))
+    for form in (traced, torch.jit.freeze(traced), exported.module()):
         assert_holds(al.Imported(form), runner(module))
     with torch.inference_mode():
         assert_holds(al.Imported(module), runner(module))

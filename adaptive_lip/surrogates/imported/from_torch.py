@@ -48,7 +48,9 @@ class Module:
     """A private copy of a user's module."""
 
     def __init__(self, module: torch.nn.Module) -> None:
-        self.module, self.originals = evaluating_copy(module), list(module.modules())
+        self.module = evaluating_copy(module)
+        # A frozen TorchScript module has no mode.
+        self.originals = [part for part in module.modules() if hasattr(part, "training")]
         held = [*self.module.parameters(), *self.module.buffers(), *_attributes(self.module)]
         self.like = next((t for t in held if t.is_floating_point()), torch.zeros(0)).detach()
         self.widths = [t.shape[1] for t in held if t.ndim == 2][:1]
