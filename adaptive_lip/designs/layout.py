@@ -27,6 +27,7 @@ _SWEEPS = 10  # of moves, in each round
 _JERKY = 3  # the least patience with whole numbers whose steps matter
 _SLOTS = 32  # for each probe, in the table of gaps, so that few share one by chance
 _STILL = 0.1  # of a cone's reach: a sample that moves less keeps the forecast's tangent plane
+_LISTED = 4  # inputs up to which short lists of cones are known to cost no calls
 _KEPT = 0.65  # of the probes, from one round to the next
 
 
@@ -167,7 +168,8 @@ class _Layout:
     ) -> tuple[Array, Index]:
         problem, d, level, m = self.problem, self.d, self.level, self.level.shape[1]
         rows, output, side = np.arange(len(probes)), column % m, column // m
-        rough = sweeps > 0 and problem.rooms is None  # a grid of lists suits only even spacing
+        # A grid of lists suits only an even spacing.
+        rough = sweeps > 0 and problem.rooms is None and d <= _LISTED
         near, steep = self._lowest_cones(probes, column, rough)
         shares, plane = np.full((len(rows), 2), 0.5), np.zeros((len(rows), d + 1))
         gain = np.ones(len(rows))
