@@ -134,8 +134,8 @@ class Guard(Frozen):
             face = self.corridor.band(inside, torch.zeros_like(hull.slope)).tilted(
                 hull.slope, boxes
             )
-            ends = (face.low, hull.low), (face.high, hull.high)
-            hull = Band(*(torch.where(past[:, None], *pair) for pair in ends), hull.slope)
+            low = torch.where(past[:, None], face.low, hull.low)
+            hull = Band(low, torch.where(past[:, None], face.high, hull.high), hull.slope)
         if g:
             hull = Band(torch.minimum(g.low, hull.low), torch.maximum(g.high, hull.high), g.slope)
         return super().band(boxes).narrower(hull)
