@@ -176,9 +176,10 @@ def test_the_commands():
 def test_a_bare_export_that_misses_the_target_exits_with_1():
     poor = al.Guarded(al.Polynomial(degree=1))
     assert run(assume=al.Curvature(1), target=0.02, surrogate=poor, store="runs.db").met
-    exported = command("export runs.db", 1)
-    assert not exported["guarded"] and exported["bound"] > 0.02 and Path("model.onnx").exists()
-    assert "guard is left out" in exported["notes"][0]
+    assert command("export runs.db")["met"]
+    exported = command("export runs.db --no-guard --to bare.onnx", 1)
+    assert not exported["guarded"] and exported["bound"] > 0.02 and Path("bare.onnx").exists()
+    assert "misses the target" in " ".join(exported["notes"])
 
 
 def test_plots_leave_pyplot_alone():
