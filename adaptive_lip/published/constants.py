@@ -18,6 +18,10 @@ from ..surrogates.frozen import Frozen
 from ..surrogates.model import ModelError
 
 _PROBES = 8  # points at which the model's allowance for its own rounding is read
+_OWN_PRECISION = (
+    "This bound is proven for the model's weights in float64, which predict runs. Its rounding in "
+    f"its own precision is only judged at {_PROBES} points; method='refine' proves that too."
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,6 +113,12 @@ def simulator_constant(corridor: Corridor, method: str) -> Array:
 
 @torch.no_grad()
 def with_attained(found: Finding, function: Frozen, corridor: Corridor) -> Finding:
-    """The finding, with the error that the corridor allows at its worst point."""
+    """The finding, with the error that the corridor allows at its worst point.
+
+    It also notes if the model's owner runs it in less precision than `predict` does.
+    """
     error = ModelError(corridor, function).at(corridor.compute.tensor(found.worst[None]))
-    return replace(found, attained=min(float(error.max()), float(found.bounds.max())))
+    rounds = any(getattr(part, "rounds", False) for part in function.modules())
+    attained = min(float(error.max()), float(found.bounds.max()))
+    notes = (_OWN_PRECISION,) * (rounds and _OWN_PRECISION not in found.notes)
+    return replace(found, attained=attained, notes=found.notes + notes)
