@@ -22,6 +22,9 @@ _SLACK_WEIGHT = 2  # it counts double in choosing a cut, since it also skews the
 _ANY_SIDE = 0.05  # the share of a model's slack that is put down to a box's longest side untried
 # A search with no target gets more work for more runs, but only up to so many: about half a minute.
 _MOST_RUNS = 1000
+# The least footprint to declare. A search sizes its last rounds by it, and needs many small ones to
+# follow the worst boxes down.
+_LEAST = 1200
 
 
 class WorstNode(CorridorObjective):
@@ -70,7 +73,7 @@ class AcrossMesh(CorridorObjective):
     def __init__(self, corridor: FieldCorridor, error: Any) -> None:
         super().__init__(corridor)
         self.error, self.lead = error, corridor.nodal.d
-        self.footprint, self.effort = 4 * (self.columns + corridor.d), error.effort
+        self.footprint, self.effort = max(4 * (self.columns + corridor.d), _LEAST), error.effort
         self.samples = min(len(corridor.nodal.samples), _MOST_RUNS)
 
     def at(self, u: Tensor) -> Tensor:
@@ -88,8 +91,11 @@ class AcrossMesh(CorridorObjective):
         """Where the model's own slack holds a box open, across the side that adds most to it."""
         lengths = self.compute.tensor(self.corridor.aspect).repeat(len(boxes), 1)
         lengths[:, self.lead :] = _LATER * lengths[:, : self.lead].amax(1, keepdim=True)
-        if evenly is not None and evenly.any():
-            lengths[evenly] = self._slack_rates(boxes[evenly])
+        # A search cuts its largest boxes without bounding them, and slack is the likelier cause.
+        slack = (boxes.high - boxes.low).prod(1) * self.samples >= 1
+        slack = slack if evenly is None else slack | evenly
+        if slack.any():
+            lengths[slack] = self._slack_rates(boxes[slack])
         return self.region.split(boxes, lengths, self.corridor.cuts)
 
     def _slack_rates(self, boxes: Boxes) -> Tensor:
