@@ -68,8 +68,9 @@ class Shortlists:
         self._fill(np.flatnonzero(~self.filled & (self.asked >= _WORTH)))
         found, done = np.zeros((len(u), self.index.shape[1], k), np.intp), self.filled[cells]
         rates = tree.gauge.up.repeat(self.index.shape[1] // len(tree.gauge.up), 0)
-        rates = rates * (tree.gauge.factor * tree.gauge.table.windows.item())[:, None]
-        cones = tree.points, tree.heights, rates, tree.gauge.norm
+        # The factors stay outside the norm, as in the tree: their squares may not fit a float.
+        factor = tree.gauge.factor * tree.gauge.table.windows.item()
+        cones = tree.points, tree.heights, rates, factor, tree.gauge.norm
         lists = tuple(self.shape), self.centres, self.index, self.values
         order = cells.argsort()  # so that each list is fetched from memory once
 
@@ -100,7 +101,7 @@ def _cells_along(sides: Array, count: float) -> Index:
 
 @kernel(error_model="numpy")
 def _read(
-    points: Array, heights: Array, rates: Array, norm: float,
+    points: Array, heights: Array, rates: Array, factor: Array, norm: float,
     shape: tuple[int, ...], centres: Array, index: Any, values: Array,
     rows: Index, cells: Index, u: Array, rough: bool, found: Index, done: Mask,
 ) -> None:  # fmt: skip
@@ -119,7 +120,7 @@ def _read(
             fall = 0.0
             for j in range(d):
                 fall = joined(fall, rates[c, j] * (u[q, j] - centres[cell, j]), norm)
-            fall, limit = np.sqrt(fall) if norm == 2 else fall, np.inf
+            fall, limit = factor[c] * (np.sqrt(fall) if norm == 2 else fall), np.inf
             for place in range(kept):
                 ranked[place] = np.inf
             for s in range(length):
@@ -128,7 +129,7 @@ def _read(
                 i, rise = np.uintp(index[cell, c, s]), 0.0
                 for j in range(d):
                     rise = joined(rise, rates[c, j] * (u[q, j] - points[i, j]), norm)
-                value = heights[i, c] + (np.sqrt(rise) if norm == 2 else rise)
+                value = heights[i, c] + factor[c] * (np.sqrt(rise) if norm == 2 else rise)
                 if value < limit:
                     place = min(s, kept - 1)
                     while place and value < ranked[place - 1]:
