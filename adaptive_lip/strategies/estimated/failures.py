@@ -23,6 +23,7 @@ STREAK = 3  # failures close together, after which the other work waits for the 
 _FALSE_ALARM = 1e-5  # the chance that failures at random pass for a region around one of them
 _RATES = (0.25, 0.8)  # the share of runs that fail by chance is taken to lie between these
 _OUTLINES = 4  # rounds of runs that show how far a region reaches
+_FEW_INPUTS = 6  # with more than this, a box around the failures says little, at great length
 _TRIES = 16  # steps from a failure, of which one that stays in the region is run
 _LOOKS = 20  # batches of scattered candidates, for the runs that outline a region
 
@@ -58,10 +59,8 @@ class FailingRegion:
     def describe(self, domain: Domain) -> str:
         points = domain.from_unit(np.vstack([self.inside, self.box]))
         inside, low, high = map(domain.describe, points)
-        return (
-            f"Runs only fail in a region around ({inside}). They were seen to fail in the box "
-            f"from ({low}) to ({high})."
-        )
+        box = f" They were seen to fail in the box from ({low}) to ({high})."
+        return f"Runs only fail in a region around ({inside}).{box * (domain.d <= _FEW_INPUTS)}"
 
     def voids(self, certificate: Certificate) -> Certificate:
         """The certificate with no bound in this region, and so none over the domain."""
