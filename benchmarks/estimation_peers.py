@@ -1,9 +1,9 @@
-"""Tasmanian and SMT on the public functions, each stopped when its true error is under 1%.
+"""SMT's kriging on the public functions, stopped when its true error is under 1%.
 
-python -m benchmarks.estimation_peers [tasmanian smt] [--quick]
+python -m benchmarks.estimation_peers [--quick]
 
-They are told when to stop and make no audit, which the loop's calls include. One that has not got
-there by its limit counts as if it had.
+It is told when to stop and makes no audit, which the loop's calls include. Where it has not got
+there by its limit, it counts as if it had.
 """
 
 import warnings
@@ -11,7 +11,7 @@ import warnings
 import numpy as np
 from scipy.stats import gmean, qmc
 
-from .estimation import BUDGET, LADDER, public_cases
+from .estimation import LADDER, public_cases
 from .sections import main
 
 KRIGING_BUDGET = 362  # as SMT's fits take too long beyond it
@@ -30,25 +30,6 @@ def compare(name, peer, most, quick):
     found = [calls_to_reach(case, peer(case), most) for case in cases]
     print("  " + ", ".join(f"{case.name} {n}" for case, n in zip(cases, found, strict=True)))
     print(f"  {name}: geometric mean {gmean(found):.0f}; {found.count(most)} short at {most} calls")
-
-
-def tasmanian(quick):
-    import Tasmanian
-
-    def refined(case, grid, refine):
-        grid.setDomainTransform(np.array([[0.0, 1.0]] * case.d))
-        while grid.getNumNeeded():
-            grid.loadNeededPoints(case.f(grid.getNeededPoints())[:, None])
-            yield grid.getNumPoints(), lambda u: grid.evaluateBatch(u)[:, 0]
-            refine(grid)
-
-    def polynomial(case):
-        def refine(grid):
-            grid.setAnisotropicRefinement("iptotal", max(grid.getNumPoints() // 5, 2), 0)
-
-        return refined(case, Tasmanian.makeSequenceGrid(case.d, 1, 1, "level", "leja"), refine)
-
-    compare("Leja sequence grid, refined anisotropically", polynomial, BUDGET, quick)
 
 
 def smt(quick):
@@ -72,4 +53,4 @@ def smt(quick):
 
 
 if __name__ == "__main__":
-    main(__doc__, tasmanian, smt)
+    main(__doc__, smt)
