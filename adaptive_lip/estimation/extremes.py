@@ -24,6 +24,7 @@ _STARTS = 8  # the best runs, from which the ranks' interpolant is climbed
 _SCATTER = 0.3  # the standard deviation of normal scores that a fit may leave unexplained
 _LONG_TAIL = 4.0  # `_tail_lengths` is about 1 for a uniform sample, and 2 for a normal one
 _RECORD = 0.25  # of the outputs' range: a run that widens it by more has found something new
+_FORESEEN = 0.1  # of how far a run goes beyond the others: a fit that is off by less foresaw it
 _STEPS = np.geomspace(0.01, 0.5, 12)  # of the domain: the distances from a peak that are tried
 _GROUPS = 4  # into which idle inputs are put, when each input is to be moved from a corner
 _BESIDE = 0.03  # of the domain: a short step
@@ -43,9 +44,14 @@ def long_tailed(y: Array) -> Mask:
 
 
 def sets_record(atlas: Atlas, samples: Samples, known: int) -> bool:
-    """Whether the runs after the first `known` go well beyond their range, however small it is."""
+    """Whether the runs after the first `known` go well beyond their range, however small it is.
+
+    A run does not count if the atlas lacks it, and yet foresaw how far it would go.
+    """
     old, new = np.split(atlas.scaled(samples.y), [known])
     beyond = np.maximum(new - old.max(0), old.min(0) - new)
+    if atlas.size == known:
+        beyond *= np.abs(atlas.predict(samples.u[known:]) - new) > _FORESEEN * beyond
     rounding = 1e-12 * np.abs(old).max(0)
     return bool((beyond > _RECORD * np.ptp(old, axis=0) + 2 * atlas.noise + rounding).any())
 
