@@ -8,8 +8,9 @@ from ..errors import InputError
 from .rounding import Rounding, written
 from .waiting import keys_of, last_digit
 
-# So many decimals, or so many significant digits, finest first.
+# So many decimals, or so many significant digits, finest first; or single precision.
 _FORMATS = [f".{digits}{kind}" for digits in range(12, -1, -1) for kind in "fg"][:-1]
+_FORMATS.append("float32")
 _ROWS = 64  # of one batch, from which the formats are learnt
 
 
