@@ -168,8 +168,9 @@ class _Layout:
     ) -> tuple[Array, Index]:
         problem, d, level, m = self.problem, self.d, self.level, self.level.shape[1]
         rows, output, side = np.arange(len(probes)), column % m, column // m
-        # A grid of lists suits only an even spacing.
-        rough = sweeps > 0 and problem.rooms is None and d <= _LISTED
+        # A grid of lists suits only an even spacing over the whole box.
+        even = problem.rooms is None and isinstance(problem.ground.region, Box)
+        rough = sweeps > 0 and even and d <= _LISTED
         near, steep = self._lowest_cones(probes, column, rough)
         shares, plane = np.full((len(rows), 2), 0.5), np.zeros((len(rows), d + 1))
         gain = np.ones(len(rows))
