@@ -68,22 +68,19 @@ class Switched(Model):
         return values
 
     def on(self, domain: Domain, compute: Compute) -> Frozen:
-        models = [(self.on_slice(part), part) for part in domain.slices()]
+        models = self._paired(domain)
         functions = [model.on(part, compute) if model else None for model, part in models]
         return _Switch(domain, functions, int(np.prod(self.shape_))).to(compute.device)
 
     def program(self, domain: Domain) -> Program | None:
-        models = [(self.on_slice(part), part) for part in domain.slices()]
+        models = self._paired(domain)
         programs = [model.program(part) if model else None for model, part in models]
         if sum(map(bool, programs)) < sum(model is not None for model, _ in models):
             return None
         return switch(domain, programs)
 
     def rounding(self, domain: Domain, probes: Array, compute: Compute) -> Array:
-        models, own = (
-            [(self.on_slice(part), part) for part in domain.slices()],
-            probes[:, other_axes(domain)],
-        )
+        models, own = self._paired(domain), probes[:, other_axes(domain)]
         return np.max([model.rounding(part, own, compute) for model, part in models if model], 0)
 
     def use(self, compute: Compute) -> Self:
@@ -113,6 +110,10 @@ class Switched(Model):
             stored, mine = states.get(part.choices_made), own and model_on(own, part)
             slices.append(stored and restore_model(stored, mine))
         return cls(domain, slices, tuple(state["shape"]))
+
+    def _paired(self, domain: Domain) -> list[tuple[Model | None, Domain]]:
+        """Each slice of a domain, after the model that serves it."""
+        return [(self.on_slice(part), part) for part in domain.slices()]
 
     @property
     def _fitted(self) -> list[Model]:
