@@ -59,11 +59,7 @@ class Campaign(Source):
     _next_review: float
 
     def __init__(self, study: Study, store: Any, checks: Any, rng: np.random.Generator) -> None:
-        if study.domain.missing:
-            raise InputError(
-                f"This domain came from a store, without the code of {study.domain.missing[0]}, so "
-                "runs could not be kept inside it. Use load(path, where=...), or a new Domain."
-            )
+        study.domain.require_code("Keeping new runs inside this domain")
         self.study, self.strategy = study, strategy_for(study, rng)
         checks = None if checks is None else count(checks, "checks", least=0)
         if checks and not self.strategy.rests_on_assumptions:

@@ -61,11 +61,7 @@ class Hybrid:
                 "A hybrid needs a simulator of single points, and this one gives a field on a "
                 "mesh. Make the study with the field as its output, without mesh=."
             )
-        if missing := result.domain.missing:
-            raise InputError(
-                f"A hybrid must know which points lie in the region, and {missing[0]} is code, "
-                "which is never stored. Hand it back with load(path, where=...)."
-            )
+        result.domain.require_code("A hybrid")
         result.fitted()
         self.domain, self.shape = result.domain, result.samples.shape
         self.names, tolerance = result.names, by_output(tolerance, "tolerance", non_negative)

@@ -263,11 +263,7 @@ class Result:
         terms = {name: share(value, name) for name, value in terms.items()}
         if (simulator is None) == (held_out is None) or (running and simulator is None):
             raise InputError("audit takes either a simulator and its options, or held_out=(X, y).")
-        if missing := self.domain.missing:
-            raise InputError(
-                f"An audit must keep to the region, and a store does not keep the code of "
-                f"{missing[0]}. Hand it back with load(path, where=...)."
-            )
+        self.domain.require_code("An audit")
         failures, target = 0, self.study.tolerance(self.samples)
         if simulator is not None and self.study.mesh:
             raise InputError(
@@ -393,8 +389,7 @@ class Result:
         except InputError as error:  # a stored campaign whose own model was not handed back
             lines.append(f"  model     {error}")
         if self.stop is Stop.FAILURES and len(self.samples) and len(cells := self.uncovered):
-            sides = zip(self.domain.names, cells.low.min(0), cells.high.max(0), strict=True)
-            region = ", ".join(f"{name} {low:.4g} to {high:.4g}" for name, low, high in sides)
+            region = self.domain.describe_extent(cells.low, cells.high)
             lines.append(f"  not covered: parts of {region}")
         return "\n".join([*lines, self.remedy] if self.remedy else lines)
 

@@ -109,11 +109,7 @@ def verify(
             f"against all {ledger.calls:,}. Other commands work out a new result; run the study "
             "again to store that."
         )
-    if missing := ledger.domain.missing:
-        raise InputError(
-            f"The bound holds inside {missing[0]}, which is code and is never stored. Hand it back "
-            "with verify(path, where=...), or give the command the study file."
-        )
+    ledger.domain.require_code("Proving the bound again")
     models = [saved["model"], *(saved["model"] or {}).get("slices", {}).values()]
     if own := [
         model for model in models if surrogate is None and _is_own(model and model.get("bare"))

@@ -134,3 +134,13 @@ def test_a_guard_is_fitted_to_all_choices_at_once(assume):
     model = al.Interpolant().fit(X, y, domain=INPUTS, assume=assume)
     bound = al.certify(model, X, y, INPUTS, assume).bound
     assert abs(model.predict(unseen) - truth).max() <= bound < 0.7
+
+
+def test_what_is_not_covered_is_told_by_the_inputs_that_confine_it():
+    def simulator(x):
+        return np.nan if x[0] == "slow" and x[1] > 0.7 else x[1]
+
+    domain = {"corner": al.Choice(["fast", "slow"]), "a": (0, 1), "b": (0, 1)}
+    result = al.Loop(simulator, domain, al.Lipschitz(1), target=0.1, rng=0).run()
+    line = next(line for line in repr(result).splitlines() if "not covered" in line)
+    assert "parts of corner 'slow', a 0." in line and line.endswith(" to 1")

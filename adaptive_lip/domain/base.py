@@ -118,6 +118,15 @@ class Domain(Inputs):
                     "a Constraint return more there than its slope times the box's diagonal."
                 )
 
+    def require_code(self, purpose: str) -> None:
+        """Raise if it came from a store without the code of its `where`, which `purpose` needs."""
+        if self.missing:
+            raise InputError(
+                f"{purpose} needs the region's code, {' and '.join(self.missing)}, and code is "
+                "never stored. Hand it back as where=... to load or verify, or give the command "
+                "the study file."
+            )
+
     def contains(self, X: Array) -> Mask:
         """Which physical points lie in the region. The simulator is called at no other."""
         return self._limited(X, super().contains(X), 0.0)

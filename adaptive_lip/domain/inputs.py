@@ -231,6 +231,19 @@ class Inputs:
         )
         return ", ".join(f"{k}={v!r}" if isinstance(v, str) else f"{k}={v:.9g}" for k, v in shown)
 
+    def describe_extent(self, low: Array, high: Array) -> str:
+        """Where some physical boxes (b, D) lie, along the inputs that they do not span."""
+        parts = []
+        for j, name in enumerate(self.names):
+            least, most = low[:, j].min(), high[:, j].max()
+            if choice := self.choices.get(j):
+                met = [c for c in choice.codes if ((low[:, j] <= c) & (c <= high[:, j])).any()]
+                values = " or ".join(repr(choice.value(code)) for code in met)
+                parts += [f"{name} {values}"] * (len(met) < len(choice.codes))
+            elif least > self.low[j] or most < self.high[j]:
+                parts.append(f"{name} {least:.4g} to {most:.4g}")
+        return ", ".join(parts) or "the whole domain"
+
     @property
     def _steps(self) -> Array:
         return self.span[self.whole_axes]
