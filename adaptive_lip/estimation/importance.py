@@ -33,10 +33,7 @@ def total_indices(
         predict: from physical points (n, D) to outputs, of any shape for each.
         columns: a mask (m,) of the flat outputs that count.
     """
-    if domain.missing:
-        raise InputError(
-            f"Importance needs the region's code: load with where={domain.missing[0]}."
-        )
+    domain.require_code("Importance")
     rng, chosen = np.random.default_rng(0), np.flatnonzero(columns)
     chosen = chosen[rng.permutation(len(chosen))[:_NODES]]
 
