@@ -58,10 +58,10 @@ def header(name: str, module: Portable, value: Code, gradient: Code, *, smooth: 
         about.append(f"The target, {module.goal}, is {'met' if module.met else 'NOT met'}.")
     about += ["", f"Assuming: {module.premise or 'nothing'}", *module.notes, ""]
     about.append(
-        "Both functions are reentrant, allocate nothing, and need only libm and about "
-        f"{stack_bytes(value):,} and {stack_bytes(gradient):,} bytes of stack. Their two arrays "
-        "must not overlap. They return 0 if x is in the domain. Otherwise what they write has no "
-        "bound, and they return:"
+        "Both functions are reentrant, allocate nothing, and need only libm and at most "
+        f"{stack_bytes(value):,} and {stack_bytes(gradient):,} bytes of stack, besides libm's own. "
+        "Their two arrays must not overlap. They return 0 if x is in the domain. Otherwise what "
+        "they write has no bound, and they return:"
     )
     about += [f"  {status} if x {meaning}" for status, meaning in STATUSES.items()]
     macro = name.upper()

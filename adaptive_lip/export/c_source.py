@@ -10,6 +10,7 @@ from ..program.scalar import Buffer, Code, Variable
 from .c_names import is_reserved
 
 _MOST_STACK = 4e6  # bytes; half of what a main thread usually has
+_FRAME = 256  # bytes for a function's arguments, saved registers and alignment
 _TYPES = {int: "int", float: "double"}
 _INFIX = {"add": "+", "sub": "-", "mul": "*", "div": "/", "logical_and": "&", "logical_or": "|"}
 _INFIX |= {"eq": "==", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
@@ -19,6 +20,16 @@ _FORMS |= {"where": "{0} ? {1} : {2}", "neg": "-({0})", "abs": "fabs({0})", "det
 _FORMS |= {"long": "(int){0}", "float": "(double){0}"}
 _BLOCKS = {"if": "if ({0}) {{", "else": "}} else {{", "while": "while ({0} > 0) {{", "end": "}}"}
 _BLOCKS |= {"for": "for (int {i} = {0}; {i} < {1}; ++{i}) {{"}
+# Each macro marks a compiler option that drops the tests for NaN, or reorders arithmetic.
+_PREAMBLE = """
+#include <float.h>
+#include <math.h>
+
+#if defined(__FAST_MATH__) || defined(__ASSOCIATIVE_MATH__) || defined(_M_FP_FAST) \\
+    || (defined(__FINITE_MATH_ONLY__) && __FINITE_MATH_ONLY__) || DBL_MANT_DIG < 53
+#error "The error bound needs IEEE doubles: compile without -ffast-math and its parts."
+#endif
+"""
 
 
 def identifier(stem: str) -> str:
@@ -33,7 +44,9 @@ def identifier(stem: str) -> str:
 
 
 def stack_bytes(code: Code) -> int:
-    return sum(8 * buffer.size for buffer in code.buffers if buffer.data is None)
+    """What an unoptimised build takes, in which each variable has a place of its own."""
+    arrays = sum(buffer.size + 1 for buffer in code.buffers if buffer.data is None)  # 1 to align
+    return _FRAME + 8 * (arrays + sum(line.result is not None for line in code.statements))
 
 
 def comment(paragraphs: list[str]) -> str:
@@ -56,11 +69,7 @@ def source(name: str, header: str, value: Code, gradient: Code) -> str:
         )
     tables: dict[Any, str] = {}  # names, by contents: the two functions share most
     names: dict[Any, str] = {value.y: "y", gradient.y: "dy"}
-    lines = [f'#include "{header}"', "", "#include <math.h>", "", "#ifdef __FAST_MATH__"]
-    lines += [
-        '#error "The error bound needs IEEE arithmetic: compile this file without -ffast-math."'
-    ]
-    lines += ["#endif", ""]
+    lines = [f'#include "{header}"', _PREAMBLE]
     for buffer in (*value.buffers, *gradient.buffers):
         if buffer.data is not None:
             if (key := (buffer.type, buffer.data.tobytes())) not in tables:

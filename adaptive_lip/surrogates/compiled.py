@@ -9,11 +9,11 @@ import numpy as np
 from ..arrays import ROUNDING, Array
 from ..compute import Compute
 from ..domain import Domain
+from ..domain.where import SLACK, Linear, Missing
 from ..errors import AdaptiveLipError, InputError
 from ..program.admission import admission
 from ..program.base import Program
 from ..program.derivative import differentiated
-from ..program.interior import Interior
 from ..program.lowering import lower
 from ..program.scalar import Code
 from ..samples import Samples
@@ -34,14 +34,23 @@ class Compiled:
 
     def __init__(self, model: Model, samples: Samples, compute: Compute) -> None:
         self.model, self.samples, self.compute = model, samples, compute
-        self._interior, self._shape = Interior(samples.domain), (1, *samples.shape)
+        self._shape = (1, *samples.shape)
+        self._untested = [  # by machine code, as they are the user's own functions
+            limit for limit in samples.domain.limits if not isinstance(limit, Linear | Missing)
+        ]
 
-    def at(self, X: Any) -> Array | None:
+    def at(self, X: Any, extrapolate: bool = False) -> Array | None:
         """`predict`, if X is one point; None if it is more, may be outside, or there is no code."""
-        if (x := _one_point(X, self.samples.domain)) is None or self.value is None:
+        if (x := _one_point(X, domain := self.samples.domain)) is None or self.value is None:
             return None
         y, status = self.value.at(x)
-        return None if status or not self._interior.admits(x) else np.ndarray(self._shape, float, y)
+        if status:
+            return None
+        if self._untested and not extrapolate:
+            row = np.minimum(np.maximum([x], domain.low), domain.high)
+            if not all(limit.holds(domain, row, SLACK)[0] for limit in self._untested):
+                return None
+        return np.ndarray(self._shape, float, y)
 
     @cached_property
     def value(self) -> "Native | None":

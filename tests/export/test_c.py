@@ -114,12 +114,17 @@ def test_names_stay_text(tmp_path):
 
 def test_c_keeps_no_state_and_refuses_fast_math(tmp_path):
     CASES["gp in a guard"]().export(source := tmp_path / "model.c", compact=False)
-    subprocess.run(["gcc", "-c", "-std=c99", source, "-o", tmp_path / "model.o"], check=True)
+    subprocess.run(["gcc", "-c", "-std=c99", "-fstack-usage", source], cwd=tmp_path, check=True)
+    header = " ".join((tmp_path / "model.h").read_text().replace("*", "").split())
+    stated = re.search(r"at most (\d+) and (\d+) bytes", header.replace(",", "")).groups()
+    for line, most in zip((tmp_path / "model.su").read_text().splitlines(), stated, strict=True):
+        assert int(most) / 2 < int(line.split()[1]) <= int(most)
     listed = subprocess.run(["nm", tmp_path / "model.o"], capture_output=True, text=True).stdout
     symbols = {line.split()[-1]: line.split()[-2] for line in listed.splitlines()}
     assert set(symbols.values()) <= set("TUr")  # code, libm and constants: nothing writable
     assert {name for name, kind in symbols.items() if kind == "U"} <= {"exp", "log1p", "sqrt"}
-    assert subprocess.run(["gcc", "-E", "-ffast-math", source], capture_output=True).returncode
+    for option in "-ffast-math", "-Ofast", "-ffinite-math-only":
+        assert subprocess.run(["gcc", "-E", option, source], capture_output=True).returncode
 
 
 def test_a_compiled_function_is_plain_and_works_inside_numba():
@@ -191,24 +196,17 @@ def test_choices_go_by_value_or_by_index(assume, tmp_path):
     assert "one of 0 for 'slow', 1 for 'fast'" in (tmp_path / "model.h").read_text()
 
 
-@pytest.mark.parametrize("slit", [0, 1e-3])
-def test_a_mask_is_spared_only_far_from_its_edge(slit):
-    asked = []
-
+def test_single_points_in_a_tiny_hole_of_a_mask_are_always_refused():
     def mask(X):
-        asked.append(len(X))
-        return (X[:, 0] ** 2 + X[:, 1] ** 2 < 0.8) & (abs(X[:, 0] - 0.3) >= slit)
+        return (X[:, 0] ** 2 + X[:, 1] ** 2 < 0.8) & (abs(X - 0.3).max(1) > 1e-6)
 
-    domain, X = al.Domain([(0, 1)] * 2, where=mask), points([(0, 1)] * 2, 2000)
+    domain, X = al.Domain([(0, 1)] * 2, where=mask), points([(0, 1)] * 2, 400)
     X = np.vstack([X, 0.8**0.5 * np.array([[0.6, 0.8001], [0.6, 0.7999]]), [[0.3, 0.3]]])
     loop = al.Loop(None, domain, al.Lipschitz(2), target=9.0, surrogate="polynomial", rng=0)
     loop.tell(X[inside := mask(X)][:30], X[inside][:30].sum(1))
     result = loop.result()
     for x in X[inside][:200]:
         result.predict(x)
-    asked.clear()
-    result.predict([0.5, 0.2])
-    assert len(asked) == bool(slit)
     for x in X[~inside]:
         with pytest.raises(al.InputError, match="outside"):
             result.predict(x)
