@@ -61,6 +61,8 @@ class Blend(Frozen):
         self.forward_footprint = int(4 * most + 4 * m + 4 * count * d)
         self.footprint = 2 * self.forward_footprint + m * (d + 1) * (16 + 4 * d)
         sums = torch.stack([self.weights[rows].abs().sum(0) for rows in self._rows])
+        if "trends" in arrays:
+            sums = sums + self.trends.abs().sum((1, 2))
         self.derive("slop", ROUNDING * (sums + self.offsets.abs()))
         self.derive("norms", torch.zeros(0))
         self._logged, self._trended = "signs" in arrays, [False] * count
@@ -196,7 +198,7 @@ class Blend(Frozen):
         last = torch.where(centres + half < 1, centres + half, box.high.clamp(min=1))
         for p in np.flatnonzero(self._trended).tolist():
             slopes = self._trend(p).steepest(first[p], last[p])
-            steepest[p] += (slopes / lengths[:, None]).norm(dim=0)
+            steepest[p] += reduce(torch.hypot, slopes / lengths[:, None])
         if len(steepest) == 1:
             return steepest[0] * (1 + 1e-9)
         # ∇g = Σ share_p ∇g_p + Σ (g_p − g) ∇w_p / Σ w, and Σ w is at least 2^−d.
@@ -237,13 +239,14 @@ class Blend(Frozen):
     def _norms(self) -> Tensor:
         """Shape (patches, m): at least the norm of each sum of kernels in its kernel's space."""
         if not len(self.norms):
-            squares = []
+            norms = []
             for p, rows in enumerate(self._rows):
-                weights = self.weights[rows]
+                size = self.weights[rows].abs().amax(0).clamp(min=1e-300)  # or squares underflow
+                weights = self.weights[rows] / size
                 gram = matern(self._placed(p, self.sites[rows])[2], self._orders[p])
                 rounding = (len(gram) + 64) * 2.0**-52 * weights.abs().sum(0) ** 2
-                squares.append((weights * (gram @ weights)).sum(0).abs() + rounding)
-            self.norms = torch.stack(squares).sqrt()
+                norms.append(size * ((weights * (gram @ weights)).sum(0).abs() + rounding).sqrt())
+            self.norms = torch.stack(norms)
         return self.norms
 
     def _band(self, p: int, boxes: Boxes) -> Band:
