@@ -8,6 +8,7 @@ from scipy.optimize import LinearConstraint, linprog
 from scipy.spatial import KDTree
 
 import adaptive_lip as al
+from adaptive_lip.band import Band
 from adaptive_lip.designs.face_lattice import thinnest
 from adaptive_lip.designs.lattice import covering_lattice
 from tests.curved import assert_holds, corridor, grid, random_boxes
@@ -252,19 +253,61 @@ def test_lattices_lie_on_the_levels_and_cover_them(seed):
     assert KDTree(points * sides).query(grid(*whole) * sides)[0].max() <= 1 + 1e-9
 
 
-@pytest.mark.parametrize("d", [2, 7])
-def test_a_curvature_band_uses_nothing_outside_a_convex_region(d):
+@pytest.mark.parametrize(("d", "m"), [(2, 2), (7, 1)])
+def test_a_curvature_band_uses_nothing_outside_a_convex_region(d, m):
     """So it can be no tighter than the best weights at a point, which need only straight lines."""
-    rng = np.random.default_rng(d)
+    rng, low, high = np.random.default_rng(d), -0.5, 2.0
     domain = al.Domain([(0, 1)] * d, where=LinearConstraint(np.ones(d), ub=d / 2))
-    X = domain.cover.inside[: d + 2]
-    own = corridor(al.Curvature(1), X, np.zeros(len(X)), domain=domain)
+    X = domain.cover.inside[: d + 3]
+    y = (X**2).sum(1, keepdims=True) * rng.uniform(low, high, m) / 2
+    own = corridor(al.Curvature(low=low, high=high), X, y, domain=domain)
     boxes, points = random_boxes(rng, 25, d)
-    rows, points = np.c_[np.ones(len(X)), X].T, points[:, :6]
+    rows, points = np.c_[np.ones(len(X)), X].T, points[:, -6:]
 
-    def widest(x):
-        cost = np.tile(((X - x) ** 2).sum(1) / 2, 2)
-        return linprog(cost, A_eq=np.hstack([rows, -rows]), b_eq=[1, *x]).fun * (1 - 1e-7)
+    def ceiling(x, y, low, high):
+        halves = ((X - x) ** 2).sum(1) / 2
+        cost = np.r_[y - low * halves, high * halves - y]
+        return linprog(cost, A_eq=np.hstack([rows, -rows]), b_eq=[1, *x]).fun - 1e-7
 
-    upper = np.apply_along_axis(widest, 2, points)[..., None]
-    assert_holds(own.band(boxes), boxes, points, -upper, upper)
+    upper = np.apply_along_axis(ceiling, 2, points, y[:, -1], low, high)[..., None]
+    lower = -np.apply_along_axis(ceiling, 2, points, -y[:, -1], -high, -low)[..., None]
+    band = own.band(boxes)
+    last = Band(band.low[:, -1:], band.high[:, -1:], band.slope[:, -1:])
+    assert_holds(last, boxes, points, lower, upper)
+
+
+@pytest.mark.parametrize(("d", "m"), [(1, 1), (2, 2), (3, 1), (2, 9)])
+def test_a_curvature_band_holds_what_any_corner_weights_prove_when_blended(d, m, monkeypatch):
+    """The weights are random and large, where the best ones would seldom need the allowance."""
+    rng, low, high = np.random.default_rng(d), -0.5, 2.0
+    domain = al.Domain([(0, 1)] * d, where=LinearConstraint(np.ones(d), ub=d / 2))
+    X = domain.cover.inside[: d + 4]
+    own = corridor(al.Curvature(low=low, high=high), X, rng.random((len(X), m)), domain=domain)
+    X, y, sets, q = own.sites.u, own.sites.y[:, -1], *((2, m) if m < 9 else (1, 1))
+
+    def weights(u):
+        draws = [np.random.default_rng(x.view(np.uint64)).random((sets, q, len(X))) for x in u + 0]
+        index = np.argsort(draws)[..., : d + 1]
+        rows = np.c_[np.ones(len(X)), X][index].swapaxes(-1, -2)
+        found = np.linalg.solve(rows, np.c_[np.ones(len(u)), u][:, None, None, :, None])[..., 0]
+        return index.transpose(1, 0, 3, 2), found.transpose(1, 0, 3, 2), None
+
+    def proven(weights, x, index, first, second):
+        halves = ((X[index] - x) ** 2).sum(-1) / 2
+        return (weights * (y[index] - np.where(weights > 0, first, second) * halves)).sum(-1)
+
+    monkeypatch.setattr(own.sites, "weights", weights)
+    (boxes, points), ends = random_boxes(rng, 40, d), np.zeros((2, 40, 30, 1))
+    start, stop = boxes.low.numpy(), boxes.high.numpy()
+    shares = (points - start[:, None]) / (stop - start)[:, None]
+    for bits in np.ndindex((2,) * d):
+        index, found, _ = weights(corner := np.where(bits, stop, start))
+        sites, found, rows = index[..., -1], found[..., -1], np.arange(40)
+        for end, limits, best in (0, (high, low), np.argmax), (1, (low, high), np.argmin):
+            taken = best(proven(found, corner[:, None], sites, *limits), 0), rows
+            terms = found[taken][:, None], points[:, :, None], sites[taken][:, None], *limits
+            ends[end, ..., 0] += np.where(bits, shares, 1 - shares).prod(-1) * proven(*terms)
+    band = own.band(boxes)
+    assert_holds(
+        Band(band.low[:, -1:], band.high[:, -1:], band.slope[:, -1:]), boxes, points, *ends
+    )

@@ -43,5 +43,20 @@ def ceiling(values: Tensor, sag: Tensor, rise: Tensor) -> Tensor:
     return torch.where(finite, torch.minimum(separate, plain) + ROUNDING * size, torch.inf)
 
 
+def blended(leverage: Tensor, half: Tensor, diameter: Tensor) -> Tensor:
+    """Shape (2, b, q, d): a sag that covers the multilinear blend of N·‖r‖²/2 − v·r.
+
+    Each corner has its own v and N, in `leverage` (b, 2^d, 2, q, d + 1), and r leads from it to the
+    point. Along an edge from a to b, that axis's terms blend to at most
+    (1 − s²)·(max(N_a, N_b)·half² + (v_b − v_a)·half)/2. v rounds as N times the `diameter` does.
+    """
+    b, d = half.shape
+    pulls = leverage.reshape(b, *[2] * d, *leverage.shape[2:])
+    gains = [pulls[..., j].diff(dim=j + 1).flatten(1, d).amax(1) for j in range(d)]
+    most, half = leverage[..., -1:].amax(1), half[:, None, None]
+    sag = (most * (half + ROUNDING * diameter) + torch.stack(gains, -1)) * half / 2
+    return sag.nan_to_num(torch.inf, torch.inf).clamp(min=0).transpose(0, 1)
+
+
 def _signs(like: Tensor) -> Tensor:
     return like.new_tensor(2 * corner_bits(like.shape[-1]) - 1)

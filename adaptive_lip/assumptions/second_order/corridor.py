@@ -13,7 +13,7 @@ from ...band import Band, Boxes
 from ...compute import Compute, host
 from ...samples import Samples
 from ..base import REPEATS_DIFFER, Assumption, Corridor
-from .corners import ceiling, mean_slope, times
+from .corners import blended, ceiling, mean_slope, times
 from .limits import KINK_OR_NOISE, Limits
 from .memo import CornerMemo
 from .simplex import refuting_weights
@@ -63,11 +63,11 @@ class CurvatureCorridor(Corridor):
         return Sites(self.samples, self.compute, self.limits, self.sides)
 
     def at(self, u: Tensor) -> tuple[Tensor, Tensor]:
-        return self._at(u)[:2]
+        return self._at(u, 0)[:2]
 
-    def _at(self, u: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """L and U, and the `_leverage` (b, 2) of the weights that gave them."""
-        high, leverage = u.new_full((len(u), self.m), np.inf), u.new_zeros(len(u), 2)
+    def _at(self, u: Tensor, q: int) -> tuple[Tensor, Tensor, Tensor]:
+        """L and U, and for q sets of weights the `_leverage` (b, 2, q, d + 1) behind each."""
+        high, leverage = u.new_full((len(u), self.m), np.inf), u.new_zeros(len(u), 2, q, self.d + 1)
         low = -high
         if not len(self.samples) or not len(u):
             return low, high, leverage
@@ -82,10 +82,13 @@ class CurvatureCorridor(Corridor):
             for chosen, weight in zip(index, weights, strict=True):
                 signed = u.new_tensor(weight)
                 lower, upper = sites.total(u[part], chosen, signed, wanted).ends()
+                if q:
+                    own = self._leverage(u[part], chosen, (-signed).clamp(min=0))[:, None]
+                    if len(index) > 1:  # or else all the outputs share one set
+                        taken = torch.stack([lower > low[part], upper < high[part]], 1)
+                        own = own.where(taken[..., None], leverage[part])
+                    leverage[part] = own
                 low[part], high[part] = low[part].maximum(lower), high[part].minimum(upper)
-                if self._confined:
-                    own = self._leverage(u[part], chosen, (-signed).clamp(min=0))
-                    leverage[part] = leverage[part].maximum(own)
         return low, high, leverage
 
     def band(self, boxes: Boxes, slope: Tensor | None = None) -> Band:
@@ -94,19 +97,8 @@ class CurvatureCorridor(Corridor):
         low, high = map(boxes.low.new_tensor, self.limits.over(host(boxes.low), host(boxes.high)))
         squares = ((boxes.half * boxes.half.new_tensor(self.sides)) ** 2 / 2)[:, None]
         sag, lift = times(squares, -low[..., None]), times(squares, high[..., None])
-        if self.d > _CORNER_INPUTS:
-            band, leverage = self._band_from_centre(boxes, slope, sag, lift)
-        else:
-            band, leverage = self._band_from_corners(boxes, slope, sag, lift)
-        if not self._confined:
-            return band
-        # A corner, or the centre, may lie outside the region, where f need not exist. Its weights
-        # still serve each point x inside, but a negative one then pays for its site's distance to
-        # x: ‖site − x‖² ≤ ‖δ‖² + 2‖δ‖r + r², where r and r² average at most ‖h‖ and ‖h‖².
-        half_square = squares.sum(-1)
-        extra = leverage[:, :1] * (2 * half_square).sqrt() + leverage[:, 1:] * half_square
-        extra = times(extra.nan_to_num(np.inf, np.inf), high - low) * (1 + ROUNDING)
-        return Band(band.low - extra, band.high + extra, band.slope)
+        banded = self._band_from_centre if self.d > _CORNER_INPUTS else self._band_from_corners
+        return banded(boxes, slope, sag, lift, high - low)
 
     def check(self) -> None:
         """Test each sample against its neighbours, among all the samples and in thinner subsets."""
@@ -152,7 +144,7 @@ class CurvatureCorridor(Corridor):
     @property
     def footprint(self) -> int:
         corners = 2**self.d if self.d <= _CORNER_INPUTS else (self.d + 1) ** 2
-        return corners * (8 * self.m + self.d + 4)
+        return corners * (8 * self.m + self.d + 4 + 4 * self._levers * (self.d + 1))
 
     @property
     def effort(self) -> float:
@@ -172,37 +164,58 @@ class CurvatureCorridor(Corridor):
 
     @cached_property
     def _memo(self) -> CornerMemo:
-        return CornerMemo(self.d, 2 * self.m + 2, self.compute.memory / 4)
+        width = 2 * self.m + 2 * self._levers * (self.d + 1)
+        return CornerMemo(self.d, width, self.compute.memory / 4)
 
     @property
     def _confined(self) -> bool:
         """Whether the limits are assumed of only a part of the box."""
         return bool(self.samples.domain.limits)
 
+    @property
+    def _levers(self) -> int:
+        """For how many sets of weights a band needs the `_leverage`."""
+        return self._confined * (self.m if self.m <= OWN_WEIGHTS else 1)
+
     def _leverage(self, u: Tensor, index: Index, negative: Tensor) -> Tensor:
-        """Σ|λ|‖δ‖ and Σ|λ|, shape (b, 2), given the sizes (b, k, q) of the negative weights."""
-        steps = u.new_tensor(self.sites.z[index]) - (u * u.new_tensor(self.sides))[:, None, None]
-        return torch.stack([negative * steps.norm(dim=-1), negative], -1).sum(1).amax(1)
+        """Σ|λ|δ and then Σ|λ|, shape (b, q, d + 1), given the negative weights' sizes (b, k, q).
+
+        A corner, or the centre, may lie outside the region, where f need not exist. Its weights
+        still serve a point that is inside, a step r away. But the negative ones then pay for their
+        sites' distances to that point, which adds (high − low)·(Σ|λ|·‖r‖²/2 − Σ|λ|δ·r).
+        """
+        pull = (negative[..., None] * self._steps(u, index)).sum(1)
+        return torch.cat([pull, negative.sum(1)[..., None]], -1)
+
+    def _steps(self, u: Tensor, index: Index) -> Tensor:
+        """δ = site − u in scaled coordinates, shape (b, k, q, d)."""
+        return u.new_tensor(self.sites.z[index]) - (u * u.new_tensor(self.sides))[:, None, None]
 
     def _band_from_corners(
-        self, boxes: Boxes, slope: Tensor | None, sag: Tensor, lift: Tensor
-    ) -> tuple[Band, Tensor]:
-        """From L and U at the corners. Also returns their largest `_leverage`."""
+        self, boxes: Boxes, slope: Tensor | None, sag: Tensor, lift: Tensor, span: Tensor
+    ) -> Band:
+        """From L and U at the corners. `span` is the range of the limits."""
+
+        def at(u: Array) -> Array:
+            parts = self._at(self.compute.tensor(u), self._levers)
+            return host(torch.cat([part.flatten(1) for part in parts], 1))
+
         low, high = (np.ascontiguousarray(host(end)) for end in (boxes.low, boxes.high))
-        values = self._memo.at_corners(
-            low, high, lambda u: host(torch.cat(self._at(self.compute.tensor(u)), 1))
-        )
-        columns = self.compute.tensor(values).mT.contiguous()
-        lower, upper, leverage = columns.split([self.m, self.m, 2], 1)
+        values, m = self.compute.tensor(self._memo.at_corners(low, high, at)), self.m
+        lower, upper = values[..., : 2 * m].mT.contiguous().split(m, 1)
+        if self._confined:
+            leverage = values[..., 2 * m :].unflatten(-1, (2, -1, self.d + 1))
+            sides = values.new_tensor(self.sides)
+            bend = times(blended(leverage, boxes.half * sides, sides.norm()), span[..., None])
+            lift, sag = lift.clamp(min=0) + bend[0], sag.clamp(min=0) + bend[1]
         if slope is None:
             slope = mean_slope(lower, upper, boxes.half)
         rise, pad = slope * boxes.half[:, None], ROUNDING * slope.abs().sum(-1)
-        band = Band(-ceiling(-lower, lift, -rise) - pad, ceiling(upper, sag, rise) + pad, slope)
-        return band, leverage.amax(-1)
+        return Band(-ceiling(-lower, lift, -rise) - pad, ceiling(upper, sag, rise) + pad, slope)
 
     def _band_from_centre(
-        self, boxes: Boxes, slope: Tensor | None, sag: Tensor, lift: Tensor
-    ) -> tuple[Band, Tensor]:
+        self, boxes: Boxes, slope: Tensor | None, sag: Tensor, lift: Tensor, span: Tensor
+    ) -> Band:
         """Intervals for f and its gradient at the centre, and Taylor's remainder."""
         u, unit = boxes.centre, boxes.low.new_tensor(np.eye(self.d + 1))
         index = self.sites.weights(host(u), shared=True)[0][0]
@@ -218,12 +231,17 @@ class CurvatureCorridor(Corridor):
         half = boxes.half[:, None]
         swing = times(half, torch.maximum(most - slope, slope - least)).sum(-1)
         below, above = (swing + bend.clamp(min=0).sum(-1) for bend in (sag, lift))
-        (low, high, leverage), pad = self._at(u), ROUNDING * slope.abs().sum(-1)
+        (low, high, leverage), pad = self._at(u, self._levers), ROUNDING * slope.abs().sum(-1)
         if self._confined:  # the gradient's weights take either sign, as x moves in the box
-            moving = (weights[:, 1:].abs() * boxes.half[..., None]).sum(1)
-            leverage = leverage + self._leverage(u, index, moving[..., None])
+            moving = (weights[:, 1:].abs() * boxes.half[..., None]).sum(1)[..., None]
+            pull = leverage[..., :-1].norm(dim=-1).amax(1)
+            pull = pull + (moving * self._steps(u, index).norm(dim=-1)).sum(1)
+            size = leverage[..., -1].amax(1) + moving.sum(1)
+            reach = (half * half.new_tensor(self.sides)).norm(dim=-1)
+            extra = times((pull * reach + size * reach**2 / 2).nan_to_num(np.inf, np.inf), span)
+            below, above = below + extra, above + extra
         below, above = below * (1 + ROUNDING) + pad, above * (1 + ROUNDING) + pad
-        return Band(low - below, high + above, slope), leverage
+        return Band(low - below, high + above, slope)
 
     def _check_repeats(self) -> None:
         samples, sites = self.samples, self.sites
