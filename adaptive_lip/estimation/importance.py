@@ -3,7 +3,6 @@
 from collections.abc import Callable
 
 import numpy as np
-import scipy
 
 from ..arrays import FIELD, Array, Mask
 from ..domain import Domain
@@ -47,11 +46,10 @@ def total_indices(
     first, moved = outputs(u), [outputs(_redrawn(domain, u, j, rng)) for j in range(domain.d)]
     variances, indices = first.var(1), np.zeros(len(domain.names))
     if (varies := variances > (1e-10 * np.abs(first).max(1)) ** 2).any():
-        # The total index needs no second sample, which SciPy uses only for the first-order one.
-        values = {"f_A": first[varies], "f_B": first[varies], "f_AB": np.array(moved)[:, varies]}
-        found = scipy.stats.sobol_indices(func=values, n=points).total_order
+        # Jansen's estimator: half the mean square of the change when one input is drawn anew.
+        found = ((np.array(moved) - first)[:, varies] ** 2).mean(2) / (2 * variances[varies])
         weights = variances[varies] if columns.sum() > FIELD else None
-        indices[domain.free] = np.average(np.reshape(found, (-1, domain.d)), 0, weights)
+        indices[domain.free] = np.average(found, 1, weights)
     return {domain.names[j]: float(indices[j]) for j in np.argsort(-indices, kind="stable")}
 
 
