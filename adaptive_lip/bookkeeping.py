@@ -121,7 +121,7 @@ class Campaign(Source):
         calls, waiting = ledger.calls, ledger.queued + ledger.outstanding
         ledger.record(X, y, field=tuple(map(len, self.study.mesh)))
         unplanned = ledger.calls - calls - (waiting - ledger.queued - ledger.outstanding)
-        if ledger.queued and unplanned > ledger.queued / 10:
+        if unplanned > ledger.queued / 10 and self._plan_may_change:
             ledger.plan(ledger.planned[:0])  # so many runs from elsewhere call for a new plan
 
     def retry(self) -> None:
@@ -153,7 +153,7 @@ class Campaign(Source):
                 bound = self.strategy.review(samples) if len(samples) else None
             if bound is not None:
                 self._note_bound(bound)
-        if len(ledger.failures) >= self._next_cull and ledger.queued:
+        if len(ledger.failures) >= self._next_cull and self._plan_may_change:
             self._next_cull = _CULLS * len(ledger.failures)
             samples, planned = self.samples, ledger.planned
             aspect = study.corridor(samples).aspect[: study.inputs.d]
@@ -229,6 +229,12 @@ class Campaign(Source):
             if len(X):
                 error.add_note(f"The {len(X):,} runs so far are in this error's X and y.")
             raise
+
+    @property
+    def _plan_may_change(self) -> bool:
+        """Whether points are planned that may be dropped. Those of an audit may not."""
+        self._recall()
+        return bool(self.ledger.queued) and not self.strategy.sampling
 
     @property
     def _failed(self) -> Array:

@@ -86,6 +86,7 @@ class Hybrid:
         if store is not None:
             allowed = 2 * result.samples.noise + SAME_OUTPUT * self.tolerance
             confirm(self._ledger, evaluator, allowed.reshape(self.shape))
+            self._ledger.put("hybrid", {})  # so that no audit takes its runs for random ones
         if len(self._ledger.X):
             self._take_up(self._ledger, result)
 

@@ -187,10 +187,12 @@ class Result:
             compiled: whether a single point goes to machine code, which the first such call makes.
         """
         own = self._guarded if guard else self._smooth
-        if compiled and not self.domain.text and (y := own.at(X)) is not None:
+        if compiled and not self.domain.text and (y := own.at(X, extrapolate)) is not None:
             return y
         X = self.domain.rows(X)
-        if compiled and (y := own.at(X)) is not None:  # one point, by name or with text
+        if (
+            compiled and (y := own.at(X, extrapolate)) is not None
+        ):  # one point, by name or with text
             return y
         X = self._inside(X, extrapolate)
         return own.model.predict(X).reshape(len(X), *self.samples.shape)
@@ -259,8 +261,8 @@ class Result:
             **running: `workers`, `timeout`, `retries` and `vectorized` as for `Loop`, and `store`,
                 a file of the audit's own that it can go on from.
         """
-        model, terms = self.fitted(), {"coverage": coverage, "confidence": confidence}
-        terms = {name: share(value, name) for name, value in terms.items()}
+        model, asked = self.fitted(), {"coverage": coverage, "confidence": confidence}
+        terms: Plain = {name: share(value, name) for name, value in asked.items()}
         if (simulator is None) == (held_out is None) or (running and simulator is None):
             raise InputError("audit takes either a simulator and its options, or held_out=(X, y).")
         self.domain.require_code("An audit")
@@ -272,10 +274,10 @@ class Result:
             )
         if simulator is not None:
             count, rng = runs_needed(coverage, confidence), generator(rng)
-            runs = fresh_runs(simulator, self.domain, count, rng, **running)
-            held_out, failures = (runs.X, runs.outputs), len(runs.failures)
+            held_out, failures = fresh_runs(simulator, self.domain, count, rng, **running)
         seen, goal = self.samples, self.study.goal
-        return audit_rows(model.predict, held_out, seen, target, goal, failures=failures, **terms)
+        terms |= {"fresh": simulator is not None, "failures": failures}
+        return audit_rows(model.predict, held_out, seen, target, goal, **terms)
 
     def plot(self, *, inputs: Any = None, through: Any = None, output: Any = None) -> "Figure":
         """The surrogate and the runs, the bound on each cell, and the bound as the calls grew.

@@ -14,6 +14,7 @@ COVERAGE = CONFIDENCE = 0.95
 # what 60 runs need. Each later one takes a part of what is left.
 _FIRST, _LATER = 0.925, 0.6
 _ON_REQUEST = 0.5  # the part that an audit on request takes, so that it may be made once more
+_UNMOVED = 1e-5  # of a range: rounding that is too fine to mention
 
 
 def share(value: Any, name: str, *, optional: bool = False) -> float:
@@ -48,6 +49,8 @@ class Audit:
         attempt: which of a study's audits it is.
         failures: runs that gave no output. The statement is about where the simulator runs.
         part: of the risk, 1 − confidence, that it takes. The rest is left for other attempts.
+        moved: how far a run was from the point that was drawn, at most, as a share of an input's
+            range. Where inputs were rounded, the statement is about the rounded points.
     """
 
     X: Array
@@ -59,6 +62,7 @@ class Audit:
     attempt: int = 1
     failures: int = 0
     part: float = _ON_REQUEST
+    moved: float = 0.0
 
     @property
     def runs(self) -> int:
@@ -89,10 +93,12 @@ class Audit:
         percent = floor(1000 * self.share) / 10
         pointwise = self.tolerance.ndim == 2
         limit = "what the answer allows" if pointwise else brief(self.tolerance.squeeze())
+        runs = " where the simulator runs" * bool(self.failures)
+        rounded = f" That is with the inputs rounded, by up to {100 * self.moved:.2g}% of a range."
         return (
-            f"At {100 * self.confidence:g}% confidence, at least {percent:g}% of the domain is "
-            f"within {limit} ({self.runs:,} random runs, "
-            f"{self.misses:,} over, the worst off by {self.worst:.3g}{failed})."
+            f"At {100 * self.confidence:g}% confidence, at least {percent:g}% of the domain{runs} "
+            f"is within {limit} ({self.runs:,} random runs, {self.misses:,} over, the worst off "
+            f"by {self.worst:.3g}{failed}).{rounded * (self.moved > _UNMOVED)}"
         )
 
     def state(self) -> Plain:

@@ -45,8 +45,9 @@ def distinct(points: Array, taken: Array) -> Array:
     return points[untried(points, taken)]
 
 
-def answers(asked: Array, told: Array) -> Index:
-    """The told points that stand for asked ones, one for one."""
+def answers(asked: Array, told: Array) -> tuple[Index, float]:
+    """The told points that stand for asked ones, one for one, and the farthest that any moved."""
     distances = np.minimum(cdist(asked, told, "chebyshev"), _ROUNDED)
     rows, columns = linear_sum_assignment(distances)
-    return np.sort(columns[distances[rows, columns] < _ROUNDED])
+    near = (moved := distances[rows, columns]) < _ROUNDED
+    return np.sort(columns[near]), float(moved[near].max(initial=0))

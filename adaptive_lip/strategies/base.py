@@ -69,6 +69,11 @@ class Strategy(ABC):
     def __init__(self, study: Study, rng: np.random.Generator) -> None:
         self.study, self.rng = study, rng
 
+    @property
+    def sampling(self) -> bool:
+        """Whether its planned points are a random sample, which dropping any of them would bias."""
+        return False
+
     @abstractmethod
     def fit(self, samples: Samples) -> None:
         """Test the assumptions, and train as far as the bound needs."""

@@ -61,6 +61,10 @@ class EachChoice(Strategy):
         self._standings = [Standing(np.inf)] * len(studies)
         self._bounded = [0] * len(studies)  # the runs that each standing is about
 
+    @property
+    def sampling(self) -> bool:
+        return any(part.sampling for part in self.slices)
+
     def fit(self, samples: Samples) -> None:
         self._everything = samples
         for i, (strategy, own) in enumerate(zip(self.slices, samples.slices, strict=True)):

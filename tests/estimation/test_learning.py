@@ -229,4 +229,4 @@ def test_a_line_search_tells_flaws_from_steep_places(f, verdict):
 
 def test_rounded_runs_answer_one_asked_point_each():
     asked = np.array([[0.41837], [0.419], [0.9]])
-    assert placing.answers(asked, np.array([[0.1], [0.42]])).tolist() == [1]
+    assert placing.answers(asked, np.array([[0.1], [0.42]]))[0].tolist() == [1]

@@ -32,11 +32,14 @@ class Auditor:
 
     def strike_off(self, samples: Samples, failed: Array) -> None:
         """Drop the points that failed, lest a try beside one be taken for its run."""
-        if (points := self.kept.audit_points) is not None and not samples.domain.discrete.all():
-            self.kept.audit_points = points[live := untried(points, failed)]
+        if (points := self.kept.audit_points) is not None:
+            live = untried(points, failed) | ~untried(points, samples.u)
+            self.kept.audit_points = points[live]
             self.kept.audit_failures += int((~live).sum())
 
-    def draw(self, samples: Samples, pending: Array, rng: np.random.Generator) -> Array:
+    def draw(
+        self, samples: Samples, pending: Array, failed: Array, rng: np.random.Generator
+    ) -> Array:
         """The points of a new audit, or replacements for those of its points that gave no run.
 
         Among whole numbers a draw may fall on a run, or on another draw, and then costs no call.
@@ -48,9 +51,12 @@ class Auditor:
                 return drawn
             kept.audits, kept.audit_start, kept.audit_failures = kept.audits + 1, len(samples), 0
         if samples.domain.discrete.all():
-            kept.audit_points = np.vstack([drawn, samples.region.draw(needed - len(drawn), rng)])
-            return distinct(kept.audit_points, np.vstack([samples.u, pending]))
-        owed = max(needed - len(self._runs(samples)) - len(pending), 0)
+            while (owed := needed - len(drawn)) > 0 and kept.audit_failures < _FAILURES * needed:
+                kept.audit_points = np.vstack([drawn, samples.region.draw(owed, rng)])
+                self.strike_off(samples, failed)
+                drawn = kept.audit_points
+            return distinct(drawn, np.vstack([samples.u, pending]))
+        owed = max(needed - len(self._runs(samples)[0]) - len(pending), 0)
         points = samples.region.draw(owed * (kept.audit_failures < _FAILURES * needed), rng)
         kept.audit_points = np.vstack([drawn, points])
         return points
@@ -59,20 +65,23 @@ class Auditor:
         self, samples: Samples, measure: Callable[[Samples], tuple[Array, Array]]
     ) -> Audit | None:
         """What the runs so far show; None before the first. `measure` gives errors and limits."""
-        if not len(runs := self._runs(samples)):
+        runs, moved = self._runs(samples)
+        if not len(runs):
             return None
         errors, limits = measure(runs)
         attempt, failures = self.kept.audits, self.kept.audit_failures
-        terms = self.coverage, CONFIDENCE, attempt, failures, part_of_risk(attempt)
+        terms = self.coverage, CONFIDENCE, attempt, failures, part_of_risk(attempt), moved
         return Audit(runs.X, runs.outputs, errors, limits + samples.noise, *terms)
 
     def remaining(self, samples: Samples) -> str:
-        left = self.size - len(self._runs(samples))
+        left = self.size - len(self._runs(samples)[0])
         return f"Only the audit is left, which takes {left:,} more run{'s' * (left != 1)}."
 
-    def _runs(self, samples: Samples) -> Samples:
+    def _runs(self, samples: Samples) -> tuple[Samples, float]:
+        """Those that stand for its points, and how far rounding has moved them."""
         points, start = self.kept.audit_points, self.kept.audit_start
         assert points is not None
         if samples.domain.discrete.all():
-            return samples.take(KDTree(samples.u).query(points[~untried(points, samples.u)])[1])
-        return samples.take(start + answers(points, samples.u[start:]))
+            return samples.take(KDTree(samples.u).query(points[~untried(points, samples.u)])[1]), 0
+        rows, moved = answers(points, samples.u[start:])
+        return samples.take(start + rows), moved

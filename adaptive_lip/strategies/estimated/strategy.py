@@ -74,6 +74,10 @@ class Estimating(Strategy):
         return self.kept.audit_points is not None
 
     @property
+    def sampling(self) -> bool:
+        return self.frozen
+
+    @property
     def _auditor(self) -> Auditor:
         return Auditor(self.kept, self.coverage)
 
@@ -99,7 +103,7 @@ class Estimating(Strategy):
             self._advance(samples)
             if self.frozen and self.coverage and samples.domain.discrete.all():
                 # The audit may need no new run, and is then passed at once.
-                self._auditor.draw(samples, samples.u[:0], self._stream(len(samples)))
+                self._auditor.draw(samples, none := samples.u[:0], none, self._stream(len(samples)))
                 self._holds(samples)
         if kept.region and not kept.region.still_fails(samples.u):  # the simulator was mended
             kept.region = None
@@ -210,7 +214,7 @@ class Estimating(Strategy):
         if stage is Stage.LOCATING_A_JUMP:
             return self.jumps.points(samples, pending, request.failed)
         if stage is Stage.AUDITING:
-            return self._auditor.draw(samples, pending, rng)
+            return self._auditor.draw(samples, pending, request.failed, rng)
         tries = failures.retries(request.failed, samples, pending, rng)
         request = replace(request, pending=np.vstack([pending, tries]))
         if stage is Stage.REFINING:
@@ -411,7 +415,7 @@ class Estimating(Strategy):
         if not self.kept.searched and (doubt := self.doubt(samples)) and doubt.extra.any():
             return False
         audit = self._auditor.judge(samples, partial(self._audited, samples))
-        self.audit = audit if audit and audit.passed else None
+        self.audit = audit if audit and audit.passed and not audit.misses else None
         return not (audit and audit.misses)
 
     def _strays(self, samples: Samples) -> bool:
