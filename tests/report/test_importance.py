@@ -29,3 +29,8 @@ def test_a_certified_result_with_a_choice_ranks_it_too():
         [0.75, 0.25, 0], abs=0.06
     )
     assert "corner, a, in order" in repr(result)
+
+
+def test_a_single_input_has_all_the_importance():
+    result = al.Loop(lambda x: np.sin(x[0]), [(0, 3)], al.Lipschitz(1), target=0.2).run()
+    assert result.importance() == {"x0": pytest.approx(1, abs=0.01)}
