@@ -38,7 +38,7 @@ class Orthogonal(Network):
     Args:
         normalization: "cayley" for orthonormal weights, or "spectral" to divide each matrix by its
             largest singular value, which fits less well under the same constant.
-        lipschitz, width, depth, steps: as for `Network`.
+        lipschitz, width, depth, steps: as for `Sandwich`.
     """
 
     frozen = OrthogonalLayers

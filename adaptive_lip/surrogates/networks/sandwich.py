@@ -34,11 +34,14 @@ class SandwichLayers(Layers):
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class Sandwich(Network):
-    """A network of sandwich layers.
+    """A network whose hidden layers, those of Wang and Manchester, are 1-Lipschitz.
 
     Args:
         activation: "tanh", or "relu", which fits less closely but ends with a lower constant.
-        lipschitz, width, depth, steps: as for `Network`.
+        lipschitz: the Euclidean constant to stay under, in physical units: one value, or one for
+            each output. None learns it.
+        width, depth: of the hidden layers.
+        steps: the most steps of training in one fit. Outside a loop, `fit` takes a quarter.
     """
 
     frozen = SandwichLayers

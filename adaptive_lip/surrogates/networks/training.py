@@ -40,11 +40,7 @@ _AMPLE_RISE = 30  # half-spreads of the output: a constant that allows this rise
 class Network(Surrogate):
     """A 1-Lipschitz body between a gain on each input and a linear last layer.
 
-    Args:
-        lipschitz: the Euclidean constant to stay under, in physical units: one value, or one for
-            each output. None learns it. The last layer's norm is what sets it.
-        width, depth: of the hidden layers.
-        steps: the most steps of training in one fit. A fit with no tolerance takes a quarter.
+    The last layer's norm sets the constant. `Sandwich` describes the options.
     """
 
     frozen: ClassVar[type[Layers]]
