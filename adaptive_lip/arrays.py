@@ -116,6 +116,11 @@ def brief(value: Any) -> str:
     return f"[{text}]" if array.ndim else text
 
 
+def counted(number: int, noun: str) -> str:
+    """Such as "1 run" or "1,200 runs"."""
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
 def printable(text: str) -> str:
     """Text that standard output can encode: a pipe on Windows has no "≤"."""
     encoding = getattr(sys.stdout, "encoding", None) or "utf-8"

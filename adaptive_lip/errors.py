@@ -24,6 +24,10 @@ class ShapeError(InputError):
         self.shape, self.names = shape, names
 
 
+class ProgramError(AdaptiveLipError):
+    """A `Command`'s program failed, or left no output that could be read."""
+
+
 class AssumptionError(AdaptiveLipError):
     """The samples refute an assumption.
 

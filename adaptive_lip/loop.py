@@ -27,6 +27,8 @@ from .stopping import Standing, Stop, reason
 from .strategies.base import Request, Source, Strategy
 from .study import Method, Study
 
+_FEW_VALUES = 200  # with more, only a loop's first `ask` or `tell` adds a test of the assumptions
+
 logger = logging.getLogger(__package__)
 
 
@@ -133,9 +135,10 @@ class Loop:
         self._display = Display(progress, self.study.goal)
         self._campaign = Campaign(self.study, store, checks, generator(rng))
         self.study, self._ledger = self._campaign.study, self._campaign.ledger
-        self.domain = self.study.domain
+        self.domain, self.checks = self.study.domain, self._campaign.checks.asked
         self._scheduler = Scheduler(self._ledger, self._round, self.max_calls, self.batch_size)
         self._expected = 0  # calls in all, once they have been forecast
+        self._tested: tuple[int, int] | None = None  # the edition and the count of the runs
         if not len(self._ledger.X):
             vouch(self._ledger, simulator)
 
@@ -164,6 +167,7 @@ class Loop:
         """Up to n points to run, shape (n, D). They stay pending until told."""
         n = count(n, "n")
         with self._campaign.keeping_runs():
+            self._test_assumptions()
             X = self._scheduler.for_user(n)
             if not len(X) and not self._ledger.outstanding and self._ledger.store:
                 self._conclude(None)
@@ -173,6 +177,7 @@ class Loop:
         """Record runs, in any order, asked for or not. An output that is NaN counts as failed."""
         self._campaign.tell(X, y)
         with self._campaign.keeping_runs():
+            self._test_assumptions()
             self._told()
 
     def result(self) -> Result:
@@ -221,6 +226,16 @@ class Loop:
                 check_affordable(forecast)
             self._expected = forecast.calls or 0
         advance(campaign.strategy, campaign, campaign.request(wanted, budget, self.batch_size))
+
+    @sharing_cores()
+    def _test_assumptions(self) -> None:
+        """Runs that are made by hand are dear, and may be mistyped, so each is tested at once."""
+        ledger, study = self._ledger, self.study
+        state = ledger.edition, len(ledger.X)
+        due = self._tested is None or (state != self._tested and ledger.y.size <= _FEW_VALUES)
+        if due and study.assumptions and len(samples := self._campaign.samples):
+            study.corridor(samples).check()
+        self._tested = state
 
     def _told(self) -> None:
         campaign, ledger = self._campaign, self._ledger

@@ -1,5 +1,6 @@
 """Why a loop stopped, and what to do about it."""
 
+import re
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -8,6 +9,8 @@ import numpy as np
 from .campaign.ledger import Ledger
 from .geometry.leaving_out import advice, clustered, uncleared, where_without
 
+# What a simulator raises if it takes x for a dict, a record or a number.
+_MISREAD_POINT = re.compile("(Index|Key|Attribute|Type)Error")
 TOO_CLOSE = "It is too close to call. A smaller `within` decides more, at the cost of more runs."
 
 
@@ -75,10 +78,7 @@ def reason(
 def remedy(stop: Stop, standing: Standing, ledger: Ledger) -> str:
     """What to do about a stop, in words."""
     if stop is Stop.FAILURES:
-        cause = standing.trouble or "The simulator fails where runs are still needed."
-        x, error = ledger.failures[-1]
-        way_out = advice(_without_failures(ledger), "leave the failures out") or " "
-        return f"{cause} Mend it, or shrink the domain.{way_out}The last failure, at {x}:\n{error}"
+        return _about_failures(standing, ledger)
     if stop is Stop.BUDGET:
         more = "Raise max_calls and run again, on the same store or after telling the runs."
         return f"{standing.remaining} {more}" if standing.remaining else more
@@ -93,6 +93,20 @@ def remedy(stop: Stop, standing: Standing, ledger: Ledger) -> str:
             "More runs no longer lower the bound. State a stronger assumption, or a looser target."
         )
     return ""
+
+
+def _about_failures(standing: Standing, ledger: Ledger) -> str:
+    domain, (x, error) = ledger.domain, ledger.failures[-1]
+    cause = standing.trouble or "The simulator fails where runs are still needed."
+    way_out = ""
+    if not len(ledger.X):
+        cause = "The simulator has failed in every run."
+        if _MISREAD_POINT.match(error.rpartition("\n")[2]):
+            cause += f" The simulator is given one array, [{', '.join(domain.names)}]."
+    elif "mesh" not in (ledger.get("study") or {}):  # a study on a mesh takes no `where`
+        way_out = advice(_without_failures(ledger), "leave the failures out")
+    last = f"The last failure, at {domain.describe(x)}:\n{error}"
+    return f"{cause} Mend it, or shrink the domain.{way_out or ' '}{last}"
 
 
 def _without_failures(ledger: Ledger) -> list[str]:

@@ -12,6 +12,7 @@ import stat
 import subprocess
 import time
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from math import prod
 from pathlib import Path
 from typing import Any, Self
@@ -21,7 +22,7 @@ import numpy as np
 
 from ..arrays import Array, Shape
 from ..domain import Domain
-from ..errors import AdaptiveLipError, InputError
+from ..errors import InputError, ProgramError
 from .readout import Readout
 from .rounding import Rounding, written
 from .templates import PLACEHOLDER, fill, gather, placeholders
@@ -148,6 +149,24 @@ class Command:
                     "would not be at this point. Pass `rounded(x)`, or give `Loop` the Command "
                     "itself, and it chooses points that can be written."
                 )
+        # A run whose output could not be read leaves a record. If the way of reading has been
+        # mended since, and nothing else has changed, that run need not be paid for again.
+        unread = self.folder / f".unread-{_digest(inputs)[:16]}"
+        with suppress(Exception):  # with no such run, or no output in it, the program is run
+            made_by, name = unread.read_text().split()
+            if made_by == _digest(self._program()):
+                output = self._read(self.folder / name)
+                unread.unlink()
+                return output
+        folder = self._launch(inputs)
+        try:
+            return self._read(folder)
+        except Exception:
+            unread.write_text(f"{_digest(self._program())} {folder.name}")
+            raise
+
+    def _launch(self, inputs: dict[str, Any]) -> Path:
+        """Runs the program to its end, and returns its folder."""
         folder = self.folder / f"{time.strftime('%Y%m%d-%H%M%S')}-{uuid4().hex[:8]}"
         values: dict[str, Any] = {"folder": str(folder), **inputs}
         args = [fill(word, values) for word in self.args]
@@ -158,14 +177,17 @@ class Command:
         if status := _run(args, folder):
             last = (folder / "stderr.log").read_text("utf-8", "replace").splitlines()[-ERROR_LINES:]
             ending = f"was killed by signal {-status}" if status < 0 else f"exited with {status}"
-            raise AdaptiveLipError("\n".join([f"The program {ending}; see {folder}.", *last]))
+            raise ProgramError("\n".join([f"The program {ending}; see {folder}.", *last]))
+        return folder
+
+    def _read(self, folder: Path) -> Any:
         if self.read is not None:
             return self.read(folder)
         path = folder / (self.output or "stdout.log")
         try:
             output = self._readout(path, last_line=self.output is None)
         except (OSError, ValueError) as error:
-            raise AdaptiveLipError(f"No output could be read from {path}: {error}") from None
+            raise ProgramError(f"No output could be read from {path}: {error}") from None
         flat = len(self._field) > 1 and np.shape(output) == (prod(self._field),)
         return np.asarray(output).reshape(self._field) if flat else output
 
@@ -179,27 +201,22 @@ class Command:
 
     def fingerprint(self) -> str:
         """A hash of what decides the output. A file counts by its contents, wherever it lies."""
-        words = [list(map(_contents, word.split("=", 1))) for word in self.args]
         try:
             reader = self.read and inspect.getsource(self.read)
         except (OSError, TypeError):  # typed at a prompt, or not a plain function
             reader = getattr(self.read, "__qualname__", type(self.read).__qualname__)
+        readout = vars(self._readout) | {"pattern": getattr(self._readout.pattern, "pattern", None)}
+        return _digest([*self._program(), str(self.output), readout, reader, self.inputs])
+
+    def _program(self) -> list[Any]:
+        """What decides the files that a run leaves, as plain data."""
+        words = [list(map(_contents, word.split("=", 1))) for word in self.args]
         files = {
             name: [file.text or _contents(str(file.source)), file.mode & stat.S_IXUSR]
             for name, file in self.templates.items()
             if stat.S_ISREG(file.mode)
         }
-        readout = vars(self._readout) | {"pattern": getattr(self._readout.pattern, "pattern", None)}
-        facts = [
-            words,
-            sorted(self.templates),
-            files,
-            str(self.output),
-            readout,
-            reader,
-            self.inputs,
-        ]
-        return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()
+        return [words, sorted(self.templates), files]
 
     def __repr__(self) -> str:
         return f"Command({shlex.join(self.args)!r})"
@@ -265,6 +282,10 @@ def _contents(word: str) -> str:
     if not (os.path.isabs(word) and os.path.isfile(word) and os.access(word, os.R_OK)):
         return word
     return checksum(word)
+
+
+def _digest(data: Any) -> str:
+    return hashlib.sha256(json.dumps(data, sort_keys=True).encode()).hexdigest()
 
 
 def checksum(path: Location) -> str:

@@ -55,7 +55,7 @@ class Readout:
         if self.pattern is not None:
             found = list(self.pattern.finditer(text))
             if not found:
-                raise ValueError(f"nothing matches {self.pattern.pattern!r}.")
+                raise ValueError(f"nothing matches '{self.pattern.pattern}'.")
             lines = [" ".join(found[-1].groups(""))]
         elif last_line:
             lines = text.strip().splitlines()[-1:]

@@ -1,4 +1,4 @@
-"""The SQLite file that holds a campaign. docs/campaigns.md describes its format.
+"""The SQLite file that holds a campaign. docs/formats.md describes its format.
 
 It uses a rollback journal, so that every committed run is in the one file, and so that hosts can
 share it over a network file system. That waits for the disk four times in a commit, so a run that

@@ -15,7 +15,7 @@ import cloudpickle
 import psutil
 
 from ..arrays import Array
-from ..errors import InputError
+from ..errors import InputError, ProgramError
 from ..outputs import Outputs
 
 Simulator = Callable[[Array], Any]
@@ -33,6 +33,8 @@ def call(simulator: Simulator, X: Array, vectorized: bool) -> Outcome:
     """Runs the simulator on a copy of X, which has one row unless `vectorized`."""
     try:
         output = simulator(X.copy() if vectorized else X[0].copy())
+    except ProgramError as error:  # whose traceback would show only this package's code
+        return str(error)
     except (Exception, SystemExit) as error:
         frames = error.__traceback__ and error.__traceback__.tb_next
         return "".join(traceback.format_exception(type(error), error, frames)).rstrip()

@@ -5,7 +5,7 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
-from ..arrays import FIELD, Array, Plain, brief, printable
+from ..arrays import FIELD, Array, Plain, brief, counted, printable
 from ..assumptions.base import Assumption
 from ..assumptions.combined import restore_assumptions, store_assumptions
 from ..assumptions.coverage import region_notes
@@ -155,26 +155,27 @@ class Certificate:
         ]
         parts = [f"the runs use {' and '.join(used)}"] * bool(used)
         parts += [f"{self.checks:,} checks at random places agree"] * bool(self.checks)
-        parts += [f"{self.checks_left:,} checks are still to run"] * bool(self.checks_left)
+        parts += [f"{counted(self.checks_left, 'check')} still to run"] * bool(self.checks_left)
         return "; ".join(parts)
 
     def __str__(self) -> str:
         return printable(repr(self))
 
     def __repr__(self) -> str:
-        lines = [
-            f"{self.kind.capitalize()} error ≤ {rounded_up(self.bound)} ({self.method})",
-            f"  assuming  {self.premise or 'nothing'}",
-            f"  worst at  {self.domain.describe(self.worst)}",
-        ]
-        if self.evidence:
-            lines.insert(2, f"  tested    {self.evidence}")
+        method = f" ({self.method})" * (self.method != "estimate" and bool(self.samples))
+        lines = [f"  worst at  {self.domain.describe(self.worst)}"] * bool(self.samples)
         if self.bounds.size > 1:
             named = zip(self.names, map(rounded_up, self.bounds.flat), strict=False)
             listed = self.bounds.size <= FIELD and ", ".join(map(" ≤ ".join, named))
             lines.append(f"  outputs   {listed or brief(self.bounds)}")
-        if self.audit:
-            lines.append(f"  audit     {self.audit}")
+        head = f"{self.kind.capitalize()} error ≤ {rounded_up(self.bound)}{method}"
+        return self.under(head, *lines)
+
+    def under(self, claim: str, *details: str) -> str:
+        """A claim, followed by what it rests on, the lines of `details`, and any caveats."""
+        lines = [claim, f"  assuming  {self.premise or 'nothing'}"]
+        lines += [f"  tested    {self.evidence}"] * bool(self.evidence)
+        lines += [*details, *[f"  audit     {self.audit}"] * bool(self.audit)]
         return "\n".join(lines + [f"  note      {note}" for note in self.notes])
 
     def state(self) -> Plain:

@@ -11,9 +11,11 @@ from typer import Argument, Option
 
 import adaptive_lip as al
 
-from ..arrays import Plain, brief
+from ..arrays import Plain, brief, counted
 from ..campaign.ledger import Ledger
+from ..campaign.waiting import keys_of
 from ..errors import InputError
+from ..outputs import UNNAMED, base_names, given_values
 from ..summary import result_data, stored_summary, summary_of
 from .columns import input_columns
 from .shell import (
@@ -87,7 +89,9 @@ def run(
             f"outputs has {len(file.outputs)} names, but the simulator's output has shape {shape}, "
             "so they are not used. Give one name, or one for each output."
         )
-    return Reply(f"{result}\nThe runs are in {file.store_path}", data, data["met"], aside)
+    return Reply(
+        f"{_for_a_study(repr(result))}\nThe runs are in {file.store_path}", data, data["met"], aside
+    )
 
 
 @command
@@ -126,15 +130,21 @@ def ask(
     pending = len(loop.pending)
     data: Plain = {"inputs": inputs.names, "X": X, "count": len(X), "pending": pending}
     if len(X):
-        aside = (
-            f"Run these points, put the results under {', '.join(outputs_of(file))}, and `tell`."
-        )
+        names = ", ".join(outputs_of(file))
+        aside = f"Run these points, add a column for each output ({names}), and `tell`."
+        if earlier := pending - len(X):
+            aside += (
+                f"\nStill pending from before: {counted(earlier, 'point')}. `ask --again` hands "
+                "those out once more."
+            )
     elif pending:
-        aside = f"Nothing to run until the {pending:,} pending points are told; see --again."
+        aside = (
+            f"Nothing to run until `tell` has the {counted(pending, 'pending point')}; see --again."
+        )
     else:
         check_simulator(file, Ledger.read(file.store_path))
         data |= result_data(result := loop.result())
-        aside = f"Nothing to run. {result}"
+        aside = f"Nothing to run. {_for_a_study(repr(result))}"
     return Reply(text, data, aside=aside)
 
 
@@ -170,21 +180,22 @@ def tell(
         else table.runs(inputs, outputs, unfinished=True)
         for table in tables
     ]
-    before, refuted = Ledger.read(file.store_path).calls, None
+    earlier, refuted = Ledger.read(file.store_path), None
     for X, y in batches:
         try:
             loop.tell(X, file.fields(y))
         except al.AssumptionError as error:  # this file's runs are stored; go on to store the rest
             refuted = error
     if refuted is not None:
-        raise refuted
+        raise al.AssumptionError(f"{refuted} All the rows are stored.") from None
     ledger = Ledger.read(file.store_path)
     if not (ledger.outstanding or ledger.queued):
         loop.result()
     rows, finished = sum(len(table.lines) for table in tables), sum(len(X) for X, _ in batches)
-    told = ledger.calls - before
+    told = ledger.calls - earlier.calls
     counts = {"told": told, "repeated": max(finished - told, 0), "unfinished": rows - finished}
-    text = "Told {told:,} new runs; {repeated:,} were known, and {unfinished:,} have no output."
+    text = f"Told {counted(told, 'new run')}"
+    text += "; {repeated:,} known already, and {unfinished:,} with no output."
     data = _counts(ledger)
     if counts["unfinished"]:
         text += (
@@ -194,7 +205,8 @@ def tell(
         if any(path.suffix.lower() == ".xlsx" for path in results):
             text += " A formula has no value until a spreadsheet program has saved the workbook."
     reply = Reply(f"{text.format(**counts)}\n{_in_words(data)}", counts | data)
-    return reply.noting(*(note for table in tables for note in table.notes))
+    notes = [note for table in tables for note in table.notes]
+    return reply.noting(*notes, _corrections(ledger, len(earlier.X), loop.study))
 
 
 @command
@@ -209,8 +221,9 @@ def forget(
     path = store_of(campaign)
     ledger = Ledger(Ledger.read(path).domain, path)
     gone = dict(zip(sorted(set(rows)), ledger.forget(rows), strict=True))
+    names = ", ".join(base_names(ledger.outputs.names or UNNAMED))
     lines = [
-        f"Withdrew run {row}: {ledger.domain.describe(run.x)}; y={brief(run.y)}"
+        f"Withdrew run {row}: {ledger.domain.describe(run.x)}; {names}={brief(run.y)}"
         for row, run in gone.items()
     ]
     data = _counts(ledger)
@@ -247,7 +260,7 @@ def status(
                 summary = stored_summary(ledger) if store == path else None
                 summary = summary or summary_of(result_in(store, campaign))
             data = summary["data"] | data
-            lines.append(summary["certificate" if data["running"] else "result"])
+            lines.append(_for_a_study(summary["certificate" if data["running"] else "result"]))
         except (InputError, al.AssumptionError) as error:
             if not (check and is_study(campaign)):
                 raise
@@ -276,6 +289,27 @@ def _read(study: Path, store: Path | None, **changes: Any) -> StudyFile:
     return StudyFile.read(study, store=store and str(store.resolve()), **changes)
 
 
+def _corrections(ledger: Ledger, known: int, study: Any) -> str:
+    """A note if new runs repeat the points of the first `known`, and differ by more than noise."""
+    old = {key: row for row, key in enumerate(keys_of(ledger.X[:known]))}
+    pairs = [(old[key], i) for i, key in enumerate(keys_of(ledger.X[known:]), known) if key in old]
+    noise = given_values(study.noise).min()
+    rows = [str(a) for a, b in pairs if abs(ledger.y[a] - ledger.y[b]).max() > 2 * noise]
+    return bool(rows) * (
+        f"Other outputs are already stored at the points of {counted(len(rows), 'new run')}, and "
+        f"both are used. If the new ones are corrections, `forget STUDY {' '.join(rows)}`."
+    )
+
+
+def _for_a_study(summary: str) -> str:
+    """A result's summary, with any remedy for Python turned into one for a study file."""
+    return summary.replace(
+        "give this to al.Domain(domain, ...):\n    ",
+        'add where = "region.py:where" at the top of the study, and save this as region.py:\n'
+        "import numpy as np, adaptive_lip as al\n",
+    )
+
+
 def _counts(ledger: Ledger) -> Plain:
     return {
         "calls": ledger.calls,
@@ -290,10 +324,10 @@ def _counts(ledger: Ledger) -> Plain:
 
 
 def _in_words(counts: Plain) -> str:
-    text = (
-        "{runs:,} runs ({outside:,} outside the domain), {failures:,} failed, {pending:,} pending, "
-        "{planned:,} planned."
+    text = counted(counts["runs"], "run") + " ({outside:,} outside the domain)" * bool(
+        counts["outside"]
     )
+    text += ", {failures:,} failed, {pending:,} pending, {planned:,} planned."
     text += " {withdrawn:,} withdrawn." * bool(counts["withdrawn"])
     return text.format(**counts) + " It is running now." * counts["running"]
 

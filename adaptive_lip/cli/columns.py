@@ -52,16 +52,22 @@ class Table:
     def others(self, outputs: Sequence[str]) -> list[str]:
         """The columns that hold numbers, apart from `outputs`."""
         taken = {j for name in outputs for j in self._find(name).ravel()}
-        return [
-            name
+        return [name for j, name in enumerate(self.names) if j not in taken and self._numeric(j)]
+
+    def texts(self) -> dict[str, list[str]]:
+        """The columns that hold no number, each with its distinct texts."""
+        return {
+            name: values
             for j, name in enumerate(self.names)
-            if j not in taken
-            and name
-            and any(  # the first rows usually settle it
-                cells.astype(str).str.match(NUMERIC).any()
-                for cells in (self.cells[j].head(), self.cells[j])
-            )
-        ]
+            if name and not self._numeric(j)
+            if (values := sorted(set(self.cells[j].astype(str).str.strip().unique()) - {""}))
+        }
+
+    def _numeric(self, column: int) -> bool:
+        parts = self.cells[column].head(), self.cells[column]  # the first rows usually settle it
+        return bool(self.names[column]) and any(
+            cells.astype(str).str.match(NUMERIC).any() for cells in parts
+        )
 
     def is_counter(self, name: str) -> bool:
         """Whether a column is named as row numbers are, and holds only whole numbers."""

@@ -2,7 +2,9 @@
 
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from inspect import Signature, signature
 from pathlib import Path
@@ -14,6 +16,7 @@ from typer import Argument, Option
 import adaptive_lip as al
 
 from ..arrays import Array, Mask, Plain
+from ..campaign.headers import found
 from ..domain import find_column
 from ..errors import InputError
 from ..outputs import Outputs
@@ -131,9 +134,10 @@ def certify(
         # A table with too much noise misses a limit on the error, and is not refused for it.
         (goal.tolerance if isinstance(goal, Absolute) else goal.check)(samples)
     whole = with_between(assume, file.between, file.mesh or None, box, file.method or "refine")
-    model = _fitted(file, samples, whole)
     options = file.given(*BOUNDING) | file.given("mesh", "between")
-    certificate = al.certify(model, X, _named(y, file), box, assume, **options)
+    with _explained(notes):
+        model = _fitted(file, samples, whole)
+        certificate = al.certify(model, X, _named(y, file), box, assume, **options)
     data: Plain = certificate_data(certificate) | {"outside": int(np.sum(~inside))}
     data["notes"] += notes
     lines = [repr(certificate), f"  model     {model!r}", *(f"  note      {n}" for n in notes)]
@@ -144,8 +148,8 @@ def certify(
             Evidence(certificate, corridor, lambda: model, max_cells=file.max_cells)
         )
         data |= {"target": as_data(file.target), "answer": answer.facts(), "met": answer.passed}
-        lines = [repr(answer)] * (not isinstance(goal, Absolute)) + lines
-        lines.append(f"The target, {file.target}, is {'met' if answer.passed else 'not met'}.")
+        lines[0] = goal.statement(answer, certificate)
+        lines.append(f"The target, {goal}, is {'met' if answer.passed else 'not met'}.")
     return Reply("\n".join(lines), data, data.get("met", True))
 
 
@@ -169,7 +173,8 @@ def replay(out: Out = None, **flags: Any) -> Reply:
         )
     options = file.given("noise", "rtol", "max_cells", "device", "neighbors") | file.own_surrogate()
     assume, named = file.assume.build(), _named(y, file)
-    result = al.replay(X, named, box, assume, target=file.target, rng=file.seed, **options)
+    with _explained(notes):
+        result = al.replay(X, named, box, assume, target=file.target, rng=file.seed, **options)
     points = input_columns(box, box.rows(result.next_points))
     if out is not None and len(result.next_points):
         with destination.writing() as draft:
@@ -189,6 +194,15 @@ def replay(out: Out = None, **flags: Any) -> Reply:
     return Reply("\n".join([repr(result), *notes]), data, data["met"])
 
 
+@contextmanager
+def _explained(notes: list[str]) -> Iterator[None]:
+    """A refutation comes with the notes on the table, as a column that is left out may cause it."""
+    try:
+        yield
+    except al.AssumptionError as error:
+        raise al.AssumptionError("\n".join([str(error), *notes])) from None
+
+
 def _fitted(file: StudyFile, samples: "Samples", assume: Any) -> Any:
     """The study's surrogate on these runs: with choices, one for each combination."""
     from ..assumptions.combined import on_slice, read_assumptions
@@ -196,7 +210,9 @@ def _fitted(file: StudyFile, samples: "Samples", assume: Any) -> Any:
 
     domain = samples.domain
     if file.model or not len(domain.choice_axes):
-        return _new_surrogate(file).fit(samples.X, samples.named, domain=domain, assume=assume)
+        model = _new_surrogate(file)
+        noise = {"noise": file.noise} if model.guarded else {}  # a guard tests the assumptions
+        return model.fit(samples.X, samples.named, domain=domain, assume=assume, **noise)
     stated = read_assumptions(assume, domain)
     models = [
         _fitted(file, part, on_slice(stated, part.domain)) if len(part) else None
@@ -251,11 +267,19 @@ def _dataset(
     options = {key: flags[key] for key in ("decimal", "sheet", "columns", "outputs_from")}
     box = file.inputs() if file.domain else None
     table = read_table(path, mentioned + file.outputs, domain=box, **options)
-    others = table.others(file.outputs)
+    if not (file.given("outputs") or found(table.names, file.outputs)):
+        listed = ", ".join(filter(None, table.names))
+        raise InputError(f"{path} has no column 'y'. Name the output with --output: {listed}.")
+    others, texts = table.others(file.outputs), table.texts()
     spelt = {find_column(name, filter(None, table.names), str(path)): name for name in mentioned}
     counters = [column for column in others if column not in spelt and table.is_counter(column)]
     rest = [spelt.get(column, column) for column in others if column not in counters]
     inputs = [name for name in file.domain if name not in file.mesh] or named or rest
+    if box is None:  # a column of text that --input names is a choice among the texts that it holds
+        choices = {
+            spelt[name]: al.Choice(values) for name, values in texts.items() if name in spelt
+        }
+        table = replace(table, choices=choices)
     X, y = read(table, inputs, file.outputs)
     if not len(X) or not inputs:
         raise InputError(f"{path} has no runs: it needs rows of inputs and outputs.")
@@ -273,10 +297,12 @@ def _dataset(
             notes.append(f"{outside:,} runs lie outside the domain, and are left out.")
     else:
         box = al.Domain.around(dict(zip(inputs, X.T, strict=True)))
+        box = al.Domain(box.axes | dict(table.choices))
         notes.append(f"No domain was given, so it is the data's bounding box: {box.axes}.")
     if file.model and len(box.names) > 1:
         notes.append(f"The model is given its inputs in the order {', '.join(box.names)}.")
-    if unused := [column for column in others if spelt.get(column, column) not in inputs]:
+    sorts = [name for name, values in texts.items() if 1 < len(values) <= len(table.lines) / 2]
+    if unused := [column for column in others + sorts if spelt.get(column, column) not in inputs]:
         notes.append(f"These columns are not taken as inputs: {', '.join(unused)}.")
     return file, box, X, file.fields(y), notes
 

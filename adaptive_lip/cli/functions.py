@@ -19,6 +19,8 @@ from ..errors import InputError, nearest_name
 from ..names import entries
 from ..outputs import Outputs
 
+WHERE = "where function"  # the role of one that limits the region. It may be a list of limits too.
+
 
 @dataclass(frozen=True)
 class Function:
@@ -107,6 +109,6 @@ def load(function: Function) -> Any:
         raise InputError(
             f"{source} has no function {name!r}. {nearest_name(name, public)}"
         ) from None
-    if not callable(found):
+    if not (callable(found) or (role == WHERE and isinstance(found, list))):
         raise InputError(f"{role} must name a function; {function.name} is {found!r:.80}.")
     return found

@@ -6,7 +6,7 @@ from typing import Annotated
 import numpy as np
 from typer import Argument, Option
 
-from ..arrays import Plain
+from ..arrays import Plain, counted
 from ..campaign.ledger import Ledger
 from ..errors import InputError
 from ..outputs import UNNAMED
@@ -71,7 +71,11 @@ def predict(
     data: Plain = {"inputs": domain.names, "outputs": names, "X": domain.shown(X), "y": y}
     data |= {"low": low, "high": high} | ({"axis": axis} if axis else {})
     data |= {"bound": certificate.bound, "kind": certificate.kind, "outside": outside.sum()}
-    warning = f"\nNo bound holds at the {outside.sum():,} points outside." if outside.any() else ""
+    warning = (
+        f"\nNo bound holds at the {counted(outside.sum(), 'point')} outside."
+        if outside.any()
+        else ""
+    )
     if domain.missing:
         note += (
             f" The bound holds only where {' and '.join(domain.missing)} allows, and a store keeps "

@@ -18,7 +18,7 @@ import adaptive_lip as al
 
 from ..domain.where import Linear
 from ..errors import InputError, nearest_name
-from .functions import Function, load
+from .functions import WHERE, Function, load
 
 
 def numeric(value: Any) -> Any:
@@ -166,7 +166,7 @@ class WhereTable(Section):
 
     def function(self, folder: Path) -> Function | None:
         name = self.mask or self.constraint
-        return None if name is None else Function(name, folder, role="where function")
+        return None if name is None else Function(name, folder, role=WHERE)
 
     def build(self, inputs: Sequence[str], folder: Path) -> Any:
         """It imports the user's code, if it names any."""

@@ -95,11 +95,11 @@ def as_it_stands(campaign: Path) -> Iterator[tuple[Path, str]]:
     file = StudyFile.read(campaign)
     if file.target is None:  # it was given on the command line
         file = file.model_copy(update={"target": state["target"]})
-    study = file.loop(**_ANYWHERE).study
+    study = (loop := file.loop(**_ANYWHERE)).study
     moved = not holds(Store(store), study.inputs)
     _check_outputs(file, ledger)
     notes = check_simulator(file, ledger)
-    new = study.state() | {"outputs": outputs_of(file, ledger), "checks": file.checks}
+    new = study.state() | {"outputs": outputs_of(file, ledger), "checks": loop.checks}
     old = type(study).restore(state, ledger.domain).state() | {
         "outputs": _names(ledger) or [*UNNAMED],
         "checks": (ledger.get("checks") or {}).get("asked"),

@@ -188,7 +188,8 @@ class StudyFile(Section):
 
     def region(self) -> Any:
         """The domain's `where`, or None. It imports the code that the limits name."""
-        return [limit.build(list(self.domain), self._path.parent) for limit in self.where] or None
+        built = [limit.build(list(self.domain), self._path.parent) for limit in self.where]
+        return [one for item in built for one in (item if type(item) is list else [item])] or None
 
     def taken(self) -> "al.Domain":
         """The box of what the simulator takes: the domain without its mesh axes."""

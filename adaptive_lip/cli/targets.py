@@ -28,7 +28,7 @@ def from_flag(text: str) -> Any:
         return float(text) if "=" not in text else tomllib.loads(f"target = {{{text}}}")["target"]
     except ValueError:
         raise InputError(
-            "--target takes a number, or a goal such as maximum=0.01 or "
+            "--target takes a number, or a goal such as maximum=0.01, relative=0.01 (for 1%) or "
             f"'spec.low=0, spec.high=12'; got {text!r:.80}."
         ) from None
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array
+from ..arrays import Array, counted
 from ..campaign.command import checksum
 from ..campaign.ledger import Ledger
 from ..errors import InputError
@@ -131,4 +131,4 @@ def deliver(columns: dict[str, Array], destination: Destination | None) -> str |
         return as_text(columns).encode()
     with destination.writing() as draft:
         write_table(draft, columns)
-    return f"Wrote {len(next(iter(columns.values()))):,} rows to {destination.path}"
+    return f"Wrote {counted(len(next(iter(columns.values()))), 'row')} to {destination.path}"

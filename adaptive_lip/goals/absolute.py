@@ -6,7 +6,7 @@ from torch import Tensor
 
 from ..arrays import Array, brief, non_negative
 from ..assumptions.half_width import CorridorObjective
-from ..certificates.certificate import rounded_up
+from ..certificates.certificate import Certificate, rounded_up
 from ..outputs import PerOutput, by_output, per_output
 from ..region import Region
 from ..registry import registered
@@ -60,6 +60,9 @@ class Absolute(Goal):
             f"{'meets' if settled else 'misses'} the target of {self}."
         )
         return Answer(certificate.kind, settled, sentence)
+
+    def statement(self, answer: Answer, certificate: Certificate) -> str:
+        return repr(certificate)
 
     def state(self) -> PerOutput:
         return self.limit

@@ -29,6 +29,11 @@ class Answer:
         """Whether a loop may stop at "target"."""
         return self.settled
 
+    @property
+    def observed(self) -> bool:
+        """Whether one run shows it, so that it rests on no assumption and no estimate."""
+        return False
+
     def implies(self, claim: Self) -> bool:
         """Whether an earlier answer to the same goal says nothing that this one does not."""
         return self.settled or not claim.settled
@@ -53,4 +58,4 @@ class Answer:
         return self
 
     def __repr__(self) -> str:
-        return f"{self.kind.capitalize()}: {self.sentence}"
+        return self.sentence if self.observed else f"{self.kind.capitalize()}: {self.sentence}"

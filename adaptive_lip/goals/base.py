@@ -11,6 +11,7 @@ from torch import Tensor
 from ..arrays import Array, Plain, brief
 from ..assumptions.base import Corridor
 from ..assumptions.half_width import CorridorObjective
+from ..certificates.certificate import Certificate, rounded_up
 from ..errors import InputError
 from ..region import Region
 from ..samples import Samples
@@ -95,6 +96,15 @@ class Goal(ABC):
         obstacle = self.obstacle(samples)
         return Standing(standing.bound, trouble=obstacle) if obstacle else standing
 
+    def statement(self, answer: Answer, certificate: Certificate) -> str:
+        """The answer and its grounds. The place of the surrogate's largest error is left out, as
+        it would pass for that of the worst case."""
+        if answer.observed:
+            return repr(answer)
+        bound = certificate.bound
+        size = f"is at most {rounded_up(bound)}" if np.isfinite(bound) else "has no bound"
+        return certificate.under(repr(answer), f"  also      the surrogate's absolute error {size}")
+
     @property
     def adapts(self) -> bool:
         """Whether its tolerance follows from the runs, and is not a number that the user gave."""
@@ -152,6 +162,8 @@ class Goal(ABC):
         for name, value in self.arguments().items():
             if isinstance(value, np.ndarray):
                 shown += [f"{name}={brief(value)}"] * bool(np.isfinite(value).any())
+            elif isinstance(value, dict):
+                shown.append(f"{name}={brief(value)}")
             elif value is not None:
                 shown.append(f"{name}={value!r}")
         return f"{type(self).__name__}({', '.join(shown)})"

@@ -9,6 +9,7 @@ from torch import Tensor
 from ..arrays import ROUNDING, Array, Mask, positive
 from ..assumptions.base import Corridor
 from ..errors import InputError, nearest_name
+from ..outputs import base_names
 from ..region import Region
 from ..samples import Samples
 from .answer import Answer
@@ -44,7 +45,8 @@ class Maximum(Goal):
     """The largest value of f over the domain, known to `within`.
 
     Args:
-        output: the index or the name of the one output to look at. By default, all of them.
+        output: the index or the name of the one output, or named array, to look at.
+            By default, all of them.
     """
 
     sign: ClassVar[int] = 1
@@ -105,6 +107,10 @@ class Maximum(Goal):
         digits = int(np.clip(np.log10(abs(ends[0]) / within + 1) + 4, 5, 17))
         # Each end moves out by a unit of its last digit, so that printing never narrows the two.
         down, up = 10.0 ** (1 - digits) * np.abs([low, high])
+        if isinstance(self.output, str):
+            name += f" of {self.output}"
+        elif self.output is None and len(base_names(samples.names)) > 1:
+            name += " over all the outputs together"
         sentence = (
             f"the {name} is between {low - down:.{digits}g} and {high + up:.{digits}g}"
             + f", which is not yet within {self.within:g}" * (not settled)
@@ -120,12 +126,12 @@ class Maximum(Goal):
         if self.output is None or not len(samples):
             return ~asked.ravel()
         if isinstance(self.output, str):
-            if self.output not in samples.names:
-                hint = (
-                    nearest_name(self.output, samples.names) if samples.names else "Give an index."
-                )
+            named = np.array([self.output in (n, *base_names([n])) for n in samples.names])
+            if not named.any():
+                known = base_names(samples.names)
+                hint = nearest_name(self.output, known) if known else "Give an index."
                 raise InputError(f"No output is named {self.output!r}. {hint}")
-            return np.array(samples.names) == self.output
+            return named
         try:
             (asked if len(self.output) > 1 else asked.reshape(-1))[tuple(self.output)] = True
         except IndexError:

@@ -64,6 +64,10 @@ class Verdict(Answer):
     def passed(self) -> bool:
         return self.verdict == "holds"
 
+    @property
+    def observed(self) -> bool:
+        return self.verdict == "violated"
+
     def implies(self, claim: Self) -> bool:
         if not (self.agrees(claim, "x", "output") and super().implies(claim)):
             return False

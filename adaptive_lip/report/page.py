@@ -11,7 +11,7 @@ from itertools import zip_longest
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from ..arrays import Plain, brief
+from ..arrays import Plain, brief, counted
 from ..certificates.certificate import rounded_up
 from ..cores import sharing_cores
 from ..errors import InputError
@@ -68,6 +68,7 @@ def _statement(result: Result, names: Sequence[str] = ()) -> Plain:
         "certified": certificate.kind == "certified",
         "bounded": np.isfinite(certificate.bound) or not asks_error(result),
         "answer": None if asks_error(result) else result.answer,
+        "observed": not asks_error(result) and result.answer.observed,
         "headline": None if asks_error(result) else headline(result),
         "worst": result.domain.shown(worst),
         "worst_run": worst_run(result) is not None,
@@ -109,5 +110,5 @@ def _templates() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters |= {"up": rounded_up, "brief": brief, "fmt": format}
+    templates.filters |= {"up": rounded_up, "brief": brief, "fmt": format, "counted": counted}
     return templates

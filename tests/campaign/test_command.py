@@ -122,3 +122,12 @@ def test_a_fingerprint_follows_contents_and_not_places(tmp_path):
     changes = [{}, {"script": "echo 2"}, {"deck": "{x0} 1"}, {"flag": "-b"}, {"output": "out"}]
     changes += [{"pattern": "(.)"}, {"read": fingerprint}]
     assert len({fingerprint("here", **change) for change in changes}) == len(changes)
+
+
+@pytest.mark.parametrize(("script", "launches"), [("echo DRAG {T}", 1), ("echo  DRAG {T}", 2)])
+def test_a_run_is_not_paid_for_again_once_its_pattern_is_mended(tmp_path, script, launches):
+    with pytest.raises(AdaptiveLipError, match=r"matches 'drag \(\\S\+\)'"):
+        Command(["sh", "-c", "echo DRAG {T}"], pattern=r"drag (\S+)", inputs=["T"])([0.5])
+    mended = Command(["sh", "-c", script], pattern=r"DRAG (\S+)", inputs=["T"])
+    assert mended([0.5]) == 0.5 and len(list(tmp_path.glob("runs/*/run.json"))) == launches
+    assert mended([0.25]) == 0.25

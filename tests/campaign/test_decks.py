@@ -11,7 +11,8 @@ import pytest
 
 import adaptive_lip as al
 
-from ..cli.test_cli import call, data, error, folder  # noqa: F401
+from ..cli.commands import call, data, error
+from ..cli.conftest import folder  # noqa: F401
 
 
 def write(files):

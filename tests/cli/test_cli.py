@@ -12,57 +12,7 @@ import adaptive_lip as al
 from adaptive_lip.cli import app
 from adaptive_lip.cli.study_file import StudyFile
 
-STUDY = """
-simulator = "model.py:hill"
-outputs = "height"
-target = 0.15
-surrogate = "interpolant"
-
-[domain]
-a = [0, 1]
-b = [0, 1]
-
-[assume]
-lipschitz = 1
-"""
-MODEL = """
-import os
-import numpy as np
-
-def hill(x):
-    print("solving"), os.write(1, b"still solving")
-    return np.sin(x[0]) * np.sin(x[1])
-"""
-
-
-@pytest.fixture(autouse=True)
-def folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "path", list(sys.path))
-    Path("study.toml").write_text(STUDY)
-    Path("model.py").write_text(MODEL)
-    Path("line.csv").write_text("x,y\n0,0\n1,0\n2,0\n")
-
-
-def call(line, status=0):
-    result = CliRunner().invoke(app, line, catch_exceptions=False)
-    assert result.exit_code == status, result.output
-    return result
-
-
-def data(line, status=0):
-    return json.loads(call(f"{line} --json", status).stdout)
-
-
-def error(line):
-    result = call(line, 2)
-    assert not result.stdout and result.stderr.startswith("Error: ")
-    return result.stderr
-
-
-def edit(old, new):
-    assert old in STUDY
-    Path("study.toml").write_text(STUDY.replace(old, new))
+from .commands import STUDY, call, data, edit, error
 
 
 def test_help_and_the_campaign_package_import_no_torch():

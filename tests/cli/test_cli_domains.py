@@ -14,7 +14,7 @@ from adaptive_lip.cli.columns import input_columns
 from adaptive_lip.cli.functions import load
 from adaptive_lip.cli.tables import FORMATS, read_table, write_table
 
-from .test_cli import call, data, error, folder  # noqa: F401
+from .commands import call, data, error
 
 AWKWARD = [
     "NA",
@@ -64,7 +64,7 @@ b = [0, 1]
 
 
 @pytest.fixture(autouse=True)
-def code(folder):  # noqa: F811
+def code(folder):
     Path("code_.py").write_text(CODE)
 
 

@@ -1,18 +1,16 @@
 """Goals in study files, on the command line and on the page."""
 
-import json
-import sys
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
-from typer.testing import CliRunner
 
 import adaptive_lip as al
-from adaptive_lip.cli import app
 from adaptive_lip.cli.study_file import StudyFile
 from adaptive_lip.report.answers import answer_map
+
+from .commands import data
 
 STUDY = """
 simulator = "hump.py:hump"
@@ -35,21 +33,13 @@ def hump(X):
 
 
 @pytest.fixture(autouse=True)
-def folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "path", list(sys.path))
+def model(folder):
     Path("hump.py").write_text(MODEL)
 
 
 def study(target=""):
     Path("study.toml").write_text(STUDY.format(target))
     return Path("study.toml")
-
-
-def reply(line, status=0):
-    result = CliRunner().invoke(app, f"{line} --json", catch_exceptions=False)
-    assert result.exit_code == status, result.output
-    return json.loads(result.stdout)
 
 
 @pytest.mark.parametrize(
@@ -89,8 +79,8 @@ def test_a_file_and_a_flag_spell_each_goal(in_file, flag, goal):
 )
 def test_a_bad_goal_is_refused_before_any_run(target, cause):
     study(target)
-    assert cause in reply("run study.toml", 2)["error"]
-    assert not Path("study.db").exists() or not reply("status study.db --counts")["calls"]
+    assert cause in data("run study.toml", 2)["error"]
+    assert not Path("study.db").exists() or not data("status study.db --counts")["calls"]
 
 
 def test_an_output_that_is_named_like_a_goal_keeps_its_limit():
@@ -100,26 +90,26 @@ def test_an_output_that_is_named_like_a_goal_keeps_its_limit():
 
 def test_a_store_goes_on_from_one_goal_to_another():
     study()
-    found = reply("run study.toml --target maximum=0.1")
+    found = data("run study.toml --target maximum=0.1")
     assert found["target"] == {"maximum": {"within": 0.1, "output": None}}
     assert found["answer"]["low"] <= HIGHEST <= found["answer"]["high"] <= HIGHEST + 0.1
-    assert reply("status study.toml --check")["answer"] == found["answer"]
-    assert reply("verify study.toml")["verified"]
-    held = reply("run study.toml --target spec.high=2.2")
+    assert data("status study.toml --check")["answer"] == found["answer"]
+    assert data("verify study.toml")["verified"]
+    held = data("run study.toml --target spec.high=2.2")
     assert held["answer"]["verdict"] == "holds" and held["calls"] <= found["calls"] + 20
-    broken = reply("run study.toml --target spec.low=1.7", 1)
+    broken = data("run study.toml --target spec.low=1.7", 1)
     assert broken["stop"] == "violated" and hump(np.array(broken["answer"]["x"])) < 1.7
-    reply("status study.toml --check", 1)
+    data("status study.toml --check", 1)
     study("target.spec.low = -5\nchecks = 0")  # a changed file is answered from the stored runs
-    assert reply("status study.toml --check")["answer"]["verdict"] == "holds"
+    assert data("status study.toml --check")["answer"]["verdict"] == "holds"
 
 
 def test_ask_and_tell_find_the_minimum():
     study("target.minimum = 0.1")
-    while (asked := reply("ask study.toml -n 50"))["count"]:
+    while (asked := data("ask study.toml -n 50"))["count"]:
         X = np.array(asked["X"])
         pd.DataFrame({"a": X[:, 0], "b": X[:, 1], "height": hump(X)}).to_csv("t.csv", index=False)
-        reply("tell study.toml t.csv")
+        data("tell study.toml t.csv")
     assert asked["met"] and LOWEST - 0.1 <= asked["answer"]["low"] <= LOWEST
 
 
@@ -127,14 +117,14 @@ def test_a_table_answers_goals():
     a, b = np.mgrid[0:1:21j, 0:1:21j].reshape(2, -1)
     pd.DataFrame({"a": a, "b": b, "y": hump(np.c_[a, b])}).to_csv("runs.csv", index=False)
     table = "runs.csv --lipschitz 1.5 --target"
-    found = reply(f"certify {table} maximum=0.06")["answer"]
+    found = data(f"certify {table} maximum=0.06")["answer"]
     assert found["kind"] == "certified" and found["low"] <= HIGHEST <= found["high"]
-    assert not reply(f"certify {table} maximum=0.001", 1)["answer"]["settled"]
+    assert not data(f"certify {table} maximum=0.001", 1)["answer"]["settled"]
     for limit, verdict in ((2.1, "holds"), (2.01, "undecided"), (1.9, "violated")):
-        found = reply(f"certify {table} spec.high={limit}", int(verdict != "holds"))
+        found = data(f"certify {table} spec.high={limit}", int(verdict != "holds"))
         assert found["answer"]["verdict"] == verdict
-    assert reply(f"certify {table} relative=0.05")["answer"]["bound"] <= 0.05
-    replayed = reply(f"replay {table} spec.high=2.3")
+    assert data(f"certify {table} relative=0.05")["answer"]["bound"] <= 0.05
+    replayed = data(f"replay {table} spec.high=2.3")
     assert replayed["answer"]["verdict"] == "holds" and len(replayed["rows"]) < 100
 
 

@@ -13,7 +13,7 @@ import adaptive_lip as al
 from adaptive_lip.cli import writing
 from adaptive_lip.cli.study_file import Function
 
-from .test_cli import MODEL, call, data, edit, error, folder  # noqa: F401
+from .commands import MODEL, call, data, edit, error
 
 RUNS = "a,b,height\n0.5,0.5,0.25\n"
 
@@ -191,7 +191,7 @@ def test_forget_mends_a_refuted_store(campaign):
     Path("runs.csv").write_text(RUNS + "0.9,0.9,61.4\n0.1,0.1,0.01\n")
     assert "forget" in error("tell study.toml runs.csv")
     assert "3 runs" in error(f"forget {campaign} 3")
-    assert "run 1: a=0.9, b=0.9; y=61.4" in call(f"forget {campaign} 1").stdout
+    assert "run 1: a=0.9, b=0.9; height=61.4" in call(f"forget {campaign} 1").stdout
     assert data("status study.toml")["withdrawn"] == 1
     call("ask study.toml -o runs.csv")
     assert data("run study.toml")["met"] and al.load("study.db").y.max() < 1

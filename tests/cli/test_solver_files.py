@@ -11,7 +11,7 @@ from adaptive_lip import InputError
 from adaptive_lip.campaign.numerals import number
 from adaptive_lip.cli.tables import read_table, write_table
 
-from .test_cli import call, data, error, folder  # noqa: F401
+from .commands import call, data, error
 
 RUNS = [(0.0, 0.125, -0.25), (1.0, 0.25, 0.125), (0.5, 0.875, 0.0625), (0.25, 0.5, -0.125)]
 STUDY = """
@@ -173,7 +173,7 @@ def test_empty_outputs_are_counted_and_can_be_marked_as_failed(kind):
         book.active["D3"] = "=B3/2"
         book.save("runs.xlsx")
     said = call(f"tell study.toml runs.{kind}").stdout
-    assert "1 have no output" in said and "--empty-failed" in said
+    assert "1 with no output" in said and "--empty-failed" in said
     assert data(f"tell study.toml runs.{kind} --empty-failed")["failures"] == 1
 
 

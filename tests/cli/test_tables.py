@@ -115,7 +115,7 @@ def test_files_from_numpy_and_pandas(tmp_path):
     frame = pd.DataFrame(CLEAN[0], columns=["T", "p"], index=[7, 3]).assign(y=CLEAN[1], note="ok")
     frame.to_parquet(tmp_path / "runs.parquet")
     frame.to_csv(tmp_path / "runs.csv")
-    for path in tmp_path.iterdir():
+    for path in tmp_path.glob("runs.*"):
         assert runs(path) == CLEAN
         assert len(read_table(path, ["y"]).others(["y"])) == 2
 
