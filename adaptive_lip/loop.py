@@ -49,17 +49,21 @@ def advance(strategy: Strategy, runs: Source, request: Request | None = None) ->
 
 
 class Loop:
-    """Runs a simulator until a surrogate's largest error over the domain is under a target.
+    """Runs a simulator until a surrogate's largest error is under a target, or a goal is settled.
 
     Args:
-        simulator: from x of shape (D,) to a float or an array; None to use `ask` and `tell`.
+        simulator: a function from one point, an array of the D inputs, to a float, an array or a
+            dict of named outputs; a `Command`; or None to use `ask` and `tell`.
         domain: {name: (low, high)}, a list of (low, high), or a `Domain`. If it has text
             choices, x and every X are arrays of objects.
         assume: one assumption, a list, or None to have the error estimated.
-        target: in the output's units; one value, or one for each output.
-        surrogate: "auto", a name or a surrogate. One that is named is certified as it is.
+        target: the largest error to accept, in the output's units: one value, or one for each
+            output. Or a goal: `Maximum`, `Minimum`, `Spec`, `SafeSet` or `Relative`.
+        surrogate: "auto", "gp", "polynomial", "sandwich", "orthogonal", "interpolant", or a model.
+            Any but "auto" is certified as it is, with no guard.
         method: how the bound is found: "refine", "grid", "voronoi" or "mesh". Under the last
-            three, "auto" is a Gaussian process with no guard.
+            three, "auto" is a Gaussian process with no guard. "estimate" learns the error from
+            the runs, whatever is assumed.
         mesh: the nodes of each of the domain's last axes. The simulator then takes the other
             inputs, and returns the field at the nodes, shape (p1, p2, ...). The surrogate takes
             every input, and is certified between the nodes too.

@@ -15,7 +15,17 @@ TOO_CLOSE = "It is too close to call. A smaller `within` decides more, at the co
 
 
 class Stop(StrEnum):
-    """Why a loop stopped. Only `TARGET` is success."""
+    """Why a loop stopped. Only `TARGET` is success, and each equals its name in lower case.
+
+    Attributes:
+        TARGET: the goal is met, and the checks or the audit agree.
+        VIOLATED: a run breaks the `Spec`.
+        UNDECIDED: the `Spec` is too close to call.
+        BUDGET: `max_calls` is spent, or a replay has used all its rows.
+        SURROGATE: more runs would not help, as when the model cannot fit those that it has.
+        FAILURES: the simulator fails where runs are needed.
+        INTERRUPTED: by Ctrl-C or SIGTERM, or the result was asked for midway.
+    """
 
     TARGET = "target"
     VIOLATED = "violated"

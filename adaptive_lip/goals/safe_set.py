@@ -53,9 +53,10 @@ class Labels(Answer):
 
 
 class SafeSet(Limited):
-    """Every point is labelled safe, where f stays from `low` to `high`, or else unsafe.
+    """Asks where the output stays within some limits. The answer's `safe(X)` labels points.
 
     Args:
+        low, high: as for `Spec`.
         within: a point where f is nearer than this to a limit may be labelled unsafe.
     """
 

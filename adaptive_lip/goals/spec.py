@@ -78,9 +78,13 @@ class Verdict(Answer):
 
 
 class Spec(Limited):
-    """f is shown to stay from `low` to `high`, or a run breaks them by more than the noise.
+    """Asks whether the output stays within some limits everywhere.
+
+    It is settled once that is shown, or once a run breaks a limit by more than the noise.
 
     Args:
+        low, high: one value, an array of the output's shape, or a dict by name. An output whose
+            limit is infinite or left out is free.
         within: a margin that is too small to be worth deciding. By default 0.1% of the spread of
             the runs.
     """
