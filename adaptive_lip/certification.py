@@ -14,7 +14,7 @@ from .assumptions.half_width import CorridorObjective
 from .assumptions.multilinear import FieldCorridor, parted, with_between
 from .certificates.certificate import Certificate
 from .certificates.slices import merged
-from .compute import MEMORY, Compute
+from .compute import MEMORY, Compute, host
 from .cores import sharing_cores
 from .domain import Domain
 from .errors import AssumptionError, InputError
@@ -31,8 +31,10 @@ from .surrogates.base import Surrogate
 from .surrogates.lookup import as_model, not_a_model
 from .surrogates.model import Model, ModelError
 from .surrogates.switched import model_on
+from .surrogates.wrapped import Wrapped
 
 _PROBES = 64  # points at which a model's rounding is compared with its error
+_EXACT_SAVING = 20  # times fewer cells are spent on a model that shows no error at all
 _TESTED_RUNS = 200  # at least, on which to measure how much of an assumption whole fields use
 
 
@@ -41,7 +43,7 @@ def certify(
     X: Any,
     y: Any,
     domain: Any,
-    assume: Any,
+    assume: Any = None,
     *,
     method: str = "refine",
     rtol: float = RTOL,
@@ -58,7 +60,8 @@ def certify(
     """Bound max |f − model| over the whole domain.
 
     Args:
-        model: a fitted surrogate, a `Wrapped` one, or any model that `Imported` takes.
+        model: a fitted surrogate, a `Wrapped` one, or any model that `Imported` takes. With no
+            assumption, also any other fitted object that has `predict`.
         X, y: runs of f, which need not be those that the model was trained on. Rows outside the
             domain are left out.
         assume: one assumption or a list. With None, or any that leave f unbounded, the error is
@@ -86,6 +89,8 @@ def certify(
     model = as_model(model)
     way = Method(method, rtol, max_cells, cells)
     assumptions = read_assumptions(with_between(assume, between, mesh, domain, method), domain)
+    if not (assumptions or isinstance(model, Model)) and hasattr(model, "predict"):
+        model = Wrapped(model.predict, np.inf)  # an estimate searches it, and needs no constant
     linear = parted(assumptions)[1] is not None
     samples: Samples | Product
     if flat := mesh is None:
@@ -140,8 +145,16 @@ def certify_samples(
         error = ModelError(corridor, function) if model.guarded else model.error(corridor)
         if isinstance(model, Surrogate) and not model.guarded:
             error.rounding = error.rounding + _noticeable_rounding(model, error, method.rtol)
-        found = own or Refinement(error, max_cells=method.max_cells).tighten(method.rtol)
+        found = own or _search(error, method.max_cells).tighten(method.rtol)
     return replace(Certificate.of(found, method.name, first, assumptions), samples=len(samples))
+
+
+def _search(error: CorridorObjective, max_cells: int | None) -> Refinement:
+    """A bound never comes within a share of an error of 0, so that gets a smaller budget."""
+    search = Refinement(error, max_cells=max_cells)
+    if max_cells or (host(search.attained) > error.rounding).any():
+        return search
+    return Refinement(error, max_cells=search.max_cells // _EXACT_SAVING)
 
 
 def _noticeable_rounding(model: Model, error: CorridorObjective, rtol: float) -> Array:

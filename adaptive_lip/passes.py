@@ -67,8 +67,9 @@ class Pass:
 
     def _estimate(self, strategy: Estimating) -> None:
         study, pool, self.strategy = self.study, self.pool, strategy
+        study.corridor(pool).check()
         self.used, self.standing = self._follow(strategy)
-        every = np.concatenate([self.used, np.setdiff1d(self.everything, self.used)])
+        every = np.concatenate([self.used, np.delete(self.everything, self.used)])
         if self.standing.met and not self._reaches_extremes(strategy, every):
             strategy.distrust()
             self.used, self.standing = every, Standing(np.inf)

@@ -65,7 +65,6 @@ def replay(
     if held_out is not None:  # bad rows are refused before the work
         audit_rows(lambda X: np.zeros((len(X), len(targets))), held_out, pool, targets)
     try:
-        study.corridor(pool).check()
         run = (PassPerChoice if len(study.domain.choice_axes) else Pass)(study, pool, rng)
     except AssumptionError as error:
         error.X, error.y = X, y
@@ -90,7 +89,9 @@ def _usable(
     inside = study.samples(X[finite], Outputs(y[finite], names))
     if not len(inside):
         raise InputError(f"None of the {len(X):,} rows is a finite run inside {study.domain}.")
-    first = np.sort(np.unique(np.c_[inside.X, inside.y], axis=0, return_index=True)[1])
+    # Rows sort far quicker as bytes. Adding 0 makes −0 and 0 alike.
+    rows = np.ascontiguousarray(np.c_[inside.X, inside.y] + 0.0)
+    first = np.sort(np.unique(rows.view(f"V{rows[0].nbytes}"), return_index=True)[1])
     left_out = {
         "not finite": len(X) - len(finite),
         "outside the domain": len(finite) - len(inside),
@@ -194,7 +195,8 @@ class Replay(Result):
             f"Used {self.calls:,} of {self.available:,} rows"
             + f" (left out: {aside})" * bool(aside),
         ]
-        if self.stop is Stop.TARGET:
+        # An estimate from other rows is not probed as the chosen ones' is, so they do not compare.
+        if self.stop is Stop.TARGET and self.certificate.kind == "certified":
             for name, rows in list(self.needed.items())[1:]:
                 took = "does not reach the target" if rows is None else f"takes about {rows:,}"
                 lines.append(f"  {name} order {took}")

@@ -3,6 +3,9 @@
 import numpy as np
 import pytest
 from sklearn.ensemble import RandomForestRegressor
+from sklearn.linear_model import Ridge
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 import adaptive_lip as al
 
@@ -170,3 +173,15 @@ def test_a_guard_is_sound_against_samples_that_it_never_saw(model):
     K = 3 * f.lipschitz()
     found = search(worst_case(lipschitz_corridor(other, f(other), K), model.predict), SQUARE, rng)
     assert found <= bound(other, f(other), SQUARE, al.Lipschitz(K), model) <= 1.02 * found
+
+
+def test_a_trained_regressor_is_searched_as_it_is_or_guarded_as_its_error_says():
+    X, grid = np.linspace(0, 1, 20)[:, None], np.linspace(0, 1, 999)[:, None]
+    model = make_pipeline(StandardScaler(), Ridge()).fit(X, y := np.sin(X[:, 0]))
+    worst = abs(model.predict(grid) - np.sin(grid[:, 0])).max()
+    found = al.certify(model, X, y, [(0, 1)])
+    assert found.kind == "estimated" and worst <= found.bound <= 1.5 * worst
+    with pytest.raises(al.InputError, match=r"This Pipeline .*Guarded\(Wrapped"):
+        al.certify(model, X, y, [(0, 1)], assume := al.Lipschitz(1))
+    guard = al.Guarded(al.Wrapped(model.predict, np.inf)).fit(X, y, domain=[(0, 1)], assume=assume)
+    assert al.certify(guard, X, y, [(0, 1)], assume).bound < 1 / 38

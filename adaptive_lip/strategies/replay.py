@@ -42,6 +42,7 @@ class Pool(Source):
         self.used, self.history = np.empty(0, np.intp), list[tuple[int, float]]()
         self._free, self._slow_rounds = np.ones(len(rows), dtype=bool), 0
         self._standing: Standing | None = None
+        self._index()
 
     @property
     def samples(self) -> Samples:
@@ -69,13 +70,27 @@ class Pool(Source):
             if met:
                 return
             points = self.rows.region.draw(1 + int(least), self.rng)
-        free = np.flatnonzero(self._free)
-        each = 1 if met else min(int(1.4 ** max(self._slow_rounds - _PATIENCE, 0)), len(free))
-        tree = KDTree(self.rows.u[free] * self.aspect, balanced_tree=False)
-        near = free[tree.query(points * self.aspect, range(1, each + 1))[1].T.ravel()]
+        each = 1 if met else int(1.4 ** max(self._slow_rounds - _PATIENCE, 0))
+        near = self._nearest_free(points, min(each, int(self._free.sum()))).T.ravel()
         new = near[np.sort(np.unique(near, return_index=True)[1])]
         self._slow_rounds += len(new) < least / 3
         self.used, self._free[new], self._standing = np.concatenate([self.used, new]), False, None
+
+    def _index(self) -> None:
+        """Build a tree of the rows that are free now. For a large pool that is slow."""
+        self._indexed = np.flatnonzero(self._free)
+        self._tree = KDTree(self.rows.u[self._indexed] * self.aspect, balanced_tree=False)
+
+    def _nearest_free(self, points: Array, each: int) -> Index:
+        """Shape (k, each). Used rows are looked past, until a new tree would cost less."""
+        count = each
+        while True:
+            near = self._indexed[self._tree.query(points * self.aspect, range(1, count + 1))[1]]
+            if ((free := self._free[near]).sum(1) >= each).all():
+                return near[free & (free.cumsum(1) <= each)].reshape(-1, each)
+            if (count := 4 * count) * len(points) > len(self._indexed):
+                self._index()
+                count = each
 
 
 def coarsest_grid(pool: Samples, design: Design, meets: Callable[[Index], bool]) -> Index | None:

@@ -47,11 +47,18 @@ def as_model(model: Any) -> Any:
 
 
 def not_a_model(model: Any) -> InputError:
+    if hasattr(model, "predict"):
+        return InputError(
+            f"This {type(model).__name__} cannot be bounded from its predictions alone. State its "
+            "constant with Wrapped(model.predict, lipschitz), or put it in a guard, which needs "
+            "none: Guarded(Wrapped(model.predict, inf)) keeps it as it is, and Guarded(regressor) "
+            "trains a scikit-learn one afresh. For certify, first call the guard's "
+            "fit(X, y, domain=..., assume=...)."
+        )
     return InputError(
-        f"{model!r:.80} cannot be bounded. Use a surrogate such as GaussianProcess(), "
-        "a torch module, an ONNX file or a fitted Gaussian process, "
-        "Wrapped(predict, lipschitz) for a model with a known constant, or Guarded(regressor) for "
-        "any scikit-learn regressor."
+        f"{model!r:.80} cannot be bounded. Use a surrogate such as GaussianProcess(), a torch "
+        "module, an ONNX file, a fitted Gaussian process, Wrapped(predict, lipschitz) or "
+        "Guarded(regressor)."
     )
 
 

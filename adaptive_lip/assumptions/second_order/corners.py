@@ -19,27 +19,28 @@ def times(weight: Tensor, value: Tensor) -> Tensor:
 
 def mean_slope(lower: Tensor, upper: Tensor, half: Tensor) -> Tensor:
     """Shape (b, m, d): the slope midway between those of the two sides, where they are finite."""
-    sides = torch.stack([lower, upper])
-    finite = sides.isfinite().all(-1, keepdim=True)
-    middle = torch.where(finite, sides, 0.0).sum(0) / finite.sum(0).clamp(min=1)
-    rise = middle @ _signs(half) / middle.shape[-1]
+    signs, sides = _signs(half), [_leading(lower), _leading(upper)]
+    finite = torch.stack([side.abs().amax(0) < torch.inf for side in sides])
+    rises = torch.stack([torch.tensordot(signs.T, side, 1) for side in sides], 1).where(finite, 0.0)
+    rise = (rises.sum(1) / (finite.sum(0).clamp(min=1) * len(signs))).movedim(0, -1)
     return torch.where(half[:, None] > 0, rise / half[:, None], 0.0)
 
 
 def ceiling(values: Tensor, sag: Tensor, rise: Tensor) -> Tensor:
     """Shape (b, m): at least f − rise·s over each box. `sag` and `rise` have shape (b, m, d)."""
     signs = _signs(sag)
-    finite = values.isfinite().all(-1) & sag.isfinite().all(-1)
-    level = values - rise @ signs.T
+    values, sag, rise = map(_leading, (values, sag, rise))
+    level, finite = values - torch.tensordot(signs, rise, 1), sag.abs().amax(0) < torch.inf
     sag = sag.clamp(min=0)
     # Take out the corners' own plane, and what is left is one parabola for each axis. That is
     # exact unless there are cross terms, for which the plainer bound can be the better.
-    tilt = level @ signs / len(signs)
+    tilt = torch.tensordot(signs.T / len(signs), level, 1)
     steep = tilt.abs()
     peaks = torch.where(steep < 2 * sag, sag + steep / (4 * sag) * steep, steep)
-    separate = (level - tilt @ signs.T).amax(-1) + peaks.sum(-1)
-    plain = level.amax(-1) + sag.sum(-1)
-    size = values.abs().amax(-1) + (rise.abs() + sag).sum(-1)
+    separate = (level - torch.tensordot(signs, tilt, 1)).amax(0) + peaks.sum(0)
+    plain = level.amax(0) + sag.sum(0)
+    size = values.abs().amax(0) + (rise.abs() + sag).sum(0)
+    finite = finite & (size < torch.inf)
     return torch.where(finite, torch.minimum(separate, plain) + ROUNDING * size, torch.inf)
 
 
@@ -56,6 +57,11 @@ def blended(leverage: Tensor, half: Tensor, diameter: Tensor) -> Tensor:
     most, half = leverage[..., -1:].amax(1), half[:, None, None]
     sag = (most * (half + ROUNDING * diameter) + torch.stack(gains, -1)) * half / 2
     return sag.nan_to_num(torch.inf, torch.inf).clamp(min=0).transpose(0, 1)
+
+
+def _leading(values: Tensor) -> Tensor:
+    """With the last axis first in memory: torch is slow to reduce along a short last one."""
+    return values.movedim(-1, 0).contiguous()
 
 
 def _signs(like: Tensor) -> Tensor:

@@ -79,16 +79,17 @@ class CurvatureCorridor(Corridor):
             else:  # the slope across the samples' plane is unknown, and rounding leaves the plane
                 index = sites.tree.query(points * self.sides)[1].reshape(1, -1, 1, 1)
                 weights = (sites.u[index] == points[:, None, None]).all(-1).astype(float)
-            for chosen, weight in zip(index, weights, strict=True):
-                signed = u.new_tensor(weight)
-                lower, upper = sites.total(u[part], chosen, signed, wanted).ends()
-                if q:
-                    own = self._leverage(u[part], chosen, (-signed).clamp(min=0))[:, None]
-                    if len(index) > 1:  # or else all the outputs share one set
-                        taken = torch.stack([lower > low[part], upper < high[part]], 1)
-                        own = own.where(taken[..., None], leverage[part])
-                    leverage[part] = own
-                low[part], high[part] = low[part].maximum(lower), high[part].minimum(upper)
+            # The sets of weights for U and for L are summed as one batch, and the better is kept.
+            sets, at = (len(index), -1), u[part].repeat(len(index), 1)
+            index = index.reshape(-1, *index.shape[2:])
+            signed = u.new_tensor(weights.reshape(index.shape))
+            lower, upper = sites.total(at, index, signed, wanted).ends()
+            low[part], first = lower.unflatten(0, sets).max(0)
+            high[part], second = upper.unflatten(0, sets).min(0)
+            if q:
+                own = self._leverage(at, index, (-signed).clamp(min=0)).unflatten(0, sets)
+                taken = torch.stack([first, second], 1)[..., :q, None]
+                leverage[part] = torch.where(taken == 0, own[0, :, None], own[-1, :, None])
         return low, high, leverage
 
     def band(self, boxes: Boxes, slope: Tensor | None = None) -> Band:
@@ -160,7 +161,7 @@ class CurvatureCorridor(Corridor):
     @property
     def _point_footprint(self) -> int:
         own = self.m if self.m <= OWN_WEIGHTS else 1
-        return (self.d + 1) * (2 * self.m + 4 * own * (self.d + 2)) + 3 * self.sites.pool_size
+        return (self.d + 1) * (2 * self.m + 8 * own * (self.d + 2)) + 3 * self.sites.pool_size
 
     @cached_property
     def _memo(self) -> CornerMemo:
@@ -202,7 +203,10 @@ class CurvatureCorridor(Corridor):
 
         low, high = (np.ascontiguousarray(host(end)) for end in (boxes.low, boxes.high))
         values, m = self.compute.tensor(self._memo.at_corners(low, high, at)), self.m
-        lower, upper = values[..., : 2 * m].mT.contiguous().split(m, 1)
+        lower, upper = (
+            end.transpose(0, 1).contiguous().movedim(0, -1)  # corners first in memory
+            for end in values[..., : 2 * m].split(m, -1)
+        )
         if self._confined:
             leverage = values[..., 2 * m :].unflatten(-1, (2, -1, self.d + 1))
             sides = values.new_tensor(self.sides)
