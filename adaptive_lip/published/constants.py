@@ -31,6 +31,7 @@ class Constants:
     Attributes:
         k_f, k_g: shape (m,); of the simulator, and of the model `function`.
         floor: shape (m,); the noise, and an allowance for rounding.
+        reach: shape (2, d); the box on which `k_g` holds.
     """
 
     function: Frozen
@@ -39,6 +40,7 @@ class Constants:
     k_f: Array
     k_g: Array
     floor: Array
+    reach: Array
 
     @classmethod
     @torch.no_grad()
@@ -48,12 +50,22 @@ class Constants:
         corridor: Corridor,
         method: str,
         every: Samples | Product | None = None,
+        earlier: "Constants | None" = None,
     ) -> Self:
-        """Refuses if either constant is infinite. Give `every` sample if the corridor has some."""
+        """Refuses if either constant is infinite.
+
+        Args:
+            every: all the samples, if the corridor has only some.
+            earlier: those of the same function and assumptions, whose search for k_g may serve.
+        """
         samples, compute, lengths = corridor.samples, corridor.compute, corridor.lengths
         k_f = simulator_constant(corridor, method)
-        hull = Boxes(*compute.tensor(_reach(samples if every is None else every))[:, None])
-        k_g = host(function.lipschitz(compute.tensor(lengths), hull))
+        reach = _reach(samples if every is None else every)
+        if earlier and np.array_equal(earlier.reach, reach):
+            k_g = earlier.k_g
+        else:
+            hull = Boxes(*compute.tensor(reach)[:, None])
+            k_g = host(function.lipschitz(compute.tensor(lengths), hull))
         if not np.isfinite(k_g).all():
             raise InputError(
                 f"method={method!r} needs a model with a finite Lipschitz constant, and this one "
@@ -66,7 +78,7 @@ class Constants:
         own = 2 * host((band.high - band.low).nan_to_num(np.inf, np.inf).amax(0))
         size = np.abs(samples.y).max(0, initial=0) + (k_f + k_g) * np.linalg.norm(lengths)
         floor = samples.noise + own + 2 * ROUNDING * (size + samples.noise)
-        return cls(function, compute, lengths, k_f, k_g, floor)
+        return cls(function, compute, lengths, k_f, k_g, floor, reach)
 
     @property
     def total(self) -> Array:

@@ -21,13 +21,13 @@ from ..geometry.neighbors import neighbors
 from ..geometry.sweep import cell_indices, nearest_to_cells
 from ..samples import Samples
 from ..search.finding import Finding
-from ..surrogates.frozen import Frozen
 from .constants import Constants, with_attained
 
 MOST_CELLS = 10**10
 _MOST_CHOSEN = 2e7  # cells, when the caller names no number
 _SLACK = 0.1  # the share of the target that a grid of our choice adds to the bound
 _DEEPER = 1.02  # a block is searched only for a hole so many times as deep as its sample's worst
+_EVEN = 16  # times as many cells are swept in a loop, whose even runs let few blocks be ruled out
 _LISTED = 2**16  # boxes in a certificate, beyond which cells are listed in blocks
 _SEEDS = 512  # cells of a tile that are scored first, to have something to rule others out by
 _SCORED = 0.1  # about the share of a grid's cells that are not ruled out, to judge the work by
@@ -52,20 +52,20 @@ def grid_bound(
 
 
 def grid_holes(
-    function: Frozen, corridor: Corridor, target: Array, cells: int | None
+    constants: Constants, corridor: Corridor, target: Array, cells: int | None
 ) -> tuple[Finding, Array, Array]:
     """The bound, with centres (k, d) of cells that are over the target, and their bound/target.
 
     There is one centre for each sample at most, about the worst of those nearest to it, and none
     that is itself a sample. Without `cells`, the grid adds a tenth of the target to the bound.
     """
-    samples, constants = corridor.samples, Constants.of(function, corridor, "grid")
+    samples = corridor.samples
     check_cells(cells, samples.domain.d)
     if not len(samples):
         found = constants.unbounded()
         return found, found.worst[None], found.cell_bounds
     grid = _Grid(constants, samples, cells)
-    found = with_attained(grid.run(target, holes=True), function, corridor)
+    found = with_attained(grid.run(target, holes=True), constants.function, corridor)
     over = grid.excess > 1
     return found, host(grid.holes[over]), host(grid.excess[over])
 
@@ -107,7 +107,7 @@ class _Grid:
         if holes:
             self.target = self.compute.tensor(target)
             self.holes, self.excess = torch.zeros_like(self.points), self.total.new_zeros(self.n)
-        if self.p**self.d > self.most_swept:
+        if self.p**self.d > self.most_swept * (_EVEN if holes else 1):
             low, high, tops = self._by_blocks()
         else:
             low, high, tops = map(

@@ -42,6 +42,8 @@ class Published(Strategy):
     """What the published bounds share: every point must be within one radius of a run."""
 
     corridor: Corridor  # on the samples that were last fitted
+    constants: Constants
+    _measured: Model | None = None  # the model that those constants are of
 
     def __init__(self, study: Study, rng: np.random.Generator) -> None:
         super().__init__(study, rng)
@@ -98,7 +100,11 @@ class Published(Strategy):
             trainer.accepted = 0.0
         self._trouble = trainer.fit(self.corridor)
         function = self.model.for_samples(samples, self.study.compute)
-        self.constants = Constants.of(function, self.corridor, self.study.method.name)
+        earlier = self.constants if self.model is self._measured else None
+        self.constants = Constants.of(
+            function, self.corridor, self.study.method.name, None, earlier
+        )
+        self._measured = self.model
         self.total, self.refitted = self.constants.total, self.model is not before
 
     def bound(self, samples: Samples) -> Standing:
@@ -209,17 +215,17 @@ class WorstCells(Published):
         return super().conclude(samples)
 
     def search(self, corridor: Corridor) -> tuple[Finding, Array, Array]:
-        function, target = self.constants.function, self.study.tolerance(corridor.samples)
+        constants, target = self.constants, self.study.tolerance(corridor.samples)
         cells = self.study.method.cells or cells_for(self.total, self.lengths, target)
         self.rough = False
         if cells ** len(self.lengths) > _QUICK and cells > _ROUGH**2:
             rough = cells // _ROUGH
             more = self._half_diagonal(rough) - self._half_diagonal(cells)
-            found = grid_holes(function, corridor, target + self.total * more, rough)
+            found = grid_holes(constants, corridor, target + self.total * more, rough)
             self.rough = len(found[1]) > 0
             if self.rough:
                 return found
-        return grid_holes(function, corridor, target, cells)
+        return grid_holes(constants, corridor, target, cells)
 
     def slack(self, samples: Samples, total: Array) -> Array:
         chosen = cells_for(total, self.lengths, self.study.tolerance(samples))

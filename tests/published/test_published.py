@@ -12,6 +12,7 @@ import adaptive_lip as al
 from adaptive_lip.compute import Compute
 from adaptive_lip.geometry import voronoi
 from adaptive_lip.published import grid, screening
+from adaptive_lip.published.constants import Constants
 from adaptive_lip.samples import Samples
 from benchmarks import references
 
@@ -112,11 +113,11 @@ def test_grid_chooses_its_own_cells():
 @pytest.mark.parametrize("cells", [None, 30, 700])
 def test_sampling_the_holes_of_the_grid_reaches_the_target(cells):
     domain, compute, X = al.Domain(box([1, 1])), Compute.of(), np.empty((0, 2))
+    target = np.array([0.2])
     for _ in range(20):
         corridor = ONE.corridor(Samples.of(X, f(X), domain), compute)
-        found, holes, excess = grid.grid_holes(
-            MODEL.on(domain, compute), corridor, np.array([0.2]), cells
-        )
+        constants = Constants.of(MODEL.on(domain, compute), corridor, "grid")
+        found, holes, excess = grid.grid_holes(constants, corridor, target, cells)
         assert (excess > 1).all() and (len(holes) > 0) == (found.bounds[0] > 0.2)
         assert excess.max(initial=1) == pytest.approx(max(found.bounds[0] / 0.2, 1))
         X = np.vstack([X, holes])

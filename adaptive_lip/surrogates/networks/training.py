@@ -15,7 +15,7 @@ from ...errors import InputError
 from ..base import Surrogate, physical_lengths
 from ..model import Training
 from ..targets import Targets
-from .layers import Layers, activate
+from .layers import Layers
 from .soap import Soap
 
 Weights = dict[str, Tensor]
@@ -189,9 +189,10 @@ class _Trainer:
 
     def _residual(self, arrays: Weights, rows: Tensor | slice) -> Tensor:
         *matrices, final = self.network.frozen.matrices(arrays)
-        h = self.u[rows]
+        h, leak = self.u[rows], arrays["leak"]
         for matrix, bias in zip(matrices, arrays["bias"], strict=True):
-            h = activate(torch.addmm(bias, h, matrix), arrays["leak"])
+            z = torch.addmm(bias, h, matrix)
+            h = z.prelu(leak) if len(leak) else z.tanh()  # `activate`, with a far quicker gradient
         return (torch.addmm(arrays["offset"], h, final) - self.y[rows]) * self.emphasis
 
     @torch.no_grad()
