@@ -18,6 +18,9 @@ from .text_layout import COMMENT, GAP
 from .text_tables import decode, read_text
 
 
+COLOUR = re.compile(r"\x1b\[[\d;]*m")  # a terminal's escape code
+
+
 @dataclass(frozen=True)
 class Readout:
     """Where in a file the output stands. `Command` describes the attributes."""
@@ -51,7 +54,7 @@ class Readout:
             return self._column(path, self.column)
         if path.suffix == ".npy":
             return np.load(path, allow_pickle=False)
-        text = decode(path.read_bytes())
+        text = COLOUR.sub("", re.sub("\r\n?", "\n", decode(path.read_bytes())))
         if self.pattern is not None:
             found = list(self.pattern.finditer(text))
             if not found:

@@ -131,3 +131,8 @@ def test_a_run_is_not_paid_for_again_once_its_pattern_is_mended(tmp_path, script
     mended = Command(["sh", "-c", script], pattern=r"DRAG (\S+)", inputs=["T"])
     assert mended([0.5]) == 0.5 and len(list(tmp_path.glob("runs/*/run.json"))) == launches
     assert mended([0.25]) == 0.25
+
+
+@pytest.mark.parametrize("text", [r"drag 2\r\nend", r"50%%\rdrag 2\r", r"\033[1mdrag 2\033[0m"])
+def test_a_pattern_sees_plain_lines_whatever_their_endings_and_colours(text):
+    assert printing(text, pattern=r"^drag (\d)$")([0]) == 2
