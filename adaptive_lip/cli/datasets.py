@@ -186,8 +186,8 @@ def replay(out: Out = None, **flags: Any) -> Reply:
         "outside": result.left_out["outside the domain"],
         "available": result.available,
         "rows": result.rows,
-        "needed": result.needed,
-        "curves": result.curves,
+        "needed": lambda: result.needed,
+        "curves": lambda: result.curves,
         "next_points": points,
     }
     data["notes"] += notes

@@ -81,7 +81,8 @@ def command(function: Callable[..., Reply]) -> Callable[..., Reply]:
                 typer.echo(json.dumps({"error": str(error), "type": type(error).__name__}))
             raise typer.Exit(2) from None
         if as_json:
-            loose = json.dumps(reply.data, default=lambda array: array.tolist())
+            # An entry that is slow to work out is a function, which only --json calls.
+            loose = json.dumps(reply.data, default=lambda x: x() if callable(x) else x.tolist())
             # JSON has no NaN or Infinity, so they become null.
             typer.echo(json.dumps(json.loads(loose, parse_constant=lambda _: None)))
         else:

@@ -39,7 +39,9 @@ class Labels(Answer):
         samples = evidence.samples
         X = samples.domain.rows(X)
         safe = samples.domain.contains(X)
-        ends = evidence.interval(X[safe], lambda low, high: goal.doubt(low, high, samples) > 0)
+        ends = evidence.interval(  # narrowing is slow where no search has settled the label
+            X[safe], lambda low, high: (goal.doubt(low, high, samples) > 0) & self.settled
+        )
         low, high = map(torch.tensor, ends)
         safe[safe] = (goal.overshoot(low, high, samples) <= 0).all(1).numpy()
         return safe

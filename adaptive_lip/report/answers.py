@@ -10,7 +10,7 @@ from ..certificates.certificate import rounded_up
 from ..goals.evidence import Known
 from ..goals.extreme import Extreme, Maximum
 from ..goals.relative import RelativeError
-from ..goals.safe_set import Labels
+from ..goals.safe_set import Labels, SafeSet
 from ..goals.spec import Limited, Verdict
 from ..result import Result
 
@@ -71,9 +71,14 @@ def answer_map(result: Result, X: Array) -> Map:
     """At physical points, over all the outputs."""
     goal, samples, evidence = result.study.goal, result.samples, result.evidence
     if isinstance(goal, Limited):
-        ends = evidence.interval(
-            X, lambda low, high: goal.overshoot(low, high, samples).amax(1) > 0
-        )
+
+        def is_open(low: torch.Tensor, high: torch.Tensor) -> torch.Tensor:
+            """Only a place that a search has settled closes. Others would be halved in vain."""
+            if isinstance(goal, SafeSet):
+                return (goal.doubt(low, high, samples) > 0) & result.answer.passed
+            return (goal.overshoot(low, high, samples).amax(1) > 0) & result.answer.passed
+
+        ends = evidence.interval(X, is_open)
         overshoot = goal.overshoot(torch.tensor(ends[0]), torch.tensor(ends[1]), samples)
         return Map("How far f may pass the limits (green: safe)", overshoot.amax(1).numpy(), 0.0)
     error, compute = evidence.error(goal.error_share(samples)), result.corridor.compute
