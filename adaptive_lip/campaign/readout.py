@@ -17,7 +17,6 @@ from .numerals import BadCell, is_number, number, read_numbers
 from .text_layout import COMMENT, GAP
 from .text_tables import decode, read_text
 
-
 COLOUR = re.compile(r"\x1b\[[\d;]*m")  # a terminal's escape code
 
 

@@ -22,21 +22,11 @@ from ..errors import InputError
 from ..outputs import Outputs
 from ..summary import as_data, certificate_data, result_data
 from .columns import Table, input_columns
-from .shell import (
-    Columns,
-    Decimal,
-    Model,
-    Out,
-    OutputsFrom,
-    Reply,
-    Seed,
-    Sheet,
-    command,
-)
+from .shell import Columns, Decimal, Model, Out, OutputsFrom, Reply, Seed, Sheet, command
 from .study_file import BOUNDING, StudyFile
-from .tables import check_format, read_table, write_table
+from .tables import read_table
 from .targets import Target
-from .writing import Destination
+from .writing import deliver, table_destination
 
 if TYPE_CHECKING:
     from ..samples import Samples
@@ -159,11 +149,8 @@ def replay(out: Out = None, **flags: Any) -> Reply:
 
     If all of them fall short, --out gets the points to run next.
     """
-    if out is not None:
-        check_format(out)
-        destination = Destination(
-            out, "replay", [flags[key] for key in ("runs", "study", "outputs_from")]
-        )
+    sources = [flags[key] for key in ("runs", "study", "outputs_from")]
+    destination = table_destination(out, "replay", sources)
     file, box, X, y, notes = _dataset(flags, Table.pool)
     if file.target is None:
         raise InputError("replay needs --target.")
@@ -177,8 +164,7 @@ def replay(out: Out = None, **flags: Any) -> Reply:
         result = al.replay(X, named, box, assume, target=file.target, rng=file.seed, **options)
     points = input_columns(box, box.rows(result.next_points))
     if out is not None and len(result.next_points):
-        with destination.writing() as draft:
-            write_table(draft, points)
+        deliver(points, destination)
         notes.append(f"The {len(result.next_points):,} points to run next are in {out}.")
     elif out is not None:
         notes.append(f"There is no point to run next, so {out} was not written.")

@@ -11,20 +11,8 @@ from ..campaign.ledger import Ledger
 from ..errors import InputError
 from ..outputs import UNNAMED
 from .columns import input_columns
-from .shell import (
-    Campaign,
-    Columns,
-    Decimal,
-    Out,
-    Reply,
-    Sheet,
-    command,
-)
-from .stores import (
-    as_it_stands,
-    result_in,
-    store_of,
-)
+from .shell import Campaign, Columns, Decimal, Out, Reply, Sheet, command
+from .stores import as_it_stands, result_in, store_of
 from .tables import check_names, read_table
 from .writing import deliver, table_destination
 

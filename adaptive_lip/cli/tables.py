@@ -119,7 +119,7 @@ def count_cells(table: Table) -> int:
 def write_table(path: Path, columns: Mapping[str, Array]) -> None:
     """Writes arrays of n rows so that each number reads back exactly. An array output gets a
     column for each element, as y[0], y[1], except in an .npz file."""
-    kind = check_format(path)
+    kind = path.suffix.lower()
     if kind == ".npz":
         with ZipFile(path, "w") as book:  # np.savez takes the name "file" for its own argument
             for name, array in columns.items():
@@ -131,15 +131,6 @@ def write_table(path: Path, columns: Mapping[str, Array]) -> None:
         _write_sheet(path, dict(_flat(columns)))
     else:
         path.write_text(as_text(columns, TEXT[kind]), "utf-8")
-
-
-def check_format(path: Path) -> str:
-    """The format of a file to be written, so that it can be refused before any work is done."""
-    if path.suffix.lower() not in FORMATS:
-        raise InputError(f"{path} must end in one of {', '.join(FORMATS)}.")
-    if not path.parent.is_dir():
-        raise InputError(f"{path} cannot be written: there is no folder {path.parent}.")
-    return path.suffix.lower()
 
 
 def check_names(columns: Iterable[tuple[str, Any]]) -> None:

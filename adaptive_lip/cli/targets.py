@@ -53,7 +53,10 @@ def goal_of(target: Any, outputs: Sequence[str]) -> Any:
             raise InputError(f"target.{key} takes a table with {', '.join(parameters)}.")
         given = {first.name: given}
     for name in given.keys() - parameters.keys():
-        raise InputError(f"target.{key} has no key {name!r}. {nearest_name(name, parameters)}")
+        hint = nearest_name(name, parameters)
+        if name == "output" and "high" in parameters:
+            hint = f"Give that output's limit by name, as in high = {{ {given[name]} = 1 }}."
+        raise InputError(f"target.{key} has no key {name!r}. {hint}")
     for name, parameter in parameters.items():
         if parameter.default is parameter.empty and name not in given:
             raise InputError(f"target.{key} needs {name}.")

@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from .. import files
 from ..arrays import Array, counted
 from ..campaign.command import checksum
 from ..campaign.ledger import Ledger
 from ..errors import InputError
-from ..files import replacing
 from .columns import Table
-from .tables import as_text, check_format, count_cells, read_table, write_table
+from .tables import FORMATS, as_text, count_cells, read_table, write_table
 
 _ROUNDED = 0.01  # the share of an axis by which a point in a file may differ from the store's
 
@@ -58,11 +58,14 @@ class Destination:
     @contextmanager
     def writing(self) -> Iterator[Path]:
         """Gives a temporary path to write to, which then replaces the file in one step."""
-        with replacing(self.path) as draft:
+        with files.replacing(self.path) as draft:
             yield draft
             stamp = self._stamp(draft)
             self.__post_init__()
-        with suppress(OSError), replacing(self._record) as draft:  # at worst, a rerun is refused
+        with (
+            suppress(OSError),
+            files.replacing(self._record) as draft,
+        ):  # at worst, a rerun is refused
             draft.write_bytes(stamp)
 
     @property
@@ -119,10 +122,7 @@ def _row_numbers(table: Table) -> int:
 
 def table_destination(out: Path | None, *terms: Any, **more: Any) -> Destination | None:
     """Where a table goes; None for standard output. The other arguments are `Destination`'s."""
-    if out is None:
-        return None
-    check_format(out)
-    return Destination(out, *terms, **more)
+    return None if out is None else Destination(files.destination(out, *FORMATS), *terms, **more)
 
 
 def deliver(columns: dict[str, Array], destination: Destination | None) -> str | bytes:

@@ -67,3 +67,7 @@ def test_a_column_of_text_is_a_choice_if_named_and_is_else_said_to_be_left_out()
 def test_noise_is_allowed_for_in_a_table(line):
     Path("r.csv").write_text("x,y\n0,0\n0.1,0.3\n1,1\n")
     assert 0.2 < data(f"{line} r.csv --lipschitz 1 --noise 0.2")["bound"] < 2
+
+
+def test_a_spec_on_one_output_is_shown_how_to_name_it():
+    assert "high = { T = 1 }" in error("""run study.toml --target 'spec={high=4,output="T"}'""")
