@@ -1,15 +1,11 @@
 """The toolkit's own time, beside that of its peers in the same run.
 
-python -m benchmarks.speed [overhead] [choosing] [predict] [command] [gpu] [--quick]
+python -m benchmarks.speed [overhead] [choosing] [predict] [gpu] [--quick]
 """
 
-import subprocess
-import sys
-import tempfile
 import time
 import warnings
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -106,38 +102,6 @@ def predict(quick):
         )
 
 
-def command(quick):
-    """Each command as a whole process, on a small and a large study."""
-    program = str(Path(sys.executable).with_name("adaptive-lip"))
-
-    def show(*arguments, folder):
-        seconds, _ = timed(
-            subprocess.run, [program, *arguments], cwd=folder, capture_output=True, check=True
-        )
-        print(f"  {' '.join(arguments)}: {seconds:.1f} s", flush=True)
-
-    for target in (0.2, 0.05 if quick else 0.012):
-        with tempfile.TemporaryDirectory() as folder:
-            Path(folder, "model.py").write_text(MODEL)
-            Path(folder, "study.toml").write_text(STUDY.format(target=target))
-            print(f"target {target}")
-            for words in "--help", "forecast study.toml", "run study.toml", "status runs.db":
-                show(*words.split(), folder=folder)
-            result = al.load(Path(folder, "runs.db"))
-            rows = np.column_stack([result.X, result.y])
-            np.savetxt(Path(folder, "runs.csv"), rows, delimiter=",", header="a,b,y", comments="")
-            print(f"  ({result.calls:,} runs)")
-            for words in (
-                "predict runs.db runs.csv -o out.csv",
-                "certify runs.csv --output y --lipschitz 1",
-                f"replay runs.csv --output y --lipschitz 1 --target {2 * target}",
-                "verify runs.db",
-                "report runs.db --to report.html",
-                "export runs.db --to model.onnx",
-            ):
-                show(*words.split(), folder=folder)
-
-
 def gpu_jobs(quick):
     """Each job's name, and a function of the device. Sizes lie on both sides of auto's choice."""
     rng, box = np.random.default_rng(0), [(0, 1)] * 3
@@ -199,14 +163,5 @@ def gpu(quick):
         print(f"{name}: {times}", flush=True)
 
 
-MODEL = "from math import sin\n\n\ndef f(x):\n    return sin(x[0]) * sin(x[1])\n"
-STUDY = """
-simulator = "model.py:f"
-target = {target}
-store = "runs.db"
-domain = {{ a = [-3, 3], b = [-3, 3] }}
-assume = {{ lipschitz = 1 }}
-"""
-
 if __name__ == "__main__":
-    main(__doc__, overhead, choosing, predict, command, gpu)
+    main(__doc__, overhead, choosing, predict, gpu)

@@ -14,6 +14,7 @@ from ..band import Band, Boxes
 from ..compute import Compute, host
 from ..errors import AssumptionError
 from ..samples import Samples
+from ..search.objective import Prover
 
 REPEATS_DIFFER = "At one point they differ, so noise must be at least {:.6g}"
 
@@ -125,6 +126,11 @@ class Corridor(ABC):
         """At least U − L over each box, shape (b, m). Only an exact corridor may override it."""
         band = self.band(boxes)
         return band.high - band.low
+
+    @property
+    def prover(self) -> Prover | None:
+        """As an `Objective`'s, for (U − L)/2. Only an exact corridor may have one."""
+        return None
 
     def start(self, u: Tensor) -> Boxes:
         """For each point, the box from which a search's splits lead to it."""

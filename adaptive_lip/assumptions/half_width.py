@@ -42,6 +42,7 @@ class HalfWidth(CorridorObjective):
     def __init__(self, corridor: Corridor, least: Tensor | None = None) -> None:
         super().__init__(corridor)
         self.least = self.compute.tensor(np.zeros(self.columns)) if least is None else least
+        self.prover = corridor.prover if least is None else None
 
     def at(self, u: Tensor) -> Tensor:
         low, high = self.corridor.ends(u)

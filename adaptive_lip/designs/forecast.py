@@ -40,7 +40,10 @@ class Forecast:
 
     def __repr__(self) -> str:
         if self.calls is None:
-            return f"No forecast: the assumptions do not set a spacing. {self.done:,} calls made."
+            return (
+                f"No forecast after {self.done:,} calls. With no stated assumption, or a goal "
+                "other than a limit on the error, it needs some runs: make a few, and ask again."
+            )
         lines = [f"About {self.calls:,} calls in all, {self.remaining:,} still to make."]
         if self.per_input:
             along = ", ".join(f"{name} {count:.3g}" for name, count in self.per_input.items())

@@ -40,10 +40,11 @@ class ConeTree:
         self.gauge, self.aspect = gauge, aspect
         # A leaf is scanned far faster than nodes are walked, the more so the more inputs there are.
         leaf = 16 if heights.shape[1] > 8 else 32 if points.shape[1] < 3 else 128
-        self._tree = tree = FlatTree.of(points, leaf, aspect)
+        self.flat = tree = FlatTree.of(points, leaf, aspect)
         self._points, self._columns = tree.points.T.copy(), heights.shape[1]
         heights = heights[tree.order]
         least, size = _least_heights(tree.rows, heights), self._columns // len(gauge.up)
+        self.least = least
         if size <= _BLOCK:
             self._blocks = [(slice(None), least, heights.T.copy(), gauge)]
             return
@@ -74,11 +75,11 @@ class ConeTree:
             # Every step to a box spans the box itself, so its constant is a floor for them all.
             boxes = low[part], high[part], self.gauge.table.over(low[part], high[part])
             for at, least, heights, gauge in self._blocks:
-                cones = self._tree, self._points, heights, least, *gauge[:4], table
+                cones = self.flat, self._points, heights, least, *gauge[:4], table
                 found[part, at], tops[part, at] = _search(*cones, *boxes, k)
 
         in_threads(work, len(low), grain=1 + 4096 // (self._columns * (1 + k // 8)))
-        return self._tree.order[found], tops
+        return self.flat.order[found], tops
 
 
 def _least_heights(rows: Index, heights: Array) -> Array:

@@ -1,15 +1,36 @@
 """What a search needs of the function that it maximises."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 from torch import Tensor
 
-from ..arrays import Array
+from ..arrays import Array, Index
 from ..band import Boxes
 from ..compute import Compute
 from ..region import Region
 from .finding import Finding
+
+
+class Proof(NamedTuple):
+    """What came of splitting some boxes inside an objective.
+
+    Attributes:
+        bounds: shape (b, columns); as from `over`, and infinite where the proof failed.
+        peaks: shape (b, d); a point of each box where the objective is high.
+        parts: shape (b,); how many parts of it were bounded.
+    """
+
+    bounds: Array
+    peaks: Array
+    parts: Index
+
+
+# Its arguments are the boxes' corners; the bounds (columns,) that are enough; how near (columns,)
+# to the largest value in a box its bound must come otherwise; and the most parts for one box.
+Prover = Callable[[Array, Array, Array, Array, int], Proof]
 
 
 class Objective(ABC):
@@ -21,12 +42,14 @@ class Objective(ABC):
         allowance: shape (columns,); what its values have been raised by, to allow for rounding.
         rounding: shape (columns,); a bound this near an attained value needs no more work.
         samples: how many samples shape it. Its features are about as fine as their spacing.
+        prover: if it can split a box and bound the parts far quicker than a search can.
     """
 
     exact = True  # whether `over` holds for the very values that `at` computes
     jumps = False  # whether it can be far higher right beside a face of the domain than on it
     probe_every = 8  # of the open boxes, the worst one in so many is also taken at a point
     samples = 0
+    prover: Prover | None = None
 
     def __init__(self, region: Region, columns: int, compute: Compute, footprint: int) -> None:
         self.region, self.columns, self.compute = region, columns, compute

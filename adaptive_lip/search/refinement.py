@@ -14,7 +14,7 @@ from ..cores import sharing_cores
 from ..region import SMALLEST, Box
 from .finding import Finding
 from .leaves import Leaves
-from .objective import Objective
+from .objective import Objective, Prover
 
 Excuse = Callable[[Array], Mask]  # which of some points cannot be helped by a run
 
@@ -34,6 +34,10 @@ _BATCH = 300_000  # floats of work that take about as long as the steps around a
 _OUTSIDE = 1000  # tiny boxes for each sample that are split in search of a point of the region
 _FAR = 4  # tiny half-widths from a box: a run farther off may not settle it
 _PASSES = 8  # of the search for holes, at most
+_PARTS = 16  # of a prover's, which take as long as one cell of the budget
+_SHARES = 512  # into which what is left of the budget is divided for it, at least
+_TRIALS, _GIVEN_UP = 8, 0.25  # boxes that it tries first, and the share that may run out of parts
+_NEAR_PEAK = 0.02  # of the target: how near it comes to the top of a hole
 _TOO_CLOSE = 1e-4  # in a tiny box, an error within this share of the target counts as over
 
 
@@ -81,11 +85,9 @@ class Refinement:
         self._floor = tensor(objective.rounding + 1e-300)
         self.attained, self.worst = self._floor - np.inf, self._hull.centre[0]
         likeliest = self.leaves[self.leaves.score.topk(min(_PROBES, len(self.leaves))).indices]
-        spread = tensor(self.region.probes(64))
-        scouts = torch.cat([spread, self._probes(likeliest.boxes, likeliest.score)])
-        with torch.no_grad():
-            for part in self.compute.chunks(len(scouts), objective.footprint):
-                self._probe(scouts[part])
+        self.peaks, self._heights = np.empty((0, d)), np.empty(0)
+        inherited = host(self._probes(likeliest.boxes, likeliest.score))
+        self.scout(np.vstack([self.region.probes(64), inherited]))
         usable = self.attained.abs().nan_to_num(posinf=1.0) + self._floor
         self.unit = usable if self.target is None else self.target
 
@@ -93,6 +95,18 @@ class Refinement:
     def missed(self) -> bool:
         """Whether a point has been seen that is over the target, or there is no target."""
         return self.target is None or bool((self.attained > self.target).any())
+
+    @torch.no_grad()
+    def scout(self, points: Array) -> Array:
+        """The objective at points of the region, as shares of any target. It keeps the `peaks`."""
+        found, unit = [], 1 if self.target is None else self.target
+        for part in self.compute.chunks(len(points), self.objective.footprint):
+            found.append(host((self._probe(self.compute.tensor(points[part])) / unit).amax(1)))
+        heights = np.concatenate([self._heights, *found])
+        over = 0 if self.target is None else (heights > 1).sum()
+        best = np.argsort(-heights, kind="stable")[: max(over, _PROBES)]
+        self.peaks, self._heights = np.vstack([self.peaks, points])[best], heights[best]
+        return np.concatenate(found)
 
     @sharing_cores()
     def tighten(self, rtol: float = RTOL, *, every_column: bool = False) -> Finding:
@@ -111,8 +125,8 @@ class Refinement:
     def find_holes(self, excused: Excuse | None = None) -> tuple[Array, Array]:
         """Bring every box under the target, or find the places that are most over it.
 
-        Returns a point (k, d) for each box that may be over, and the value seen there as a share of
-        the target. Points that are `excused` do not hide lesser holes elsewhere.
+        Returns points (k, d), at least one for each box that may be over, and the values seen there
+        as shares of the target. Points that are `excused` do not hide lesser holes elsewhere.
         """
         self._excused = excused
         for _ in range(_PASSES):
@@ -122,8 +136,14 @@ class Refinement:
             # Boxes may be waiting on a deep hole that smaller boxes have since closed.
             if self.objective.exact or self.spent or self._deepest == 1 or (holes.seen > 1).any():
                 break
-        points = self.objective.aimed(host(self._probes(holes.boxes, holes.score)))
-        return self.region.nearest(points), host(holes.seen)
+        points, shares = host(self._probes(holes.boxes, holes.score)), host(holes.seen)
+        if self.objective.prover:
+            over = self._heights > 1
+            points, shares = (
+                np.vstack([points, self.peaks[over]]),
+                np.r_[shares, self._heights[over]],
+            )
+        return self.region.nearest(self.objective.aimed(points)), shares
 
     def out_of_reach(self) -> Array | None:
         """After `find_holes`: a place that is open, if no run can be put near any that is."""
@@ -174,8 +194,8 @@ class Refinement:
     def _run(self, rtol: float | None) -> Tensor:
         """Work best first until every box is settled or the budget is spent; return the bounds."""
         done: list[Leaves] = []
-        bounds, cells = torch.full_like(self.unit, -np.inf), len(self.leaves)
-        self._inherited, self._outside = cells, 0
+        bounds, self._outside = torch.full_like(self.unit, -np.inf), 0
+        self._inherited = self._cells = len(self.leaves)
 
         def set_aside(leaves: Leaves, mask: Tensor) -> Leaves:
             nonlocal bounds
@@ -191,20 +211,24 @@ class Refinement:
         fresh = set_aside(self.leaves, under(self.leaves))
         batch = min(_BATCH // self.objective.footprint, self._budget(rtol) // 8)
         fresh, splits = self._first_splits(fresh, min(batch, self.objective.samples))
-        cells += splits
+        self._cells += splits
         waiting, levels = fresh[:0], count()
         while len(fresh):
             # Holes are looked for once each time that all the sides have been halved.
             parts, thorough = [waiting], rtol is None and next(levels) % self.region.width == 0
+            # The prover may use half of what is left, or less while the boxes are few.
+            most = (
+                _PARTS * (self._budget(rtol, fresh) - self._cells) // max(2 * len(fresh), _SHARES)
+            )
             for part in self.compute.chunks(len(fresh), self.objective.footprint):
-                leaves, settled, worst = self._assess(fresh[part], rtol, thorough)
+                leaves, settled, worst = self._assess(fresh[part], rtol, thorough, most)
                 done.append(leaves[settled])
                 parts.append(leaves[~settled])
                 bounds = torch.maximum(bounds, worst)
             waiting = Leaves.join(parts)
             waiting = set_aside(waiting, under(waiting))
             # Splitting a share of what is left of the budget keeps the last of it for the worst.
-            spare = max(self._budget(rtol, waiting) - cells, 0)
+            spare = max(self._budget(rtol, waiting) - self._cells, 0)
             room = min(spare, max(spare // 4, 64, batch), self._room // 16)
             room *= len(waiting) < self._room / 2
             if len(waiting) > room:  # when memory runs short, first those that are nearly settled
@@ -213,7 +237,7 @@ class Refinement:
             if sum(map(len, done)) > self._room / 2:
                 done[:] = [Leaves.join(done).condensed(self._room // 4, self._hull)]
             fresh, waiting = self._children(waiting[:room]), waiting[room:]
-            cells += len(fresh) // 2
+            self._cells += len(fresh) // 2
         self.spent = len(waiting) > 0
         set_aside(waiting, waiting.score >= -np.inf)
         self.leaves = Leaves.join(done)
@@ -237,15 +261,20 @@ class Refinement:
         return fresh, sum(map(len, passed))
 
     def _assess(
-        self, leaves: Leaves, rtol: float | None, thorough: bool
+        self, leaves: Leaves, rtol: float | None, thorough: bool, most: int
     ) -> tuple[Leaves, Tensor, Tensor]:
         """Bound some boxes. Also returns which are settled, and the largest bounds among those.
 
-        The worst are probed too; if `thorough`, all that are not settled.
+        The worst are probed too; if `thorough`, all that are not settled. The objective's prover
+        may split each into `most` parts.
         """
         boxes = leaves.boxes
         bounds, own = self.objective.over(boxes)
+        # A prover's bound is near its peak however large the box, which may hold many holes.
+        unsplit, peak = (bounds / self.unit).amax(1), torch.zeros_like(leaves.score)
         bounds = torch.minimum(bounds, leaves.score[:, None] * self.unit)
+        if most > _PARTS and (prover := self.objective.prover):
+            bounds, peak = self._proven(prover, boxes, bounds, rtol, most)
         score = (bounds / self.unit).amax(1)
         score = torch.minimum(score * (1 + score.sign() * 2.0**-51), leaves.score)  # rounded up
         excess = ((bounds - self._threshold(rtol)) / self.unit).nan_to_num(0, np.inf).amax(1)
@@ -263,11 +292,34 @@ class Refinement:
         threshold = self._threshold(rtol)
         settled = (bounds <= threshold).all(1) | self._is_sliver(boxes) & self._is_tiny(boxes)
         if rtol is None:
-            settled |= self._is_hole(boxes, score, seen)
+            settled |= self._is_hole(boxes, unsplit.where(peak > 1, score), seen.maximum(peak))
         settled |= self._is_given_up(boxes, settled)
         evenly = (2 * own > torch.maximum(bounds - threshold, RTOL * threshold.abs())).any(1)
         worst = torch.where(settled[:, None], bounds, -np.inf).amax(0)
         return Leaves(boxes.low, boxes.high, score, bounds.amax(1), seen, evenly), settled, worst
+
+    def _proven(
+        self, prover: Prover, boxes: Boxes, bounds: Tensor, rtol: float | None, most: int
+    ) -> tuple[Tensor, Tensor]:
+        """The bounds, lowered by the objective's own splitting, and each box's peak as a score.
+
+        Work on a box that it gives up is lost. So the worst few go first, and more only while it
+        finishes them. Their peaks also raise the threshold for the rest.
+        """
+        peak, tensor = torch.zeros_like(bounds[:, 0]), self.compute.tensor
+        rows, batch = (bounds / self.unit).amax(1).argsort(descending=True, stable=True), _TRIALS
+        while len(rows := rows[(bounds[rows] > (threshold := self._threshold(rtol))).any(1)]):
+            tried, rows, batch = rows[:batch], rows[batch:], batch * _TRIALS
+            enough = threshold - ROUNDING * threshold.abs()
+            near = enough.abs() * (_NEAR_PEAK if rtol is None else rtol / 2)
+            some = boxes[tried]
+            proof = prover(host(some.low), host(some.high), host(enough), host(near), most)
+            bounds[tried] = torch.minimum(bounds[tried], tensor(proof.bounds))
+            peak[tried] = tensor(self.scout(self.region.nearest(proof.peaks)))
+            self._cells += int(proof.parts.sum()) // _PARTS
+            if (proof.parts >= most).mean() > _GIVEN_UP:
+                break
+        return bounds, peak
 
     def _is_hole(self, boxes: Boxes, score: Tensor, seen: Tensor) -> Tensor:
         """Which boxes need no more splitting for now, though they may be over the target.

@@ -53,6 +53,7 @@ class Certified(Strategy):
         self.planner, self.filler = Planner(study, rng), HoleFiller(study, rng)
         self.stages: dict[int, StagedPlanner] = defaultdict(partial(StagedPlanner, study, rng))
         self.leaves: Leaves | None = None  # boxes whose bounds still hold, from the last round
+        self.peaks = np.empty((0, study.domain.d))  # where the objective was highest in them
         self.part = 0  # the first part of the goal that is still open
         self.spent = False  # whether the last search for holes ran out of work
         self._trouble: str | None = None
@@ -60,10 +61,8 @@ class Certified(Strategy):
 
     def fit(self, samples: Samples) -> None:
         self.corridor, before = resolving_corridor(self.study, samples), self.trainer.model
-        leaves, self.leaves = (
-            self.leaves,
-            None,
-        )  # or an interruption would leave them to a new model
+        # Taken away meanwhile, or an interruption would leave them to a new model.
+        leaves, self.leaves = self.leaves, None
         if self.model_counts:
             self._trouble = self.trainer.fit(self.corridor)
         # A guard or an answer must find the boxes again, unless more runs only narrow the corridor.
@@ -81,6 +80,8 @@ class Certified(Strategy):
         for self.part, (goal, region) in enumerate(parts):
             leaves = self.leaves if len(parts) == 1 or self.part == earlier == 0 else None
             self.search, self._holes = goal.search(error, region, leaves, cells), None
+            if leaves and self.search.objective.prover:  # its boxes are too large to tell where
+                self.search.scout(self.peaks)
             # If the goal is plainly open, a design may follow, and that needs no holes. Where the
             # corridor is not exact, a point may look open inside a box that is settled.
             plainly = self.search.missed and (error.exact or self.search.objective is error)
@@ -216,6 +217,7 @@ class Certified(Strategy):
         if self._holes is None or excused:
             self._holes = self.search.find_holes(excused)
             self.leaves, self.spent = self.search.leaves, self.search.spent
+            self.peaks = self.search.peaks
         return self._holes
 
     def _too_thin(self) -> str | None:

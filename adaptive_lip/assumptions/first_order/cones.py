@@ -14,8 +14,10 @@ from ...compute import Compute, host
 from ...geometry.cone_tree import ConeTree, Gauge
 from ...geometry.neighbors import Neighbors, neighbors
 from ...geometry.shortlists import Shortlists
+from ...geometry.subdivision import subdivide
 from ...geometry.table import Table
 from ...samples import Samples
+from ...search.objective import Proof, Prover
 from ..base import REPEATS_DIFFER, Assumption, Corridor, Formula
 from ..regional import Raster
 from ..rounding import rise_over
@@ -28,6 +30,9 @@ _SLIGHT = 1e-4  # an excess under this share of a rise may be the simulator's ow
 # A box so many times smaller than its distance to the nearest sample is near a maximum of the
 # error, where only the very lowest cones settle it.
 _SMALL_BOX = 16
+# A proof takes about 4^d boxes for each sample. Fewer in all do not repay compiling a prover, and
+# past so many inputs it seldom finishes a box.
+_MANY_BOXES, _PROVEN_INPUTS = 50_000, 7
 
 
 class Cones(Corridor):
@@ -174,6 +179,22 @@ class Cones(Corridor):
         top = (value + ((gradient - torch.cat([tilt, -tilt], -2)).abs_() * half).sum(0)).amin(0)
         allowance = 2 * self._allowance + ROUNDING * tilt[:, 0].abs().sum(0).T
         return Band(*self._sides(top, boxes.centre, allowance), slope)
+
+    @property
+    def prover(self) -> Prover | None:
+        plain = self.bounded and self.norm < np.inf and not self.raster and self.d <= _PROVEN_INPUTS
+        large = len(self.samples) * 4**self.d >= _MANY_BOXES
+        return self._prove if plain and large and self.m <= FIELD else None
+
+    def _prove(self, low: Array, high: Array, enough: Array, near: Array, most: int) -> Proof:
+        """The trend is the same in U and L, so U − L is the sum of two columns, and the slack."""
+        slack, m = self.samples.noise + 2 * self.allowance, self.m
+        limits = enumerate(zip(2 * (enough - slack), 2 * near, strict=True))
+        found = [subdivide(self._tree, (o, o + m), low, high, *own, most) for o, own in limits]
+        sums, peaks, parts = map(np.array, zip(*found, strict=True))
+        bounds = (sums.T / 2 + slack).clip(0)
+        worst = (bounds / enough.clip(1e-300)).argmax(1)
+        return Proof(bounds, peaks[worst, np.arange(len(low))], parts.max(0))
 
     def check(self) -> None:
         """Test every pair of samples, and the faces on which a regional constant changes."""
