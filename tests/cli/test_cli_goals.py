@@ -142,7 +142,7 @@ def test_the_page_leads_with_the_answer(goal, headline, inputs):
     result = al.Loop(hump, domain, al.Lipschitz(1.5), target=goal, surrogate="interpolant").run()
     result.report("page.html")
     page = Path("page.html").read_text(encoding="utf-8")
-    assert page.index(headline) < page.index("What it rests on") and "Error ≤" not in page
+    assert page.index(headline) < page.index("Where it holds") and "Error ≤" not in page
     assert headline in result.plot(inputs=inputs).axes[2].get_title("left")
     X = np.random.default_rng(0).random((200, 2))
     _, values, limit = answer_map(result, X)

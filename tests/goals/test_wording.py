@@ -39,3 +39,11 @@ def test_no_where_is_offered_on_a_mesh():
     field = {"mesh": [[0, 1]], "between": "linear"}
     result = al.Loop(fin, [(0, 1), (0, 1)], al.Lipschitz(1), target=0.05, rng=0, **field).run()
     assert result.stop == "failures" and "where=" not in result.remedy
+
+
+def test_the_page_of_a_violation_does_not_call_it_an_estimate(tmp_path):
+    result = al.Loop(rod, {"m": (0, 1)}, target=al.Spec(high={"q": 10.5}), rng=0).run()
+    result.report(tmp_path / "page.html")
+    page = (tmp_path / "page.html").read_text("utf-8")
+    assert "The run itself shows this" in page
+    assert "What it rests on" not in page and "not a proof" not in page
