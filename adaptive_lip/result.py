@@ -92,6 +92,7 @@ class Result:
 
     @cached_property
     def certificate(self) -> Certificate:
+        """The bound on the surrogate's error, and what it rests on."""
         return replace(self._certificate(), names=self.names)  # a study may have renamed them
 
     @property
@@ -118,7 +119,7 @@ class Result:
 
     @cached_property
     def answer(self) -> Answer:
-        """What the runs say to the study's goal."""
+        """The answer to the study's goal, from the runs in hand. It prints as a sentence."""
         if self._answer is None:
             return self.query(self.study.goal)
         with intact():
@@ -184,6 +185,7 @@ class Result:
 
         Args:
             guard: False gives the smooth model inside any guard, whose bound is `bare_bound`.
+            extrapolate: allows points outside the domain, where no bound holds.
             compiled: whether a single point goes to machine code, which the first such call makes.
         """
         own = self._guarded if guard else self._smooth
@@ -198,7 +200,10 @@ class Result:
         return own.model.predict(X).reshape(len(X), *self.samples.shape)
 
     def gradient(self, X: Any, *, extrapolate: bool = False) -> Array:
-        """Of the smooth model, in physical units; shape (n,) + the output's shape + (D,)."""
+        """The derivatives of the smooth model inside any guard. No bound covers them.
+
+        They are in physical units, with shape (n,) + the output's shape + (D,).
+        """
         X = self._inside(self.domain.rows(X), extrapolate)
         return self._smooth.gradient(X)[0].reshape(len(X), *self.samples.shape, X.shape[1])
 
@@ -220,7 +225,10 @@ class Result:
         return sobol.ranking(sobol.total_indices(self.surrogate.predict, *terms))
 
     def interval(self, X: Any, *, extrapolate: bool = False) -> tuple[Array, Array]:
-        """(low, high), which hold f at each point. Outside the domain they are infinite."""
+        """(low, high), between which the simulator's value lies at each point.
+
+        A point outside the domain is refused, or with `extrapolate` gets an infinite interval.
+        """
         X, corridor = self._inside(self.domain.rows(X), extrapolate), self.corridor
         inside, u = self.domain.admits(X), self.domain.to_unit(X)
         both = np.full((2, len(X), self.samples.y.shape[1]), [[[-np.inf]], [[np.inf]]])
@@ -286,7 +294,7 @@ class Result:
             inputs: the names to draw along: one gives a line, and more give a map for each pair.
                 By default, up to three that matter most.
             through: a point at which the other inputs are held; by default the worst.
-            output: the name or index of the one to draw; by default that nearest to its target.
+            output: the name or index of the one to draw; by default the worst for its target.
         """
         from .report.plots import Plots  # matplotlib is slow to import
 
