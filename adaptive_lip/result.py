@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from .arrays import Array, Plain, Seed, generator, printable
+from .arrays import Array, Plain, Seed, counted, generator, printable
 from .assumptions.base import Corridor
 from .assumptions.combined import corridor_of
 from .assumptions.half_width import HalfWidth
@@ -222,7 +222,11 @@ class Result:
         if self.surrogate is None or not sobol.can_rank(self.samples):
             return None
         terms = self.domain, sobol.columns_of(self.samples, None), sobol.ROUGH_POINTS
-        return sobol.ranking(sobol.total_indices(self.surrogate.predict, *terms))
+        indices, varied = (
+            sobol.total_indices(self.surrogate.predict, *terms),
+            self.domain.free_names,
+        )
+        return sobol.ranking({name: index for name, index in indices.items() if name in varied})
 
     def interval(self, X: Any, *, extrapolate: bool = False) -> tuple[Array, Array]:
         """(low, high), between which the simulator's value lies at each point.
@@ -380,22 +384,16 @@ class Result:
         return printable(repr(self))
 
     def __repr__(self) -> str:
-        certificate, outside = self.certificate, self.outside
-        aside = [f"{len(self.failures):,} failed"] * bool(self.failures)
-        aside += [f"{len(self.withdrawn):,} set aside"] * bool(self.withdrawn)
-        aside += [f"{outside:,} outside the domain and left out"] * bool(outside)
+        goal = self.study.goal
         lines = [
-            f"Stopped at {self.stop.value!r} after {self.calls:,} calls"
-            + (f" ({', '.join(aside)})" if aside else "")
-            + f"; the target is {self.study.goal}",
-            *[repr(self.answer)] * (not isinstance(self.study.goal, Absolute)),
-            repr(certificate),
+            f"{self._headline}; the target is {goal}",
+            goal.statement(self.answer, self.certificate),
         ]
         try:
-            if self.surrogate is not None:
+            if self.surrogate is not None and self.stop is not Stop.VIOLATED:
                 own = self.bare_bound and f"; without the guard ≤ {rounded_up(self.bare_bound)}"
                 lines.append(f"  model     {self.surrogate!r}{own or ''}")
-            lines += [f"  inputs    {self.ranking}"] * bool(self.ranking)
+                lines += [f"  inputs    {self.ranking}"] * bool(self.ranking)
         except InputError as error:  # a stored campaign whose own model was not handed back
             lines.append(f"  model     {error}")
         if self.stop is Stop.FAILURES and len(self.samples) and len(cells := self.uncovered):
@@ -407,6 +405,20 @@ class Result:
         from .report.page import summary
 
         return summary(self)
+
+    @property
+    def _headline(self) -> str:
+        """How it ended, and what became of the calls."""
+        unused = sum(not entry.failed for entry in self.withdrawn)
+        counts = {
+            "failed": len(self.failures),
+            "failed and were tried again": self.calls - len(self.X) - len(self.failures) - unused,
+            "set aside": len(self.withdrawn),
+            "outside the domain and left out": self.outside,
+        }
+        aside = ", ".join(f"{count:,} {what}" for what, count in counts.items() if count > 0)
+        end = "Unfinished" if self.stop is Stop.INTERRUPTED else f"Stopped at {self.stop.value!r}"
+        return f"{end} after {counted(self.calls, 'call')}" + f" ({aside})" * bool(aside)
 
     @cached_property
     def _guarded(self) -> Compiled:
