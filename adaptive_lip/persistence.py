@@ -28,6 +28,7 @@ from .surrogates.model import Model
 from .surrogates.wrapped import OWN, Wrapped
 
 _FEW_INPUTS = 4  # up to which a summary takes a fraction of a second
+_SHELVED = 16  # finished estimates that a store keeps beside its current study
 _WITNESSES = 16  # points at which a user's own model is recorded, to know it again
 
 
@@ -149,11 +150,23 @@ def check_runs(ledger: Ledger, study: Study) -> None:
 
 
 def adopt_study(ledger: Ledger, study: Study) -> None:
-    """Store a study that suits the stored runs. If it is a new one, drop the old one's plan."""
+    """Store a study that suits the stored runs. If it is a new one, drop the old one's plan.
+
+    The memory of an estimate that reached its target is shelved, so that going back to that study
+    does not pay for its audit again.
+    """
     check_runs(ledger, study)
-    if not same(ledger.get("study"), state := study.state()):
-        ledger.plan(ledger.planned[:0])
-        ledger.put("study", state, history=history_state([]), memory={})
+    if same(old := ledger.get("study"), state := study.state()):
+        return
+    shelved = (ledger.get("shelf") or {"studies": []})["studies"]
+    shelf = [item for item in shelved if not same(item["study"], old)]
+    finished = len(shelf) < len(shelved) or (current_result(ledger) or {}).get("stop") == "target"
+    if finished and (memory := ledger.get("memory")):
+        shelf.append({"study": old, "memory": memory})
+    memory = next((item["memory"] for item in shelf if same(item["study"], state)), {})
+    ledger.plan(ledger.planned[:0])
+    kept = {"studies": shelf[-_SHELVED:]}
+    ledger.put("study", state, history=history_state([]), memory=memory, shelf=kept)
 
 
 def last_model(ledger: Ledger, study: Study) -> Model | None:

@@ -18,7 +18,8 @@ from .runs import Withdrawn
 from .store import Store, document_rows, format_of, intact
 from .waiting import keys_of, rows_of
 
-DERIVED = ("result", "summary", "history", "memory")  # the documents that follow from the runs
+# The documents that follow from the runs.
+DERIVED = ("result", "summary", "history", "memory", "shelf")
 _PROBES = 2048  # random points of the box, on which two regions are compared
 _ELSEWHERE = (
     "Made just outside this domain, for an earlier one."  # why a run is withdrawn by `change`

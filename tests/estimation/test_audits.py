@@ -86,3 +86,18 @@ def test_whole_numbers_may_repeat_only_as_chance_has_it(top):
     assert result.audit(held_out=(audit.X, audit.y)).passed
     with pytest.raises(al.InputError, match="more than chance"):
         result.audit(held_out=(result.X, result.y))
+
+
+def test_going_back_to_a_finished_study_costs_no_new_audit(tmp_path):
+    def loop(target):
+        return al.Loop(smooth, SQUARE, target=target, store=tmp_path / "runs.db", rng=0)
+
+    first = loop(0.02).run()
+    assert loop(al.Spec(high=1)).run().stop == "violated"
+    worst = loop(al.Maximum(0.01)).run()
+    again = loop(0.02).run()
+    assert (again.stop, again.calls) == ("target", worst.calls)
+    assert (again.certificate.audit.X == first.certificate.audit.X).all()
+    assert loop(al.Maximum(0.01)).run().calls == worst.calls
+    loop(0.02).forget([0])
+    assert loop(al.Maximum(0.01)).run().calls > worst.calls
