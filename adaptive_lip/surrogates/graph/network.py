@@ -108,7 +108,7 @@ class Graph(Enclosed):
         values = {0: u}
         for i in range(len(self.layers)):
             values[i + 1] = y = self._plain[2 * i](
-                self._plain[2 * i + 1].take(self._read(values, i))
+                self._plain[2 * i + 1].take(self._read(values, i), traced=True)
             )
         return y
 

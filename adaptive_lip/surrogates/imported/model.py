@@ -220,10 +220,10 @@ class _Source:
         self.run: Callable[[Array], Array] | None = None
         self.read: Callable[[int | None], Plain]
         if isinstance(model, torch.nn.Module):
-            from .from_gp import Process
-
-            is_gp = any(kind.__module__ == "gpytorch.models.gp" for kind in type(model).__mro__)
-            reader = Process(model) if is_gp else Module(model)
+            reader: Any = Module
+            if any(kind.__module__ == "gpytorch.models.gp" for kind in type(model).__mro__):
+                from .from_gp import Process as reader  # slow to import
+            reader = reader(model)
             self.run, self.read = reader.run, reader.read
             return
         if isinstance(model, str | os.PathLike) and Path(model).suffix.lower() != ".onnx":
