@@ -12,6 +12,8 @@ from .errors import InputError
 from .outputs import UNNAMED, Outputs, by_output, flat_names, per_output
 from .region import Region, region_of
 
+MOST_OUTPUTS = 20_000_000  # of one run: 160 MB, and more than the nodes of a 256³ grid
+
 
 @dataclass(frozen=True, eq=False)
 class Samples:
@@ -43,7 +45,12 @@ class Samples:
             raise InputError(f"y needs one row for each of the {len(X)} in X; got shape {y.shape}.")
         shape = y.shape[1:]
         y = y.reshape(len(y), int(np.prod(shape)))
-        if not np.isfinite(y).all():
+        if y.shape[1] > MOST_OUTPUTS:
+            raise InputError(
+                f"An output of shape {shape} has {y.shape[1]:,} values, and the limit is "
+                f"{MOST_OUTPUTS:,}. Return a coarser field, or only the part that matters."
+            )
+        if not np.isfinite([y.min(initial=0), y.max(initial=0)]).all():
             row = np.argwhere(~np.isfinite(y))[0, 0]
             raise InputError(f"y must be finite; row {row} is not. Leave failed runs out.")
         names = flat_names(names, shape)
@@ -69,6 +76,11 @@ class Samples:
     def named(self) -> Outputs:
         """`outputs` with their names."""
         return Outputs(self.outputs, self.names)
+
+    @property
+    def sizes(self) -> Array:
+        """Shape (m,): the largest magnitude of each output."""
+        return np.maximum(self.y.max(0, initial=0), -self.y.min(0, initial=0))
 
     def label(self, output: int) -> str:
         """What to call a flat output, whether or not it has a name."""

@@ -1,6 +1,6 @@
 """The loop with no assumption: its calls, whether its estimate held, and the peers beside it.
 
-python -m benchmarks.estimation [held_out public idle stored simulators development peers] [--quick]
+python -m benchmarks.estimation [held_out public idle fields stored simulators development peers]
 
 Every problem is mapped to the unit cube. The true error is the largest on a dense test set with
 faces, corners and the flanks of the extremes, raised by a local search from its worst points.
@@ -23,6 +23,7 @@ from sklearn.gaussian_process.kernels import ConstantKernel, Matern
 import adaptive_lip as al
 
 from .development import DEVELOPMENT
+from .fields import fields
 from .held_out import FAMILIES, PUBLIC, drawn
 from .problems import PROBLEMS
 from .sections import main
@@ -325,4 +326,4 @@ def describe(case, calls, claim, predict):
 
 
 if __name__ == "__main__":
-    main(__doc__, held_out, public, idle, stored, simulators, development, peers)
+    main(__doc__, held_out, public, idle, fields, stored, simulators, development, peers)

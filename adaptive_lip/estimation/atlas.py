@@ -1,9 +1,9 @@
 """Patches that cover the domain, split and refitted as runs come in."""
 
 import heapq
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -11,8 +11,10 @@ from threadpoolctl import ThreadpoolController
 
 from ..arrays import Array, Index, Mask, Plain
 from ..samples import Samples
+from .field_patch import GROUPS, FieldPatch, components
 from .kernel import SMOOTH, Kernel
-from .patch import OVERLAP, REACH, Outlook, Patch, Runs
+from .low_rank import LowRank, low_rank
+from .patch import ALL, IDLE, OVERLAP, REACH, Outlook, Patch, Runs, ramps
 from .survey import Survey
 from .trend import Trend
 from .tuning import tune
@@ -20,12 +22,15 @@ from .window import exhausted, extent
 
 _CAPACITY = (48, 100, 200, 320, 500, 700, 900)  # runs in one patch, by the number of inputs
 _WHOLE = 250  # but a smooth fit of the whole domain takes this many, as seams raise the bars
-_IDLE = 0.05  # of the most that any input moves an output: an idle input moves it by less
+# A smooth field takes so many times more, up to a limit: its runs are dear, and seams cost many.
+_ROOMY, _ROOMIEST = 4, 2000
 _STALE = 0.2  # a kernel is chosen again once the runs have grown by this share
 _NARROWEST = 1e-6  # side of a box that is still split
-CANDIDATES = 200  # places in one patch, among which a round chooses
+CANDIDATES = 200  # places for each batch of a patch's tries, among which a round chooses
 _WIDEST = 3.0  # the most that one surprise multiplies the bars around it
 _SCATTER = 0.02  # of the allowed error: what a fit may put down to noise that nobody stated
+CUT = 0.004  # of the allowed error, or of the highest bar if less: what low rank may cost a field
+_GAIN_MARGIN = 2.0  # on the largest norm of the runs' weights, as it is only surveyed
 
 
 def fewest_runs(d: int) -> int:
@@ -84,6 +89,7 @@ class Atlas:
         self.signs = np.zeros_like(unit)  # of the outputs whose logarithm is fitted
         self._scatter = 1e9 if smoothing else _SCATTER + (noise / unit).max()
         self._capacity = _CAPACITY[min(d, len(_CAPACITY)) - 1]
+        self.is_field = len(unit) > 2 * GROUPS
         self._parts = [_Part(np.zeros(d), np.ones(d))]
 
     @property
@@ -109,7 +115,7 @@ class Atlas:
     def idle(self) -> Mask:
         """Shape (d,): the inputs that move the interpolant little, and by less than a `unit`."""
         swings = np.max([patch.swings for patch in self.patches], axis=0)
-        return (swings < np.minimum(1, _IDLE * swings.max(0))).all(1)
+        return (swings < np.minimum(1, IDLE * swings.max(0))).all(1)
 
     def scaled(self, y: Array) -> Array:
         """Outputs as they are fitted. `unit` and `noise` are on this scale."""
@@ -119,21 +125,38 @@ class Atlas:
         """Errors of `scaled` outputs in the outputs' own units, where those have such sizes."""
         return np.where(self.signs, sizes * np.expm1(np.minimum(errors, 50)), errors)
 
-    def room(self, u: Array, values: Array) -> Array:
+    def room(self, u: Array, values: Array) -> Array | float:
         """The bar that will do at points (b, d) with these `scaled` values (b, m)."""
-        return np.ones_like(values)
+        return 1.0
+
+    @cached_property
+    def low_rank(self) -> LowRank | None:
+        """A field's `scaled` runs, with `cut` as the most that it moves the interpolant anywhere.
+
+        The interpolant is Σ w_i(u) y_i, so cutting r_i from each run moves it by at most ‖w‖ ‖r‖.
+        """
+        if not self.is_field:
+            return None
+        with one_thread():
+            norms = [np.linalg.norm(p.cardinal(p.survey.points), axis=1) for p in self.patches]
+            gain = _GAIN_MARGIN * max(1, *map(np.max, norms))
+            allowed = CUT * min(self.peaks.max(), 1) * self.unit
+            found = low_rank(self.patches[0].runs.y, allowed / gain)
+        return found and found._replace(cut=gain * found.cut)
 
     def fit(self, samples: Samples, surprises: Array | float = 1.0) -> None:
         """Take in the samples past `size`, each of which was off by so many times its bar."""
         new = np.broadcast_to(np.clip(surprises, 1, _WIDEST), len(samples) - len(self.surprises))
         every, noise = np.append(self.surprises, new), self.noise / self.unit
-        y = self.scaled(samples.y) / self.unit
-        runs = Runs(samples.domain, samples.u, y, every, noise, self._scatter)
+        vars(self).pop("low_rank", None)
+        y = self.scaled(samples.y)
+        runs = Runs(samples.domain, samples.u, y, self.unit, every, noise, self._scatter)
         waiting, done = self._parts[::-1], []
         with one_thread():
             while waiting:
                 part = waiting.pop()
                 if part.patch and (part.distance(runs.u[self.size :]) > part.reach).all():
+                    part.patch.runs = runs  # which frees an earlier copy of them
                     done.append(part)
                     continue
                 fitted = self._refit(part, runs)
@@ -143,20 +166,36 @@ class Atlas:
     def bar(self, u: Array) -> Array:
         """Shape (b, m): the highest bar that a patch gives at each point."""
         bars = np.zeros((len(u), len(self.unit)))
-        for part in self._parts:
-            if part.patch and (near := part.distance(u) <= OVERLAP / 2).any():
-                bars[near] = np.maximum(bars[near], part.patch.bar(u[near]))
+        for patch, near in self._near(u):
+            bars[near] = np.maximum(bars[near], patch.spread(patch.bar(u[near])))
+        return bars
+
+    def top_bar(self, u: Array) -> Array:
+        """Shape (b,): the largest of those."""
+        bars = np.zeros(len(u))
+        for patch, near in self._near(u):
+            bars[near] = np.maximum(bars[near], patch.bar(u[near]).max(1))
         return bars
 
     def share(self, u: Array) -> Array:
         """Shape (b,): the largest bar at each point, over its `room`."""
-        return (self.bar(u) / self.room(u, self.predict(u))).max(1)
+        return self.top_bar(u)
 
-    def predict(self, u: Array) -> Array:
+    def predict(self, u: Array, nodes: slice = ALL) -> Array:
         """Shape (b, m): at each point, the interpolant of the patch that holds it, `scaled`."""
-        values, nearest = np.empty((len(u), len(self.unit))), self._nearest(u)
+        values, nearest = np.empty((len(u), len(self.unit[nodes]))), self._nearest(u)
         for i in np.unique(nearest):
-            values[nearest == i] = self.patches[i].value(u[nearest == i])
+            values[nearest == i] = self.patches[i].value(u[nearest == i], nodes)
+        return values * self.unit[nodes]
+
+    def blended(self, u: Array) -> Array:
+        """Shape (b, m): the patches' interpolants as a `Blend` joins them, `scaled`."""
+        low, high = np.array([(part.low, part.high) for part in self._parts]).swapaxes(0, 1)
+        weights = ramps(np.abs(u.clip(0, 1)[:, None] - (low + high) / 2) / (high - low))
+        values = np.zeros((len(u), len(self.unit)))
+        for patch, say in zip(self.patches, weights.T / weights.sum(1), strict=True):
+            if (rows := say > 0).any():
+                values[rows] += say[rows, None] * patch.value(u[rows])
         return values * self.unit
 
     def owners(self, u: Array) -> list[Patch]:
@@ -184,10 +223,11 @@ class Atlas:
                 i = heapq.heappop(heap)[1]
                 if i not in outlooks:
                     points = surveys[i].points
-                    if not len(points := points[allowed(points)][:CANDIDATES]):
+                    if not len(
+                        points := points[allowed(points)][: CANDIDATES * patches[i].batches]
+                    ):
                         continue
-                    room = self.room(points, patches[i].value(points) * self.unit)
-                    outlooks[i] = Outlook(patches[i], points, room), 0
+                    outlooks[i] = self._outlook(patches[i], points), 0
                 outlook, seen = outlooks[i]
                 outlook.expect(np.reshape(chosen[seen:], (-1, pending.shape[1])))
                 outlooks[i] = outlook, len(chosen)
@@ -236,6 +276,15 @@ class Atlas:
         self.surprises = state["alarms"]
         self.fit(samples.take(slice(len(self.surprises))))
 
+    def _outlook(self, patch: Patch, candidates: Array) -> Outlook:
+        return Outlook(patch, candidates)
+
+    def _near(self, u: Array) -> Iterator[tuple[Patch, Mask]]:
+        """Each patch whose bar counts at some of the points, and those points."""
+        for part in self._parts:
+            if part.patch and (near := part.distance(u) <= OVERLAP / 2).any():
+                yield part.patch, near
+
     def _nearest(self, u: Array) -> Index:
         return np.argmin([part.distance(u) for part in self._parts], axis=0)
 
@@ -246,17 +295,19 @@ class Atlas:
         reach = np.inf if n <= least else max(REACH, np.partition(distance, least)[least])
         members = np.flatnonzero(distance <= reach)
         smooth = part.kernel is None or part.kernel.order >= SMOOTH
-        crowded = len(members) > max(self._capacity, _WHOLE * (smooth and part.whole))
+        most = min(self._capacity * (_ROOMY if smooth and self.is_field else 1), _ROOMIEST)
+        crowded = len(members) > max(most, _WHOLE * (smooth and part.whole))
         if crowded and (part.high - part.low).min() > _NARROWEST and reach == REACH:
-            if part.kernel is None or len(members) > 2 * self._capacity:
+            if part.kernel is None or len(members) > 2 * most:
                 part = self._tuned(part, runs, self._thinned(members))
             return part.halves(runs.u[members])
         members = self._thinned(members) if crowded else members
         old = np.count_nonzero(members < part.tuned)
         if len(members) - old > _STALE * old:
-            part = self._tuned(part, runs, members)
+            part = self._tuned(part, runs, self._thinned(members) if self.is_field else members)
         assert part.kernel is not None
-        patch = Patch(part.low, part.high, part.kernel, runs, members)
+        kind = FieldPatch if self.is_field else Patch
+        patch = kind(part.low, part.high, part.kernel, runs, members)
         _ = patch.survey
         return [replace(part, patch=patch, reach=reach)]
 
@@ -268,7 +319,8 @@ class Atlas:
             reach = OVERLAP * (part.high - part.low)
             ends = np.vstack([u, np.clip([part.low - reach, part.high + reach], 0, 1)])
             span = np.array([ends.min(0), ends.max(0)])
-        kernel = tune(u, runs.y[members], sides, start, runs.scatter, span)
+        y = components(runs, members) if self.is_field else runs.y[members] / runs.unit
+        kernel = tune(u, y, sides, start, runs.scatter, span)
         return replace(part, kernel=kernel, tuned=len(runs.u))
 
     def _thinned(self, members: Index) -> Index:

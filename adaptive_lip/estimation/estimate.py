@@ -11,6 +11,7 @@ from torch import Tensor
 from ..arrays import Array, brief
 from ..assumptions.base import Assumption, Corridor
 from ..assumptions.combined import corridor_of
+from ..assumptions.range import Range
 from ..band import Boxes
 from ..certificates.certificate import Certificate
 from ..compute import Compute, host
@@ -25,6 +26,7 @@ from .allowance import Allowance
 from .atlas import Atlas
 from .flaws import conflict
 from .learnt import Learnt
+from .parts import node_parts, row_parts
 from .patch import OVERLAP
 from .patchwork import Blend, chart
 from .support import Doubt, doubt_about
@@ -74,16 +76,17 @@ class Estimate:
         blend = Blend.of(atlas, stated_limits(stated, samples)).to(compute.device)
         # An interpolant is never nearer to f than its own rounding.
         errors = atlas.peaks * atlas.unit + host(blend.slop) / 16
+        errors += atlas.low_rank.cut if atlas.low_rank else 0
         worst = np.array([patch.survey.points[0] for patch in atlas.patches])
         gaps = np.zeros_like(errors[0])
         own = cls(samples.domain, blend, errors, atlas.noise, gaps, worst, compute)
         if atlas.signs.any():  # an error of a logarithm, its noise included, grows with the value
-            sizes = own._highest(lambda u: blend(u).abs(), 0, np.abs(samples.y).max(0) + 1e-300)[0]
+            sizes = own._highest(lambda u: blend(u).abs(), 0, samples.sizes + 1e-300)[0]
             noise = np.where(atlas.signs, 0, atlas.noise)
             own = replace(
                 own, errors=atlas.absolute(errors + atlas.noise, sizes) - noise, noise=noise
             )
-        if not stated:
+        if all(isinstance(item, Range) for item in stated):  # the blend is held within those
             return own
         corridor = corridor_of(stated, samples, compute)
 
@@ -102,10 +105,12 @@ class Estimate:
     def tested(self, samples: Samples) -> Self:
         """With the errors raised to twice what these runs, which were not fitted, show."""
         peaks = np.zeros_like(self.errors)
-        values = self.compute.map(self.blend, samples.u, self.blend.forward_footprint)
-        shares = self.compute.map(self.blend.shares, samples.u, self.blend.forward_footprint)
-        for errors, near in zip(np.abs(values - samples.y) - self.noise, shares > 0, strict=True):
-            peaks[near] = np.maximum(peaks[near], 2 * errors)
+        blend, u = self.blend, samples.u
+        near = self.compute.map(blend.shares, u, len(peaks) * u.shape[1]) > 0
+        for rows in row_parts(len(u), len(self.noise)):
+            values = self.compute.map(blend, u[rows], blend.forward_footprint)
+            for errors, own in zip(np.abs(values - samples.y[rows]), near[rows], strict=True):
+                peaks[own] = np.maximum(peaks[own], 2 * (errors - self.noise))
         return self._raised(peaks, self.worst)
 
     def against(self, function: Frozen) -> Self:
@@ -236,7 +241,8 @@ class Estimate:
             reach = OVERLAP * (high - low)
             window = Window(self.domain, *np.clip([low - reach, high + reach], 0, 1))
             tries = [window.scattered(rng) for _ in range(max(2, 16 // len(owned)))]
-            found.append(survey(scaled, window, np.vstack([*tries, sites]), sites, rng))
+            starts = np.vstack([*tries, sites])
+            found.append(survey(scaled, window, starts, sites, rng, len(scale)))
         peaks = np.array([item.peaks for item in found]) * scale
         return peaks, np.array([item.points[0] for item in found])
 
@@ -250,8 +256,11 @@ def open_ended(corridor: Corridor, assumptions: tuple[Assumption, ...]) -> bool:
     d = corridor.samples.domain.d
     corners = np.unique(np.random.default_rng(0).integers(2, size=(512, d)), axis=0).astype(float)
     corners = corridor.samples.region.nearest(corners)
-    ends = corridor.compute.map(lambda u: torch.cat(corridor.at(u)), corners, corridor.footprint)
-    return bool(np.isinf(ends).any())
+
+    def unbounded(u: Tensor) -> Tensor:
+        return torch.cat(corridor.at(u), 1).isinf().any(1)
+
+    return bool(corridor.compute.map(unbounded, corners, corridor.footprint).any())
 
 
 def estimated_certificate(
@@ -277,11 +286,21 @@ def estimated_certificate(
     doubt = doubt_about(atlas, samples)
     if doubt and doubt.fatal:
         return estimate.certificate(samples, assumptions, notes, doubt)
-    misfit = np.abs(compute.map(estimate.blend, samples.u, 1024) - samples.y) - samples.noise
-    if (np.median(misfit, axis=0) > 1e-3 * np.ptp(samples.y, axis=0)).any():
+    if scatter := _scatter(atlas, samples):
         notes += (
-            f"The runs scatter by up to {misfit.max():.3g} about a smooth function. If that is "
+            f"The runs scatter by up to {scatter:.3g} about a smooth function. If that is "
             "the solver's noise, state its limit as noise=.",
         )
     estimate = estimate.widened(doubt).against(function).proven(function, samples)
     return estimate.certificate(samples, assumptions, notes, doubt)
+
+
+def _scatter(atlas: Atlas, samples: Samples) -> float:
+    """The interpolant's largest miss of a run beyond the noise, if it misses most runs; else 0."""
+    worst, scattered = 0.0, False
+    for nodes in node_parts(len(atlas.unit), len(samples)):
+        y = samples.y[:, nodes]
+        misfit = np.abs(atlas.predict(samples.u, nodes) - y) - samples.noise[nodes]
+        scattered |= bool((np.median(misfit, axis=0) > 1e-3 * np.ptp(y, axis=0)).any())
+        worst = max(worst, misfit.max())
+    return worst * scattered

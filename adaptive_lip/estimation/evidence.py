@@ -16,6 +16,7 @@ from ..goals.slices import SlicedEvidence
 from ..search.refinement import RTOL
 from ..surrogates.model import Model
 from .learnt import Learnt
+from .parts import by_rows
 from .survey import along_axes, climb, survey
 from .window import Window
 
@@ -38,12 +39,12 @@ class Surveyed(Evidence):
         whole = Window.whole(domain := self.samples.domain)
 
         def height(points: Array) -> Array:
-            return shares(points).max(1).clip(max=1e100)
+            return by_rows(lambda u: shares(u).max(1), points, share.columns).clip(max=1e100)
 
         windows = [Window(domain, *box) for box in self._learnt.blend.boxes]
         tries = np.vstack([w.scattered(rng) for w in windows * max(_TRIES // len(windows), 1)])
         lines = along_axes(height, whole, rng.permutation(tries)[: 100 + 10 * len(windows)], rng)
-        found = survey(shares, whole, np.vstack([u, tries, lines]), u, rng)
+        found = survey(shares, whole, np.vstack([u, tries, lines]), u, rng, share.columns)
         ends = np.array([climb(height, whole, start)[0] for start in found.points[:_CLIMBS]])
         tops = shares(ends)
         return np.maximum(found.peaks, tops.max(0)), ends[tops.max(1).argmax()]

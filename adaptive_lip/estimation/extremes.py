@@ -14,6 +14,7 @@ from ..domain import Domain
 from ..samples import Samples
 from .atlas import Atlas, one_thread
 from .kernel import matern
+from .parts import node_parts
 from .patch import Patch, Runs
 from .tuning import tune
 from .window import Window, extent, outermost
@@ -33,14 +34,28 @@ _NEW = 0.02  # of the domain: a place that is nearer to a run, along every input
 
 
 def _tail_lengths(y: Array) -> Array:
-    """Shape (m,): how far the highest output is over the median, in units of the 90th centile."""
-    median, high, top = np.quantile(y, [0.5, 0.9, 1], axis=0)
-    return (top - median) / np.maximum(high - median, 1e-300 + 1e-12 * (top - median))
+    """Shape (2, m): from the median to the top and the bottom, over the 90th and 10th centile's."""
+    (n, m), found = y.shape, []
+    places = np.array([0.5, 0.9, 0.1, 1, 0]) * (n - 1)
+    below, share = places.astype(int), places % 1
+    for nodes in node_parts(m, n):
+        ordered = np.sort(y[:, nodes].T)  # which is faster than NumPy's quantiles
+        low, high = ordered[:, below], ordered[:, np.minimum(below + 1, n - 1)]
+        median, *rest = (low + share * (high - low)).T
+        usual, far = np.abs(rest - median).reshape(2, 2, -1)
+        found.append(far / np.maximum(usual, 1e-300 + 1e-12 * far))
+    return np.hstack(found)
 
 
 def long_tailed(y: Array) -> Mask:
-    """Shape (m,): whether a few outputs tower over the rest, as on the flank of a peak."""
+    """Shape (2, m): whether a few outputs stand far above or below the rest, as on a flank."""
     return _tail_lengths(y) > _LONG_TAIL
+
+
+def searched_sides(y: Array, among: Mask) -> Mask:
+    """Shape (2, m): `long_tailed` among some sides, and only as many as a search takes."""
+    tails = _tail_lengths(y) * among
+    return (tails > _LONG_TAIL) & (tails >= np.sort(tails, None)[-_OUTPUTS:][0])
 
 
 def sets_record(atlas: Atlas, samples: Samples, known: int) -> bool:
@@ -49,11 +64,15 @@ def sets_record(atlas: Atlas, samples: Samples, known: int) -> bool:
     A run does not count if the atlas lacks it, and yet foresaw how far it would go.
     """
     old, new = np.split(atlas.scaled(samples.y), [known])
-    beyond = np.maximum(new - old.max(0), old.min(0) - new)
-    if atlas.size == known:
-        beyond *= np.abs(atlas.predict(samples.u[known:]) - new) > _FORESEEN * beyond
-    rounding = 1e-12 * np.abs(old).max(0)
-    return bool((beyond > _RECORD * np.ptp(old, axis=0) + 2 * atlas.noise + rounding).any())
+    low, high = old.min(0), old.max(0)
+    least = _RECORD * (high - low) + 2 * atlas.noise + 1e-12 * np.maximum(high, -low)
+    for u, y in zip(samples.u[known:], new, strict=True):
+        beyond = np.maximum(y - high, low - y)
+        if (record := beyond > least).any() and atlas.size == known:
+            record &= np.abs(atlas.predict(u[None])[0] - y) > _FORESEEN * beyond
+        if record.any():
+            return True
+    return False
 
 
 def new_lead(atlas: Atlas, samples: Samples, known: int) -> bool:
@@ -90,12 +109,14 @@ def flanks(atlas: Atlas, samples: Samples, even: int) -> Array:
     """
     d, lines, sides = samples.domain.d, [], np.diag(extent(samples.domain))[~atlas.idle]
     steps = np.multiply.outer(np.append(_STEPS, -_STEPS), sides).swapaxes(0, 1)
-    for y in (atlas.scaled(samples.y), -atlas.scaled(samples.y)):
-        tails = _tail_lengths(np.vstack([y[:even], y.max(0)]))
+    y = atlas.scaled(samples.y)
+    for side, (sign, ends) in enumerate([(1, y.max(0)), (-1, y.min(0))]):
+        parts = (np.vstack([y[:even, nodes], ends[nodes]]) for nodes in node_parts(len(ends), even))
+        tails = np.concatenate([_tail_lengths(part)[side] for part in parts])
         sharpest = np.argsort(-tails)[: min(np.count_nonzero(tails > _LONG_TAIL), _OUTPUTS)]
-        for row in np.unique(y[:, sharpest].argmax(0)):
+        for row in np.unique((sign * y[:, sharpest]).argmax(0)):
             lines += list(Window.whole(samples.domain).moved_in(samples.u[row] + steps))
-    return np.reshape([line[atlas.bar(line).max(1).argmax()] for line in lines], (-1, d))
+    return np.reshape([line[atlas.top_bar(line).argmax()] for line in lines], (-1, d))
 
 
 def beside_corners(atlas: Atlas, samples: Samples, count: int) -> Array:
@@ -108,8 +129,11 @@ def beside_corners(atlas: Atlas, samples: Samples, count: int) -> Array:
 
     def most_bent(starts: Array, steps: Array, count: int) -> tuple[Index, Array]:
         points = [samples.region.nearest(starts + k * steps) for k in range(3)]
-        here, near, far = map(atlas.predict, points)
-        rows = np.argsort(-(np.abs(here - 2 * near + far) / atlas.unit).max(1))[:count]
+        bends = np.zeros(len(starts))
+        for nodes in node_parts(len(atlas.unit), len(starts)):
+            here, near, far = (atlas.predict(each, nodes) for each in points)
+            bends = np.maximum(bends, (np.abs(here - 2 * near + far) / atlas.unit[nodes]).max(1))
+        rows = np.argsort(-bends)[:count]
         return rows, points[1][rows]
 
     inwards = u.mean(0) - u
@@ -134,12 +158,13 @@ def _by_ranks(domain: Domain, u: Array, y: Array, *, troughs: bool) -> Array:
     varying = np.flatnonzero(np.ptp(y, axis=0))
     if not len(varying):
         return u[:0]
-    tails = np.array([_tail_lengths(y[:, varying]), _tail_lengths(-y[:, varying])])[: 1 + troughs]
+    tails = _tail_lengths(y)[: 1 + troughs, varying]
     chosen = np.argsort(-tails.max(0))[:_OUTPUTS]
     y, tails, d = y[:, varying[chosen]], tails[:, chosen], u.shape[1]
     rows = _informative(y)
     scores = ndtri(scipy.stats.rankdata(y[rows], axis=0) / (len(rows) + 1))
-    runs, places = Runs(domain, u[rows], scores, np.ones(len(rows)), 0 * scores[0], _SCATTER), []
+    unit, places = np.ones(len(chosen)), []
+    runs = Runs(domain, u[rows], scores, unit, np.ones(len(rows)), 0 * unit, _SCATTER)
     with one_thread():
         kernel = tune(runs.u, scores, extent(domain), None, _SCATTER)
         fit = Patch(np.zeros(d), np.ones(d), kernel, runs, np.arange(len(rows)))
@@ -181,7 +206,7 @@ def _by_errors(atlas: Atlas, domain: Domain, u: Array) -> Array:
 def _outlier(errors: Array, u: Array) -> int | None:
     """The run that the others explain worst, if it is a corner and stands far out from the rest."""
     worst = int(errors.argmax())
-    return worst if long_tailed(errors) and np.isin(u[worst], (0, 1)).all() else None
+    return worst if long_tailed(errors[:, None])[0, 0] and np.isin(u[worst], (0, 1)).all() else None
 
 
 def _informative(y: Array) -> Index:

@@ -12,9 +12,10 @@ from ..goals.base import Goal
 from ..goals.spec import Spec
 from ..samples import Samples
 from .allowance import Allowance, seeks_best
-from .atlas import CANDIDATES, Atlas, fewest_runs, one_thread
-from .extremes import long_tailed
-from .patch import OVERLAP, Patch
+from .atlas import CANDIDATES, CUT, Atlas, fewest_runs, one_thread
+from .extremes import searched_sides
+from .parts import by_rows, row_parts
+from .patch import OVERLAP, Outlook, Patch
 from .survey import Survey, along_axes, around, climb, survey
 from .window import Window, extent
 
@@ -99,10 +100,18 @@ class GoalAtlas(Atlas):
         return np.where(limited, np.maximum(_RESOLVED * spread, (1 + _CAUTION) * self.unit), np.inf)
 
     def scaled(self, y: Array) -> Array:
+        if not self.signs.any():
+            return y
         return np.log(self.signs * y, out=y.copy(), where=self.signs != 0)
 
     def room(self, u: Array, values: Array) -> Array:
         return np.maximum(self._wary(u, self._room(values)), _NO_ROOM)
+
+    def share(self, u: Array) -> Array:
+        def largest(u: Array) -> Array:
+            return (self.bar(u) / self.room(u, self.predict(u))).max(1)
+
+        return by_rows(largest, u, len(self.unit))
 
     def summits(self, gain: float = -np.inf) -> Array:
         """The fit's best places near the best run and its rivals, that gain so much on it."""
@@ -111,14 +120,14 @@ class GoalAtlas(Atlas):
 
     def heights(self, samples: Samples) -> Array:
         """Shape (n, k): the goal's merit, and the limited sides of outputs that may overtake it."""
-        merits = np.asarray(self.allowance.goal.merit(samples.y, samples))
-        sides = np.hstack([samples.y, -samples.y])
-        limited = np.isfinite(self.allowance.room(samples.y)).any(1).ravel()
+        y, limited = samples.y, np.zeros((2, len(self.unit)), bool)
+        for rows in row_parts(*y.shape):
+            limited |= np.isfinite(self.allowance.room(y[rows])).any(1)
         if limited.sum() > _SIDES:
-            limited &= long_tailed(sides)
+            limited = searched_sides(y, limited)
         elif limited.sum() == 1:  # the merit ranks the runs as that side does
             limited[:] = False
-        return np.c_[merits, sides[:, limited]]
+        return np.c_[self._merits(samples), y[:, limited[0]], -y[:, limited[1]]]
 
     def along_inputs(self, best: Array) -> Array:
         """On the line along each input through a point, the place with the highest share."""
@@ -131,6 +140,9 @@ class GoalAtlas(Atlas):
 
     def state(self) -> Plain:
         return super().state() | {"unit": self.unit, "noise": self.noise, "signs": self.signs}
+
+    def _outlook(self, patch: Patch, candidates: Array) -> Outlook:
+        return Outlook(patch, candidates, lambda u: self.room(u, patch.value(u) * self.unit))
 
     def _physical(self, values: Array) -> Array:
         """The inverse of `scaled`, short of an overflow."""
@@ -152,39 +164,51 @@ class GoalAtlas(Atlas):
 
     def _share(self, patch: Patch, u: Array, bars: Array | None = None) -> Array:
         room = self._wary(u, self._room(patch.value(u) * self.unit))
-        bars = patch.bar(u) if bars is None else bars
+        bars = patch.spread(patch.bar(u) if bars is None else bars) + CUT * self.is_field
         return (bars + np.maximum(_NO_ROOM - room, 0)) / np.maximum(room, _NO_ROOM)
 
     def _survey(self, patch: Patch) -> Survey:
         """From where the bars are high, and from where the room is small."""
         rng, window = np.random.default_rng(self.size), patch.window(OVERLAP / 2)
 
-        def tightness(u: Array) -> Array:
-            return -self._room(patch.value(u) * self.unit).min(1)
-
+        m = len(self.unit)
+        tightness = partial(
+            by_rows, lambda u: -self._room(patch.value(u) * self.unit).min(1), nodes=m
+        )
         spread, inside = window.scattered(rng), patch.sites[patch.inside]
         summits = self.summits()[window.holds(self.summits())]
         tightest = patch.sites[np.argsort(-tightness(patch.sites))[:_TIGHTEST]]
         starts = [patch.survey.points, summits, around(np.vstack([tightest, summits]), spread, rng)]
         if not len(self.summits()):  # the room is then least along a thin edge, as of a safe set
             starts.append(along_axes(tightness, window, spread[:100], rng))
-        found = survey(partial(self._share, patch), window, np.vstack(starts), patch.sites, rng)
-        misfit = self._share(patch, inside, 2 * patch.misfit[patch.inside]).max(0, initial=0)
+        found = survey(partial(self._share, patch), window, np.vstack(starts), patch.sites, rng, m)
+        peaks, misfit = found.peaks, 2 * patch.misfit[patch.inside]
+        for rows in row_parts(len(inside), m):
+            peaks = np.maximum(
+                peaks, self._share(patch, inside[rows], misfit[rows]).max(0, initial=0)
+            )
         # The highest shares crowd around one place, so the rest are thinned to reach a round too.
         kept = np.arange(len(found.points))[:: max(len(found.points) // CANDIDATES, 1)]
         kept = np.union1d(kept, np.arange(min(len(found.points), CANDIDATES // 4)))
-        return Survey(found.points[kept], found.values[kept], np.maximum(found.peaks, misfit))
+        return Survey(found.points[kept], found.values[kept], peaks)
+
+    def _merits(self, samples: Samples) -> Array:
+        goal = self.allowance.goal
+        return by_rows(lambda y: np.asarray(goal.merit(y, samples)), samples.y, len(self.unit))
 
     def _climbed(self, samples: Samples) -> tuple[Array, Array]:
         """Local maxima (k, d) of the goal's merit on the fit, and their gains on the best run."""
         goal, u, d = self.allowance.goal, samples.u, samples.domain.d
         if not seeks_best(goal, samples) or len(u) < fewest_runs(d):
             return u[:0], np.empty(0)
-        merits, sides = np.asarray(goal.merit(samples.y, samples)), extent(samples.domain)
+        merits, sides = self._merits(samples), extent(samples.domain)
 
         def merit(patch: Patch, points: Array) -> Array:
-            values = self._physical(patch.value(points) * self.unit).clip(*self.allowance.limits)
-            return np.asarray(goal.merit(values, samples))
+            def of_fit(u: Array) -> Array:
+                values = self._physical(patch.value(u) * self.unit).clip(*self.allowance.limits)
+                return np.asarray(goal.merit(values, samples))
+
+            return by_rows(of_fit, points, len(self.unit))
 
         neighbours = KDTree(u).query(u, min(d + 2, 6))[1]
         rivals = np.flatnonzero(merits >= merits[neighbours].max(1))
@@ -209,7 +233,7 @@ def _apart(points: Array) -> Mask:
 
 def _unit(allowance: Allowance) -> Array:
     """What the noise leaves of the tolerance, and never so little that outputs overflow in it."""
-    tolerance, size = allowance.tolerance, np.abs(allowance.samples.y).max(0)
+    tolerance, size = allowance.tolerance, allowance.samples.sizes
     unit = np.where(allowance.noise < tolerance, tolerance - allowance.noise, tolerance)
     return np.maximum(unit, 1e-12 * size + 1e-100)
 

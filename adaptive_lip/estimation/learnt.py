@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 
 from ..arrays import ROUNDING, Array, Plain, brief
-from ..assumptions.arguments import show_limits
 from ..assumptions.base import Assumption, Corridor
 from ..assumptions.first_order.lipschitz import Lipschitz
 from ..assumptions.first_order.slopes import Slopes
@@ -20,12 +19,12 @@ from ..errors import InputError
 from ..samples import Samples
 from .allowance import Allowance
 from .kernel import ORDERS
+from .parts import row_parts
 from .patchwork import Blend
 from .window import Window
 
 # The limits found on the interpolant are widened by these shares of their range and of their size.
 _SLOPE_MARGIN, _CURVATURE_MARGIN = (0.25, 0.05), (0.75, 0.25)
-_LISTED = 4  # with more inputs than this, a summary leaves out their constants
 _STEP = 0.01  # of a region's side, for finite differences
 
 
@@ -119,15 +118,7 @@ class Learnt(Assumption):
         return list(stated)
 
     def __repr__(self) -> str:
-        count, constants = len(self.errors), ""
-        if self.domain.d <= _LISTED:
-            constants = f", slopes {show_limits(self.slopes.limits)}"
-            if bends := self.axis_curvature:
-                constants += f", axis curvature {show_limits(bends.limits)}"
-        return (
-            f"Learnt(within {brief(self.errors.max(0))} of the runs' interpolant, "
-            f"{count:,} region{'s' * (count > 1)}{constants})"
-        )
+        return f"Learnt(within {brief(self.errors.max(0))} of the runs' interpolant)"
 
     @cached_property
     def _limits(self) -> tuple[Array, Array]:
@@ -146,14 +137,20 @@ class Learnt(Assumption):
             u = np.vstack([u, rng.permutation(sites[window.holds(sites)])[:100]])
             u = u.clip(step, 1 - step)
             moves = np.vstack([np.zeros(d), np.diag(step), -np.diag(step)])
-            values = compute.map(
-                blend, (u + moves[:, None]).reshape(-1, d), blend.forward_footprint
-            )
-            here, up, down = np.split(values.reshape(len(moves), len(u), -1), [1, d + 1])
-            length = (step * self.domain.span)[:, None, None]
-            rises = np.concatenate([up - here, here - down], axis=1)
-            slopes.append(_widened(rises / length, *_SLOPE_MARGIN))
-            bends.append(_widened((up + down - 2 * here) / length**2, *_CURVATURE_MARGIN))
+            length, m = (step * self.domain.span)[:, None], self.errors[0].size
+            low, high = np.full((2, d, m), np.inf), np.full((2, d, m), -np.inf)
+            for rows in row_parts(len(u), len(moves) * m):
+                points = (u[rows] + moves[:, None]).reshape(-1, d)
+                values = compute.map(blend, points, blend.forward_footprint)
+                here, up, down = np.split(values.reshape(len(moves), -1, m), [1, d + 1])
+                rises = np.concatenate([up - here, here - down], axis=1)
+                for k, each in enumerate([rises, up + down - 2 * here]):
+                    low[k], high[k] = (
+                        np.minimum(low[k], each.min(1)),
+                        np.maximum(high[k], each.max(1)),
+                    )
+            slopes.append(_widened(low[0], high[0], *_SLOPE_MARGIN) / length)
+            bends.append(_widened(low[1], high[1], *_CURVATURE_MARGIN) / length**2)
         return np.array(slopes), np.array(bends)
 
     def _named(self, limits: Array) -> dict[str, list[Array]]:
@@ -189,17 +186,18 @@ class Tube(Corridor):
         return band if slope is None else band.tilted(slope, boxes)
 
     def check(self) -> None:
-        samples = self.samples
-        low, high = self.compute.map(
-            lambda u: torch.stack(self.at(u), 1), samples.u, self.footprint
-        ).swapaxes(0, 1)
-        excess = np.maximum(low - samples.y, samples.y - high) - samples.noise
-        if (excess > 0).any():
-            i, output = map(int, np.unravel_index(excess.argmax(), excess.shape))
+        samples, worst = self.samples, (0.0, 0, 0)
+        for rows in row_parts(len(samples), self.m):
+            (low, high), y = self.interval(samples.u[rows]), samples.y[rows]
+            excess = np.maximum(low - y, y - high) - samples.noise
+            if (excess > worst[0]).any():
+                i, output = map(int, np.unravel_index(excess.argmax(), excess.shape))
+                worst = excess[i, output], rows.start + i, output
+        if worst[0] > 0:
             raise self.refuted(
-                f"The samples refute the learnt estimate: {samples.describe(i, output)} lies "
-                f"{excess.max():.3g} outside it. Pass assume=None to learn from these samples.",
-                [i],
+                f"The samples refute the learnt estimate: {samples.describe(*worst[1:])} lies "
+                f"{worst[0]:.3g} outside it. Pass assume=None to learn from these samples.",
+                [worst[1]],
             )
 
     @property
@@ -207,9 +205,7 @@ class Tube(Corridor):
         return self.blend.footprint
 
 
-def _widened(values: Array, of_range: float, of_size: float) -> Array:
-    """Values (d, k, m) to limits (2, d, m)."""
-    low, high = values.min(1), values.max(1)
+def _widened(low: Array, high: Array, of_range: float, of_size: float) -> Array:
     margin = of_range * (high - low) + of_size * np.maximum(-low, high)
     return np.array([low - margin, high + margin])
 

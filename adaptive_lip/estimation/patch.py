@@ -1,23 +1,28 @@
 """One box of the domain: a kernel interpolant of the runs in and around it, and its error bar."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.linalg import lapack, solve_triangular
+from scipy.linalg import blas, lapack, solve_triangular
+from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
 from ..arrays import Array, Index, Mask
 from ..domain import Domain
 from ..geometry.picking import untried
 from .kernel import Kernel, matern
+from .parts import row_parts
 from .survey import FEW_INPUTS, Survey, around, survey
 from .trend import DEGREE
 from .window import Window
 
 OVERLAP = 0.08  # of a side: how far past its box a patch still has a say in predictions
 REACH = 0.3  # of a side: how far past its box it takes runs from
+IDLE = 0.05  # of the most that any input moves an output: an idle input moves it by less
+ALL = slice(None)
 
 # The bar at x is the larger of two extrapolations from the errors that the runs near x show when
 # each is left out. Both scale those errors by t, the power function at x over that at the run.
@@ -25,16 +30,19 @@ REACH = 0.3  # of a side: how far past its box it takes runs from
 # that no run has hit yet. docs/estimates.md reports how often these margins held.
 _SMOOTH = 5.5
 _ROUGH, _ROUGH_POWER = 3.5, 0.45
+_SAME = 1e-12  # in the kernel's metric: a point so near to a run differs only by rounding
+_BATCH = 900  # runs: a patch with more is surveyed with as many tries again
 _SWINGS = 30  # runs from which each input is moved, to see whether it matters
 _CROWDED = 0.15  # of the distance to its 2d-th nearest run: a candidate this near to one is skipped
 
 
 @dataclass(frozen=True, eq=False)
 class Runs:
-    """Samples as patches take them. Outputs are in units of the error that is allowed.
+    """Samples as patches take them.
 
     Attributes:
         u, y: shapes (n, d) and (n, m).
+        unit: shape (m,); the error that is allowed. Patches work in it, and so do those below.
         surprises: shape (n,); how many times its bar each run was off when new, at least 1.
         noise: shape (m,).
         scatter: the standard deviation that a fit may leave unexplained.
@@ -43,6 +51,7 @@ class Runs:
     domain: Domain
     u: Array
     y: Array
+    unit: Array
     surprises: Array
     noise: Array
     scatter: float
@@ -55,24 +64,29 @@ class _View(NamedTuple):
     features: Array
     runs: Array
     mean: Array
+    apart: Array  # from the nearest run
 
 
 class Patch:
     """Ordinary kriging of the runs `members`, trusted on the box from `low` to `high`.
 
+    Its arrays have k columns: one for each output, unless it is a `FieldPatch`.
+
     Attributes:
         weights, offset: the interpolant is offset + kernel(u, sites) @ weights.
-        left_out: shape (n, m); the error at each run of the interpolant of all the others.
-        misfit: shape (n, m); its own error at each run, beyond the noise.
+        values: shape (n, k); at its runs.
+        left_out: shape (n, k); the error at each run of the interpolant of all the others.
+        misfit: shape (n, k); its own error at each run, beyond the noise.
         unexplained: shape (n,); the largest of those beyond the noise, over the power function.
     """
 
     def __init__(self, low: Array, high: Array, kernel: Kernel, runs: Runs, members: Index) -> None:
         self.low, self.high, self.kernel, self.members = low, high, kernel, members
         self.domain, self.sites, self.noise = runs.domain, runs.u[members], runs.noise
+        self.runs, self.batches = runs, -(-len(members) // _BATCH)
         self._z, n = (self.sites - low) @ kernel.metric, len(members)
         self._features, self._nugget = kernel.features(self.sites), kernel.nugget
-        gram = self.basis(self.sites)
+        gram = self._gram = self.basis(self.sites)
         while (found := lapack.dpotrf(gram + self._nugget * np.eye(n), lower=1))[1]:
             self._nugget *= 10
         self._whiten = lapack.dtrtri(found[0], lower=1)[0]
@@ -80,20 +94,13 @@ class Patch:
         self._mass = np.linalg.norm(ones)
         self._ones = ones / self._mass
         self._mean_weights = self._ones @ self._whiten
-
-        y = self._y = runs.y[members]
-        white = self._whiten @ (y - y[0])
-        level = self._ones @ white
-        self.offset = y[0] + level / self._mass
-        self.weights = self._whiten.T @ (white - np.outer(self._ones, level))
         precision = np.maximum((self._whiten**2).sum(0) - self._mean_weights**2, 1e-12)[:, None]
-        self.left_out = self.weights / precision
-        self._hardest = np.abs(self.left_out).max(0).argmax()  # the output that is fitted worst
-        self.misfit = np.maximum(np.abs(gram @ self.weights + self.offset - y) - self.noise, 0)
-        # The kernel was chosen on these very runs, so their errors flatter it.
-        errors = np.maximum(np.abs(self.left_out) - self.noise, 0)
+        self._precision = precision
+        errors = self._fit()
+        del self._gram
         self.unexplained = (errors * np.sqrt(precision)).max(1)
         errors *= runs.surprises[members, None]
+        # The kernel was chosen on these very runs, so their errors flatter it.
         errors *= n / max(n - kernel.parameters, n / 2)
         self._smooth = (_SMOOTH * errors) ** 2 * precision
         self._rough = (_ROUGH * errors * precision ** (_ROUGH_POWER / 2)) ** 4
@@ -108,27 +115,42 @@ class Patch:
         """Which of its runs lie where its bar is surveyed."""
         return self.window(OVERLAP / 2).holds(self.sites)
 
-    def value(self, u: Array) -> Array:
-        """Shape (b, m): the interpolant at points (b, d)."""
-        return self.offset + self.basis(u) @ self.weights
+    def solved(self, y: Array) -> tuple[Array, Array]:
+        """The offset (k,) and the weights (n, k) that interpolate values (n, k) at its runs."""
+        white = self._whiten @ (y - y[0])
+        level = self._ones @ white
+        return y[0] + level / self._mass, self._whiten.T @ (white - np.outer(self._ones, level))
+
+    def value(self, u: Array, nodes: slice = ALL) -> Array:
+        """Shape (b, m): the interpolant at points (b, d), for all outputs or some."""
+        return self.offset[nodes] + self.basis(u) @ self.weights[:, nodes]
+
+    def cardinal(self, u: Array) -> Array:
+        """Shape (b, n): the weight of each run's value in the interpolant at each point."""
+        return self._cardinal(self._view(u))
+
+    def spread(self, columns: Array) -> Array:
+        """Bars (..., k) of its columns, as those (..., m) of the outputs."""
+        return columns
 
     def basis(self, u: Array) -> Array:
         """Shape (b, n): the kernel between points and the runs."""
         z = (u - self.low) @ self.kernel.metric
-        return self._prior(z, self.kernel.features(u), self._z, self._features)
+        return self._prior(cdist(z, self._z), self.kernel.features(u), self._features)
 
-    @property
-    def trend(self) -> Array:
-        """The part of the interpolant that is a sum of polynomials, as `Trend.powers` gives it."""
+    def trend(self, weights: Array) -> Array:
+        """The part of an interpolant that is a sum of polynomials, as `Trend.powers` gives it."""
         if self.kernel.trend:
-            return self.kernel.trend.powers(self._features.T @ self.weights)
-        return np.zeros((DEGREE + 1, len(self.low), len(self.offset)))
+            return self.kernel.trend.powers(self._features.T @ weights)
+        return np.zeros((DEGREE + 1, len(self.low), weights.shape[1]))
 
     def bar(self, u: Array) -> Array:
-        """Shape (b, m): the estimated error at points (b, d), beyond the noise."""
-        bars = _bar(*self._scales(self._view(u)))
-        # A run leaves no doubt at its own place, and a region may have nothing right beside it.
-        return bars if self.domain.is_box else bars * untried(u, self.sites)[:, None]
+        """Shape (b, k): the estimated error at points (b, d), beyond the noise."""
+        bars = _bar(*self._scales(view := self._view(u)))
+        # A run leaves no doubt at its own place, and no other run could lower a bar there.
+        if self.domain.is_box:
+            return bars * (view.apart > _SAME)[:, None]
+        return bars * untried(u, self.sites)[:, None]
 
     @cached_property
     def survey(self) -> Survey:
@@ -136,33 +158,29 @@ class Patch:
         rng = np.random.default_rng([len(self.members), self.members[-1]])
         (n, d), sides = self.sites.shape, self.high - self.low
         window = self.window(OVERLAP / 2)
-        spread = window.scattered(rng)
+        spread = np.vstack([window.scattered(rng) for _ in range(self.batches)])
         # As many tries again go between the suspect runs and their neighbours.
         odds = np.abs(self.left_out).max(1) + 1e-300
         first = rng.choice(n, len(spread), p=odds / odds.sum())
         rank = rng.integers(min(2 * d + 3, n), size=len(spread))
-        second = np.argsort(cdist(self._z, self._z), axis=1)[first, rank]
+        second = KDTree(self._z).query(self._z, range(1, min(2 * d + 3, n) + 1))[1][first, rank]
         step = self.sites[second] - self.sites[first]
         jitter = np.linalg.norm(step / sides, axis=1, keepdims=True) * rng.normal(size=step.shape)
         between = self.sites[first] + step / 2 + 0.3 * jitter * sides / np.sqrt(d)
         starts = [spread, between]
         if d > FEW_INPUTS:  # and near the extreme runs, where scattered tries then never fall
-            output = self._y[:, self._hardest]
+            output = self.values[:, self._hardest]
             centres = self.sites[[output.argmin(), output.argmax(), odds.argmax()]]
             starts.append(around(centres, spread, rng))
         found = survey(self.bar, window, np.vstack(starts), self.sites, rng)
         peaks = np.maximum(found.peaks, 2 * self.misfit[self.inside].max(0, initial=0))
-        return Survey(found.points, found.values, peaks)
+        return Survey(found.points, found.values, self.spread(peaks))
 
     @cached_property
     def swings(self) -> Array:
         """Shape (d, m): the most that the interpolant moves from a run, along each input."""
-        (n, d), rng = self.sites.shape, np.random.default_rng(0)
-        rows = np.r_[self.unexplained.argmax(), rng.permutation(n)[:_SWINGS]]
-        starts, moved = self.sites[rows], np.eye(d, dtype=bool)[:, None]
-        far = np.where(starts > (self.low + self.high) / 2, self.low, self.high)
-        here = self.value(starts)
-        return np.array([np.abs(self.value(u) - here).max(0) for u in np.where(moved, far, starts)])
+        here, *moved = map(self.value, self._moves())
+        return np.array([np.abs(values - here).max(0) for values in moved])
 
     def turning_points(self) -> Array:
         """The interpolant's top and bottom, if inside the box. It would round off a spike there."""
@@ -178,32 +196,57 @@ class Patch:
 
     def suspects(self) -> Array:
         """Shape (2, d): two runs with a steep step between them that the others do not explain."""
-        y, errors = self._y[:, self._hardest], self.left_out[:, self._hardest]
+        y, errors = self.values[:, self._hardest], self.left_out[:, self._hardest]
         apart = cdist(self.sites, self.sites)
         apart[apart == 0] = np.inf
         clash = np.abs((y[:, None] - y) * (errors[:, None] - errors)) / apart
         return self.sites[list(np.unravel_index(clash.argmax(), clash.shape))]
 
-    def _prior(self, z: Array, features: Array, other_z: Array, other_features: Array) -> Array:
-        prior = matern(cdist(z, other_z), self.kernel.order)
+    def _fit(self) -> Array:
+        """Interpolate the runs. Returns their left-out errors (n, k), beyond the noise."""
+        self._interpolate(self.runs.y[self.members] / self.runs.unit)
+        return np.maximum(np.abs(self.left_out) - self.noise, 0)
+
+    def _interpolate(self, y: Array) -> None:
+        self.values, (self.offset, self.weights) = y, self.solved(y)
+        self.left_out = self.weights / self._precision
+        self._hardest = np.abs(self.left_out).max(0).argmax()  # the output that is fitted worst
+        misses = np.abs(self._gram @ self.weights + self.offset - y)
+        self.misfit = np.maximum(misses - self.noise, 0)
+
+    def _moves(self) -> Array:
+        """Shape (1 + d, b, d): some runs, and then those with each input at its far face."""
+        (n, d), rng = self.sites.shape, np.random.default_rng(0)
+        starts = self.sites[np.r_[self.unexplained.argmax(), rng.permutation(n)[:_SWINGS]]]
+        far = np.where(starts > (self.low + self.high) / 2, self.low, self.high)
+        return np.where(np.eye(d + 1, d, -1, dtype=bool)[:, None], far, starts)
+
+    def _cardinal(self, view: _View) -> Array:
+        weights = blas.dtrmm(1, self._whiten, view.runs.T, lower=1, trans_a=1).T
+        return weights + np.outer(view.mean, self._mean_weights)
+
+    def _prior(self, apart: Array, features: Array, other_features: Array) -> Array:
+        prior = matern(apart, self.kernel.order)
         return prior + features @ other_features.T if self.kernel.trend else prior
 
     def _view(self, u: Array) -> _View:
         z, features = (u - self.low) @ self.kernel.metric, self.kernel.features(u)
-        runs = self._prior(z, features, self._z, self._features) @ self._whiten.T
-        return _View(z, features, runs, 1 / self._mass - runs @ self._ones)
+        apart = cdist(z, self._z)
+        prior = self._prior(apart, features, self._features)
+        runs = blas.dtrmm(1, self._whiten, prior.T, lower=1, overwrite_b=1).T
+        return _View(z, features, runs, 1 / self._mass - runs @ self._ones, apart.min(1))
 
     def _covariance(self, a: _View, b: _View) -> Array:
-        prior = self._prior(a.z, a.features, b.z, b.features)
+        prior = self._prior(cdist(a.z, b.z), a.features, b.features)
         return prior - a.runs @ b.runs.T + np.outer(a.mean, b.mean)
 
     def _scales(self, view: _View) -> tuple[Array, Array, Array]:
-        """The kriging variance (b, 1), and the factors (b, m) of the smooth and the rough bar."""
+        """The kriging variance (b, 1), and the factors (b, k) of the smooth and the rough bar."""
         prior = 1 + np.einsum("ij,ij->i", view.features, view.features)
         variance = prior - np.einsum("ij,ij->i", view.runs, view.runs) + view.mean**2
         variance = (np.maximum(variance, 0) + 1e-14 * prior)[:, None]
         # A run counts as much as it does in the prediction itself.
-        say = np.abs(view.runs @ self._whiten + np.outer(view.mean, self._mean_weights))
+        say = np.abs(self._cardinal(view))
         total = say.sum(1, keepdims=True)
         smooth, rough = np.sqrt(say @ self._smooth / total), np.sqrt(say @ self._rough / total)
         if self.noise.any():  # weights of norm w pass on noise of about 2w times its limit
@@ -215,10 +258,17 @@ class Patch:
 class Outlook:
     """A patch's bar at some candidates, over their `room`, once planned runs are in."""
 
-    def __init__(self, patch: Patch, candidates: Array, room: Array | float = 1.0) -> None:
+    def __init__(
+        self, patch: Patch, candidates: Array, room: Callable[[Array], Array] | None = None
+    ) -> None:
         self.patch, self.candidates, self._view = patch, candidates, patch._view(candidates)
-        self._variance, smooth, rough = patch._scales(self._view)
-        self._scales = [(scale / room).max(1, keepdims=True) for scale in (smooth, rough)]
+        self._variance, *scales = patch._scales(self._view)
+        highest = np.array([scale.max(1) for scale in scales])
+        if room:
+            for rows in row_parts(len(candidates), len(patch.runs.unit)):
+                allowed = room(candidates[rows])
+                highest[:, rows] = [(patch.spread(each[rows]) / allowed).max(1) for each in scales]
+        self._scales = highest[..., None]
         self._planned = patch._view(candidates[:0])
         self._factor, self._shared = np.empty((0, 0)), np.empty((0, len(candidates)))
         # Where the variance is down to rounding or noise it no longer keeps runs apart.
@@ -249,6 +299,13 @@ class Outlook:
         """The highest bar, and where it is."""
         bars = np.where(self._open, _bar(self._variance, *self._scales)[:, 0], -1)
         return float(bars.max()), self.candidates[bars.argmax()]
+
+
+def ramps(distance: Any) -> Any:
+    """A patch's weight in a blend, at distances (..., d) from its centre in units of its sides."""
+    t = (0.5 + OVERLAP - distance) / (2 * OVERLAP)
+    t = t.clip(0, 1) if isinstance(t, np.ndarray) else t.clamp(0, 1)
+    return (t * t * (3 - 2 * t)).prod(-1)
 
 
 def _bar(variance: Array, smooth: Array, rough: Array) -> Array:

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..arrays import ROUNDING, Array
+from ..arrays import ROUNDING, Array, Plain
 from ..assumptions.combined import read_assumptions
 from ..band import Band, Boxes
 from ..compute import host
@@ -21,10 +21,12 @@ from ..surrogates.frozen import Frozen
 from ..surrogates.model import Training
 from .atlas import Atlas
 from .kernel import matern, matern_rate
-from .patch import OVERLAP
+from .parts import node_parts
+from .patch import OVERLAP, Patch, ramps
 from .trend import Fitted
 
 _INLINED = 16  # patches, at most, that each get their own code in a program
+_BATCHED = 2**18  # the footprint at which a batch has some 16 points
 _MOMENTS = 1e7  # floats that a patch's Hessian may take to work out; a large field does without
 
 
@@ -34,7 +36,8 @@ class Blend(Frozen):
     w_p is 1/2 on the faces of box p, and falls smoothly to 0 a little beyond them. Patch p owns the
     rows from starts[p] to starts[p + 1] of `sites` and `weights`. Where `signs` (m,) is not 0, the
     sum is a logarithm, and the output is that sign times its exponential. Given `trends` and
-    `spans`, g_p also has the polynomials `Fitted(trends[p], spans[p])`.
+    `spans`, g_p also has the polynomials `Fitted(trends[p], spans[p])`. Given `modes`
+    (r, m), the offsets, weights and trends have r columns, and their sum is multiplied by it.
     """
 
     low: Tensor
@@ -49,21 +52,27 @@ class Blend(Frozen):
     signs: Tensor
     trends: Tensor
     spans: Tensor
+    modes: Tensor
     norms: Tensor
     slop: Tensor
 
-    def __init__(self, **arrays: Any) -> None:
+    def __init__(self, modes: Any = None, **arrays: Any) -> None:
         super().__init__(**arrays)
+        self.is_low_rank = modes is not None
+        if self.is_low_rank:  # they may be as large as the runs, so every copy shares them
+            self.register_buffer("modes", torch.as_tensor(modes, dtype=torch.float64).contiguous())
         starts = self.starts.long().tolist()
         self._rows = list(map(slice, starts, starts[1:]))
         self._orders = self.orders.long().tolist()
-        (count, d), m, most = self.low.shape, self.offsets.shape[1], max(np.diff(starts))
+        (count, d), m, most = self.low.shape, self.limits.shape[1], max(np.diff(starts))
         self.forward_footprint = int(4 * most + 4 * m + 4 * count * d)
         self.footprint = 2 * self.forward_footprint + m * (d + 1) * (16 + 4 * d)
+        if self.is_low_rank:  # each batch of points reads all the modes, so it may not be tiny
+            self.forward_footprint = min(self.forward_footprint, _BATCHED)
         sums = torch.stack([self.weights[rows].abs().sum(0) for rows in self._rows])
         if "trends" in arrays:
-            sums = sums + self.trends.abs().sum((1, 2))
-        self.derive("slop", ROUNDING * (sums + self.offsets.abs()))
+            sums += self.trends.abs().sum((1, 2))
+        self.derive("slop", ROUNDING * self._sizes(sums + self.offsets.abs()))
         self.derive("norms", torch.zeros(0))
         self._logged, self._trended = "signs" in arrays, [False] * count
         if "trends" in arrays:
@@ -72,24 +81,34 @@ class Blend(Frozen):
 
     @classmethod
     def of(cls, atlas: Atlas, limits: Array) -> Self:
-        patches, trends = atlas.patches, {}
+        patches, low_rank, unit = atlas.patches, atlas.low_rank, atlas.unit
+        extras = {"signs": atlas.signs} if atlas.signs.any() else {}
+        if low_rank:
+            fits = [patch.solved(low_rank.amplitudes[patch.members]) for patch in patches]
+            extras["modes"], unit = low_rank.modes, np.ones(1)
+        else:
+            fits = [patch.solved(patch.runs.y[patch.members] / unit) for patch in patches]
+        offsets, weights = zip(*fits, strict=True)
         if any(patch.kernel.trend for patch in patches):
             spans = [p.kernel.trend.span if p.kernel.trend else (p.low, p.high) for p in patches]
-            powers = np.array([patch.trend for patch in patches]) * atlas.unit
-            trends = {"trends": powers, "spans": np.array(spans)}
+            powers = np.array(list(map(Patch.trend, patches, weights))) * unit
+            extras |= {"trends": powers, "spans": np.array(spans)}
         return cls(
             low=np.array([patch.low for patch in patches]),
             high=np.array([patch.high for patch in patches]),
             metrics=np.array([patch.kernel.metric for patch in patches]),
             orders=[patch.kernel.order for patch in patches],
-            offsets=np.array([patch.offset for patch in patches]) * atlas.unit,
+            offsets=np.array(offsets) * unit,
             starts=np.cumsum([0, *(len(patch.sites) for patch in patches)]),
             sites=np.vstack([patch.sites for patch in patches]),
-            weights=np.vstack([patch.weights for patch in patches]) * atlas.unit,
+            weights=np.vstack(weights) * unit,
             limits=limits,
-            **trends,
-            **({"signs": atlas.signs} if atlas.signs.any() else {}),
+            **extras,
         )
+
+    def arrays(self) -> Plain:
+        arrays = {name: host(tensor) for name, tensor in self.state_dict().items()}
+        return {name: item if name == "modes" else item.copy() for name, item in arrays.items()}
 
     @property
     def boxes(self) -> list[tuple[Array, Array]]:
@@ -117,7 +136,7 @@ class Blend(Frozen):
     def _weighted(self, p: int, u: Any) -> Tensor:
         """Shape (b, 1 + m): w_p and w_p g_p."""
         low, high = self.low[p], self.high[p]
-        weight = self._weights(((u.clamp(0, 1) - (low + high) / 2) / (high - low)).abs())[:, None]
+        weight = ramps(((u.clamp(0, 1) - (low + high) / 2) / (high - low)).abs())[:, None]
         return torch.where(weight > 0, torch.cat([weight, weight * self._value(p, u)], 1), 0.0)
 
     def _padded(self) -> Self:
@@ -129,7 +148,24 @@ class Blend(Frozen):
         even = np.arange(len(starts)) * rows.shape[1]
         return type(self)(**self.arrays() | {"starts": even, "sites": sites, "weights": weights})
 
+    def _nodal(self, columns: Tensor, axis: int = -1) -> Tensor:
+        """From the amplitudes of the modes, along an axis, to the outputs."""
+        if not self.is_low_rank:
+            return columns
+        if axis == -1:
+            return columns @ self.modes
+        return (columns.movedim(axis, -1) @ self.modes).movedim(-1, axis)
+
+    def _sizes(self, columns: Tensor) -> Tensor:
+        """Shape (k, m): the magnitudes that `_nodal` sums, given those (k, r) of its argument."""
+        if not self.is_low_rank:
+            return columns
+        parts = node_parts(*self.modes.shape[::-1])
+        # Doubled, as this further sum rounds too.
+        return torch.cat([2 * columns @ self.modes[:, nodes].abs() for nodes in parts], 1)
+
     def _output(self, value: Tensor) -> Tensor:
+        value = self._nodal(value)
         if self._logged:
             logs = self.signs.abs()
             value = (1 - logs) * value + self.signs * (logs * value).exp()
@@ -137,14 +173,14 @@ class Blend(Frozen):
 
     def shares(self, u: Tensor) -> Tensor:
         """Shape (b, patches): the say of each patch at each point, adding up to 1."""
-        weights = self._weights(self._off_centre(u).abs())
+        weights = ramps(self._off_centre(u).abs())
         return weights / weights.sum(1, keepdim=True)
 
     def share_range(self, boxes: Boxes) -> tuple[Tensor, Tensor]:
         """The least and the most of `shares` over each box."""
         first, last = self._off_centre(boxes.low), self._off_centre(boxes.high)
-        least = self._weights(torch.maximum(-first, last))
-        most = self._weights(torch.maximum(first, -last).clamp(min=0))
+        least = ramps(torch.maximum(-first, last))
+        most = ramps(torch.maximum(first, -last).clamp(min=0))
         lows = least / (least + most.sum(1, keepdim=True) - most)
         highs = most / (most + least.sum(1, keepdim=True) - least)
         return lows.nan_to_num(0).clamp(0, 1), highs.nan_to_num(0).clamp(0, 1)
@@ -168,7 +204,7 @@ class Blend(Frozen):
     def _sum_band(self, boxes: Boxes) -> Band:
         shares, (least, most) = self.shares(boxes.centre), self.share_range(boxes)
         own = [(p, rows, self._band(p, boxes[rows])) for p, rows in _users(most)]
-        slope = boxes.low.new_zeros(len(boxes), self.offsets.shape[1], boxes.low.shape[1])
+        slope = boxes.low.new_zeros(len(boxes), self.limits.shape[1], boxes.low.shape[1])
         for p, rows, band in own:
             slope[rows] += shares[rows, p, None, None] * band.slope
         own = [(p, rows, band.tilted(slope[rows], boxes[rows])) for p, rows, band in own]
@@ -197,7 +233,7 @@ class Blend(Frozen):
         first = torch.where(centres - half > 0, centres - half, box.low.clamp(max=0))
         last = torch.where(centres + half < 1, centres + half, box.high.clamp(min=1))
         for p in np.flatnonzero(self._trended).tolist():
-            slopes = self._trend(p).steepest(first[p], last[p])
+            slopes = self._nodal_trend(p).steepest(first[p], last[p])
             steepest[p] += reduce(torch.hypot, slopes / lengths[:, None])
         if len(steepest) == 1:
             return steepest[0] * (1 + 1e-9)
@@ -205,21 +241,17 @@ class Blend(Frozen):
         beyond = torch.maximum(-box.low, box.high - 1).clamp(min=0)
         swing = steepest * ((half + beyond) * lengths).norm(dim=1, keepdim=True)
         middle = torch.cat([self._value(p, centre[None]) for p, centre in enumerate(centres)])
+        middle = self._nodal(middle)
         apart = (middle + swing).amax(0) - (middle - swing).amin(0)
-        ramps = (0.75 / OVERLAP / (sides * lengths)).norm(dim=1)
+        rates = (0.75 / OVERLAP / (sides * lengths)).norm(dim=1)
         together = max(
-            ramps[((centres - centre).abs() < half + own).all(1)].sum()
+            rates[((centres - centre).abs() < half + own).all(1)].sum()
             for centre, own in zip(centres, half, strict=True)
         )
         return (steepest.amax(0) + 2 ** len(lengths) * together * apart) * (1 + 1e-9)
 
     def _off_centre(self, u: Tensor) -> Tensor:
         return (u.clamp(0, 1)[:, None] - (self.low + self.high) / 2) / (self.high - self.low)
-
-    @staticmethod
-    def _weights(distance: Tensor) -> Tensor:
-        t = ((0.5 + OVERLAP - distance) / (2 * OVERLAP)).clamp(0, 1)
-        return (t * t * (3 - 2 * t)).prod(-1)
 
     def _placed(self, p: int, u: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Points and the patch's sites in its metric, and the distances between them."""
@@ -236,16 +268,20 @@ class Blend(Frozen):
     def _trend(self, p: int) -> Fitted:
         return Fitted(self.trends[p], self.spans[p])
 
+    def _nodal_trend(self, p: int) -> Fitted:
+        return Fitted(self._nodal(self.trends[p]), self.spans[p])
+
     def _norms(self) -> Tensor:
         """Shape (patches, m): at least the norm of each sum of kernels in its kernel's space."""
         if not len(self.norms):
             norms = []
             for p, rows in enumerate(self._rows):
-                size = self.weights[rows].abs().amax(0).clamp(min=1e-300)  # or squares underflow
-                weights = self.weights[rows] / size
                 gram = matern(self._placed(p, self.sites[rows])[2], self._orders[p])
-                rounding = (len(gram) + 64) * 2.0**-52 * weights.abs().sum(0) ** 2
-                norms.append(size * ((weights * (gram @ weights)).sum(0).abs() + rounding).sqrt())
+                own, parts = self.weights[rows], node_parts(self.limits.shape[1], len(gram))
+                weights = (own @ self.modes[:, j] if self.is_low_rank else own[:, j] for j in parts)
+                # Multiplying out the modes moves the weights by less than the slop, in sum.
+                moved = self.slop[p] * self.is_low_rank
+                norms.append(torch.cat([_norm(gram, part) for part in weights]) + moved)
             self.norms = torch.stack(norms)
         return self.norms
 
@@ -267,16 +303,21 @@ class Blend(Frozen):
             # One more term of the Taylor series leaves far less to the norm, which is large. The
             # factor is the root of the kernel's sixth derivative at 0, over 3!.
             factor = (15 / (2 * order - 1) / (2 * order - 3) / (2 * order - 5)) ** 0.5 / 6
-            hessian = self._hessian(p, z, sites, r).abs()
+            hessian = self._nodal(self._hessian(p, z, sites, r), 1).abs()
             bend = torch.einsum("bmjk,bj,bk->bm", hessian, boxes.half, boxes.half) / 2
             size = z.norm(dim=1, keepdim=True) + sites.norm(dim=1).max() + 1
             rounding = self.slop[p] * (size * boxes.half @ metric.norm(dim=1)[:, None]) ** 2
             width = torch.minimum(width, bend + rounding + self._norms()[p] * factor * reach**3)
         width = width + self.slop[p] * (2 + reach)
-        band = Band.around(self._kernel_sum(p, r), slope @ metric.T, width)
+        band = Band.around(
+            self._nodal(self._kernel_sum(p, r)), self._nodal(slope @ metric.T, 1), width
+        )
         if not self._trended[p]:
             return band
-        trend = self._trend(p).band(boxes)
+        trend = self._nodal_trend(p).band(boxes)
+        if self.is_low_rank:  # `forward` sums the trend of each mode first, and rounds otherwise
+            extra = self._sizes(self._trend(p).rounding(boxes))
+            trend = Band(trend.low - extra, trend.high + extra, trend.slope)
         return Band(band.low + trend.low, band.high + trend.high, band.slope + trend.slope)
 
     def _hessian(self, p: int, z: Tensor, sites: Tensor, r: Tensor) -> Tensor:
@@ -315,6 +356,14 @@ def chart(samples: Samples, unit: Array | None = None) -> Atlas:
     atlas = Atlas(samples.domain.d, scale, samples.noise, smoothing=unit is None)
     atlas.fit(samples)
     return atlas
+
+
+def _norm(gram: Tensor, weights: Tensor) -> Tensor:
+    """Shape (m,): at least the root of wᵀ gram w, for each column of the weights."""
+    size = weights.abs().amax(0).clamp(min=1e-300)  # or squares underflow
+    weights = weights / size
+    rounding = (len(gram) + 64) * 2.0**-52 * weights.abs().sum(0) ** 2
+    return size * ((weights * (gram @ weights)).sum(0).abs() + rounding).sqrt()
 
 
 def _exponential(band: Band, boxes: Boxes, signs: Tensor) -> Band:

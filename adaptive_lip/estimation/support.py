@@ -13,6 +13,7 @@ from ..arrays import Array
 from ..samples import Samples
 from . import extremes
 from .atlas import Atlas, fewest_runs, too_few
+from .parts import node_parts
 from .window import extent
 
 _FAR = 0.5  # of a side of the domain: a place with no run this near is unexplored
@@ -56,12 +57,15 @@ def doubt_about(atlas: Atlas, samples: Samples) -> Doubt | None:
         return Doubt(note, u[:0], np.full_like(spread, np.inf))
     if not len(places := extremes.places_to_try(atlas, samples)):
         return None
-    values = atlas.predict(places)
-    overshoot = np.maximum(values - y.max(0), y.min(0) - values).max(0) / spread
-    bars = np.maximum(atlas.peaks.max(0) * atlas.unit - 1e-12 * np.abs(y).max(0), 0) / spread
+    low, high, overshoot = y.min(0), y.max(0), np.empty_like(spread)
+    for nodes in node_parts(len(spread), len(places)):
+        values = atlas.predict(places, nodes)
+        overshoot[nodes] = np.maximum(values - high[nodes], low[nodes] - values).max(0)
+    overshoot /= spread
+    bars = np.maximum(atlas.peaks.max(0) * atlas.unit - 1e-12 * np.maximum(high, -low), 0) / spread
     sides = extent(samples.domain)
     unexplored = KDTree(u / sides).query(places / sides)[0].max() > _FAR
-    peaked = extremes.long_tailed(y) | extremes.long_tailed(-y)
+    peaked = extremes.long_tailed(y).any(0)
     unknown = (overshoot > _RUNAWAY) | (peaked & ((bars > _POOR) | (overshoot > _STEEP)))
     unknown |= unexplored & ((bars > _FAIR) | (len(u) < _few(d)))
     counts = overshoot > np.where(bars > _CLOSE, _SLIGHT, _LARGE)
@@ -74,7 +78,7 @@ def doubt_about(atlas: Atlas, samples: Samples) -> Doubt | None:
         reason = "The estimate takes the simulator to go on beyond its runs, with no limit reached"
     else:
         return None
-    extra = atlas.absolute(extra, np.abs(samples.y).max(0))
+    extra = atlas.absolute(extra, samples.sizes)
     named = samples.domain.from_unit(places[: np.clip(_NUMBERS // d, 1, _NAMED)])
     listed = "; ".join(f"({samples.domain.describe(x)})" for x in named)
     extra, margin = np.where(unknown, np.inf, extra), _FAR_MARGIN if unexplored else 1.0

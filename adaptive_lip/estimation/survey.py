@@ -1,6 +1,7 @@
 """Where in a window a cheap function is largest, by scattered tries and a short climb."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +9,7 @@ import scipy
 from scipy.spatial.distance import cdist
 
 from ..arrays import Array, Mask
+from .parts import by_rows
 from .window import Window, population_size
 
 FEW_INPUTS = 3  # up to this many, scattered tries come near every corner and edge
@@ -38,36 +40,44 @@ def survey(
     starts: Array,
     sites: Array,
     rng: np.random.Generator,
+    nodes: int = 1,
 ) -> Survey:
     """Try `starts`, and climb from the best in steps that suit the distance to the `sites`.
 
-    A window that holds nothing of the region gets the nearest of the sites instead.
+    A window that holds nothing of the region gets the nearest of the sites instead. A function of
+    many `nodes` is given few points at a time.
     """
+    peaks = np.array(-np.inf)
+
+    def height(u: Array) -> Array:
+        nonlocal peaks
+        outputs = function(u)
+        peaks = np.maximum(peaks, outputs.max(0))
+        return outputs.max(1)
+
     low, high = window.low, window.high
     d, sides = len(low), high - low
     points = np.vstack([window.moved_in(starts), window.landmarks(rng)])
     points = np.unique(points[window.holds(points)], axis=0)
     if not len(points):
         points = sites[[cdist([(low + high) / 2], sites).argmin()]]
-    outputs = function(points)
-    values, peaks = outputs.max(1), outputs.max(0)
+    values = by_rows(height, points, nodes)
     best = np.argsort(-values)[:_CLIMBERS]
     reach = cdist(points[best] / sides, sites / sides).min(1).clip(1e-3, 0.5)
     for share in (0.7, 0.4, 0.2):
         steps = rng.normal(size=(len(best), _TRIES, d)) * sides / np.sqrt(d)
         tries = window.moved_in(points[best, None] + share * reach[:, None, None] * steps)
         tries = np.where(window.holds(tries)[..., None], tries, points[best, None])
-        outputs = function(tries.reshape(-1, d))
-        peaks, tops = np.maximum(peaks, outputs.max(0)), outputs.max(1).reshape(len(best), _TRIES)
+        tops = by_rows(height, tries.reshape(-1, d), nodes).reshape(len(best), _TRIES)
         better = tops.max(1) > values[best]
         points[best[better]] = tries[better, tops.argmax(1)[better]]
         values[best[better]] = tops.max(1)[better]
     if d > FEW_INPUTS:
-        ends = window.moved_in(_to_faces(function, low, high, points[best]))
+        anywhere = partial(by_rows, lambda u: function(u).max(1), nodes=nodes)  # it sets no peak
+        ends = window.moved_in(_to_faces(anywhere, low, high, points[best]))
         if len(ends := ends[window.holds(ends)]):
-            outputs = function(ends)
-            points, values = np.vstack([points, ends]), np.append(values, outputs.max(1))
-            peaks = np.maximum(peaks, outputs.max(0))
+            points = np.vstack([points, ends])
+            values = np.append(values, by_rows(height, ends, nodes))
     order = np.argsort(-values)
     return Survey(points[order], values[order], peaks)
 
@@ -124,14 +134,14 @@ def _climb_in_box(
     return low + found.x * sides, -depth(found.x)[0]
 
 
-def _to_faces(function: Callable[[Array], Array], low: Array, high: Array, starts: Array) -> Array:
+def _to_faces(height: Callable[[Array], Array], low: Array, high: Array, starts: Array) -> Array:
     """The corners and edges that starts lead to, as each input moves to a face that gains."""
     (k, d), found = starts.shape, []
     moved = np.eye(d, dtype=bool)
     for _ in range(_SWEEPS):
         tries = np.stack([np.where(moved, face, starts[:, None]) for face in (low, high)])
-        stay = np.repeat(function(starts).max(1), d)
-        heights = np.append(stay, function(tries.reshape(-1, d)).max(1)).reshape(3, k, d)
+        stay = np.repeat(height(starts), d)
+        heights = np.append(stay, height(tries.reshape(-1, d))).reshape(3, k, d)
         starts = np.choose(heights.argmax(0), [starts, low, high])
         found += [starts, np.where(heights[2] > heights[1], high, low)]
     return np.unique(np.vstack(found), axis=0)

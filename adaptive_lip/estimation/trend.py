@@ -83,6 +83,10 @@ class Fitted(NamedTuple):
         slope = (terms[:, :, 1] * self._rates[:, None]).mT
         return Band.around(terms[:, :, 0].sum(1), slope, width)
 
+    def rounding(self, boxes: Boxes) -> Tensor:
+        """Shape (b, m): the allowance that `band` makes for it."""
+        return self._expanded(boxes)[2].sum(1)
+
     def steepest(self, low: Tensor, high: Tensor) -> Tensor:
         """Shape (d, m): at least the size of each slope, between two corners (d,)."""
         cuts = low + torch.linspace(0, 1, _PIECES + 1).to(low)[:, None] * (high - low)

@@ -19,7 +19,6 @@ _ISOTROPY, _IDLE = 0.3, 3.0
 _ALIKE = 0.02  # weight of the prior that keeps together the log variances of the inputs' trends
 _FLATTEST = -3.5  # log of the least rate along the fastest direction
 _RATES = (-9.0, 6.0)
-_COMPONENTS = 8  # of a field, that the likelihood looks at
 _TURN_PRICE, _TREND_PRICE = 0.5, 1.0  # in log likelihood: of each further parameter of either kind
 # A trend may swing between runs near a face, so it must also cut the errors by about this share.
 _TREND_GAIN = 0.3
@@ -75,9 +74,6 @@ def tune(
     most `scatter`. A trend is tried only if it is given a `span`.
     """
     (n, d), y = u.shape, y - y.mean(0)
-    if y.shape[1] > _COMPONENTS:
-        values, vectors = np.linalg.eigh(y @ y.T / y.shape[1])
-        y = (vectors * np.sqrt(np.abs(values)))[:, -_COMPONENTS:]
     if not y.any():
         return Kernel(np.diag(1 / sides), SMOOTH, 1e-8)
     basis = u[:, :0] if span is None else polynomials(u, span)

@@ -36,7 +36,7 @@ def crease(u):
 
 
 def patch_on(u, y, kernel):
-    runs = Runs(SQUARE, u, y.reshape(len(u), -1), np.ones(len(u)), np.zeros(1), 1.0)
+    runs = Runs(SQUARE, u, y.reshape(len(u), -1), np.ones(1), np.ones(len(u)), np.zeros(1), 1.0)
     return Patch(np.zeros(2), np.ones(2), kernel, runs, np.arange(len(u)))
 
 

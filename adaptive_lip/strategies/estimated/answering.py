@@ -1,5 +1,6 @@
 """The estimating strategy for any goal: the bar need be small only where the answer hangs on it."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -13,6 +14,7 @@ from ...estimation.atlas import fewest_runs
 from ...estimation.estimate import SLACK, Estimate
 from ...estimation.evidence import Surveyed
 from ...estimation.goal_atlas import GoalAtlas
+from ...estimation.parts import row_parts
 from ...estimation.support import Doubt
 from ...goals.evidence import Share
 from ...samples import Samples
@@ -140,6 +142,14 @@ class Answering(Estimating):
 
     def _strays(self, samples: Samples) -> bool:
         new, claim = samples.take(slice(self.atlas.size, None)), self._claim
+        parts = (new.take(rows) for rows in row_parts(*new.y.shape))
+        if any(self._exceeds(claim, samples, part) for part in parts):
+            return True
+        if not self.atlas.suits(self._allowance(samples)):
+            return True
+        return self.goal.about_model and self._refutes_bars(samples)
+
+    def _exceeds(self, claim: Allowance, samples: Samples, new: Samples) -> bool:
         values = self._interpolated(samples, new.u)
         allowed = np.minimum(claim.widths(values), claim.room(values) / 2 + claim.noise)
         allowed = np.minimum(allowed, self.atlas.resolution + claim.noise)
@@ -153,18 +163,18 @@ class Answering(Estimating):
             around = samples.y[near]
             beats = np.array([new.y > around.max(1), new.y < around.min(1)])
             allowed = np.where(beats, np.minimum(allowed, flank), allowed)
-        errors = np.array([new.y - values, values - new.y])
-        if (errors > allowed).any() or not self.atlas.suits(self._allowance(samples)):
-            return True
-        return self.goal.about_model and self._refutes_bars(samples)
+        return bool((np.array([new.y - values, values - new.y]) > allowed).any())
 
-    def _audited(self, samples: Samples, runs: Samples) -> tuple[Array, Array]:
+    def _measure(self, samples: Samples) -> Callable[[Samples], tuple[Array, Array]]:
         """The interpolant's errors, unless the goal is about the model, and the room for each."""
-        values, claim = self._interpolated(samples, runs.u), self._claim
-        if self.goal.about_model:
-            values = self.conclude(samples)[0].predict(runs.X).reshape(runs.y.shape)
-        above, below = claim.room(values) + claim.noise
-        return np.abs(runs.y - values), np.where(runs.y > values, above, below)
+        claim, model = self._claim, self.conclude(samples)[0] if self.goal.about_model else None
+
+        def measure(runs: Samples) -> tuple[Array, Array]:
+            values = model.predict(runs.X) if model else self._interpolated(samples, runs.u)
+            above, below = claim.room(values := values.reshape(runs.y.shape)) + claim.noise
+            return np.abs(runs.y - values), np.where(runs.y > values, above, below)
+
+        return measure
 
     def _interpolated(self, samples: Samples, u: Array) -> Array:
         blend = self._settle(samples)[1].blend

@@ -64,7 +64,7 @@ class Opening:
         # Beside outputs that vary, one that never does is no sign of a poor fit.
         if len(samples) >= self.least and (blind[ranges > 0].any() or not ranges.any()):
             # On the flank of a peak, a fit cannot tell which inputs matter.
-            unsure = not ranges.any() or long_tailed(np.c_[y, -y]).any()
+            unsure = not ranges.any() or long_tailed(y).any()
             most = self.most if unsure else self.usual(int((~atlas.idle).sum()))
             return min(int(_GROWTH * len(samples)), max(most, self.least))
         return self.least

@@ -1,8 +1,10 @@
 """The strategy with no constants to go by: learn an error bar, probe it, and audit the result."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from math import ceil, isqrt
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,13 +18,13 @@ from ...estimation.allowance import seeks_best
 from ...estimation.atlas import Atlas, fewest_runs, too_few
 from ...estimation.estimate import CLAIMED, SLACK, Estimate
 from ...estimation.flaws import conflict
-from ...estimation.patchwork import Blend, Patchwork
+from ...estimation.parts import check_memory, row_parts
+from ...estimation.patchwork import Patchwork
 from ...estimation.support import Doubt, doubt_about
 from ...estimation.window import corners, exhausted, unrun
 from ...samples import Samples
 from ...stopping import Standing
 from ...study import Study
-from ...surrogates.clamped import stated_limits
 from ...surrogates.model import Model
 from ...surrogates.wrapped import Pretrained
 from ..base import Request, Strategy
@@ -42,6 +44,15 @@ _NEGLIGIBLE = 0.02  # of the allowed error: a bar or an error that is too small 
 _EASY = 0.15  # of the allowed error: a fit whose highest bar is under this is close
 _MANY_ACTIVE = 10  # past so many inputs that matter, each adds half a probe and not two
 _IDLE_PER_PROBE = 8  # idle inputs, for each further probe
+
+
+class _Tested(NamedTuple):
+    """For each new run: its largest error, the largest that its bar did not expect, and the most
+    that one is of its bar. Errors are shares of the room."""
+
+    errors: Array
+    unexpected: Array
+    surprises: Array
 
 
 class Estimating(Strategy):
@@ -96,7 +107,7 @@ class Estimating(Strategy):
             kept.audit_points = None
             if len(new := samples.take(slice(self.atlas.size, None))):
                 # The run that was most off may have seen only the flank of what is there.
-                row = self.atlas.size + int(self._tested(new)[0].max(1).argmax())
+                row = self.atlas.size + int(self._tested(new).errors.argmax())
                 self._over_target = extremes.around(samples, row, ~self.atlas.idle)
         if not (self.frozen or self.jumps.line or kept.trouble):
             self._learn(samples)
@@ -122,7 +133,7 @@ class Estimating(Strategy):
         if too_few(samples) or self.named:
             return Standing(np.inf, trouble=kept.trouble)
         bounds = SLACK * self.atlas.peaks * self.atlas.unit + self.atlas.noise
-        bounds = self.atlas.absolute(bounds, np.abs(samples.y).max(0))
+        bounds = self.atlas.absolute(bounds, samples.sizes)
         bound, left = float(max(bounds.max(), target.max())), None
         if self.atlas.shares.max() <= kept.aim:
             runs = max(self._probes_needed(samples) - kept.probes, 1) + self._auditor.size
@@ -150,6 +161,11 @@ class Estimating(Strategy):
         certificate = estimate.certificate(samples, study.assumptions, notes, doubt)
         certificate = replace(certificate, audit=self.audit)
         return model, kept.region.voids(certificate) if kept.region else certificate
+
+    def review(self, samples: Samples) -> None:
+        least = self.opening.least + self._auditor.size
+        check_memory(max(len(samples), least), samples.y.shape[1])
+        super().review(samples)
 
     def doubt(self, samples: Samples) -> Doubt | None:
         """Why these runs may not support an estimate. The fitted ones must come first."""
@@ -351,24 +367,32 @@ class Estimating(Strategy):
         if not len(new := samples.take(slice(known, None))):
             return
         highest, trusted = atlas.shares.max(), known >= fewest_runs(self.d)
-        errors, bars = self._tested(new)
+        tested = self._tested(new)
         # A surprise matters if it comes near the highest bar, or near the aim.
         matters = min(SLACK * highest, kept.aim) / 2 + _NEGLIGIBLE / 2
-        expected = trusted and (errors <= np.maximum(_EXPECTED * bars, matters)).all()
+        expected = trusted and (tested.unexpected <= matters).all()
         kept.probes = kept.probes + len(new) * bool(highest <= kept.aim) if expected else 0
-        atlas.fit(samples, (errors / np.maximum(bars, _NEGLIGIBLE)).max(1) if trusted else 1.0)
+        atlas.fit(samples, tested.surprises if trusted else 1.0)
         if extremes.new_lead(atlas, samples, known):
             kept.searched = False
         if extremes.sets_record(atlas, samples, known):  # the bars so far knew nothing of it
             kept.lowest = [len(samples), np.inf]
 
-    def _tested(self, new: Samples) -> Array:
-        """Shape (2, n, m): the fit's errors at runs that it lacks, and its bars, over the room."""
-        atlas, compute = self.atlas, self.study.compute
-        blend = Blend.of(atlas, stated_limits((), new)).to(compute.device)
-        values = atlas.scaled(compute.map(blend, new.u, blend.forward_footprint))
-        errors = (np.abs(values - atlas.scaled(new.y)) - atlas.noise) / atlas.unit
-        return np.array([errors, atlas.bar(new.u)]) / atlas.room(new.u, values)
+    def _tested(self, new: Samples) -> _Tested:
+        """The fit's errors at runs that it lacks, against its bars."""
+        atlas, found = self.atlas, []
+        for rows in row_parts(*new.y.shape):
+            u = new.u[rows]
+            room = atlas.room(u, values := atlas.blended(u))
+            errors = (np.abs(values - atlas.scaled(new.y[rows])) - atlas.noise) / atlas.unit / room
+            bars = atlas.bar(u) / room
+            each = (
+                errors,
+                errors * (errors > _EXPECTED * bars),
+                errors / np.maximum(bars, _NEGLIGIBLE),
+            )
+            found.append([item.max(1) for item in each])
+        return _Tested(*np.hstack(found))
 
     def _advance(self, samples: Samples) -> None:
         if isinstance(self.study.surrogate, Pretrained):
@@ -414,7 +438,7 @@ class Estimating(Strategy):
         # The first release froze a fit with no search for extremes.
         if not self.kept.searched and (doubt := self.doubt(samples)) and doubt.extra.any():
             return False
-        audit = self._auditor.judge(samples, partial(self._audited, samples))
+        audit = self._auditor.judge(samples, self._measure(samples))
         self.audit = audit if audit and audit.passed and not audit.misses else None
         return not (audit and audit.misses)
 
@@ -427,12 +451,12 @@ class Estimating(Strategy):
         """Whether such a run is off by more than the highest bar, as on the flank of a peak."""
         new = samples.take(slice(self.atlas.size, None))
         limit = max(self.atlas.shares.max(), _NEGLIGIBLE)
-        return bool(len(new) and (self._tested(new)[0] > limit).any())
+        return bool(len(new) and (self._tested(new).errors > limit).any())
 
-    def _audited(self, samples: Samples, runs: Samples) -> tuple[Array, Array]:
+    def _measure(self, samples: Samples) -> Callable[[Samples], tuple[Array, Array]]:
         """The model's errors on an audit's runs, and the errors that are allowed."""
-        values = self.conclude(samples)[0].predict(runs.X).reshape(runs.y.shape)
-        return np.abs(values - runs.y), self.study.tolerance(samples)
+        model, target = self.conclude(samples)[0], self.study.tolerance(samples)
+        return lambda runs: (np.abs(model.predict(runs.X).reshape(runs.y.shape) - runs.y), target)
 
     def _target_near(self, samples: Samples, y: Array) -> Array:
         """Shape (m,): the error that is allowed where the outputs are like these."""
