@@ -23,6 +23,7 @@ Plain = dict[str, Any]  # nested dicts, lists, strings, numbers and arrays: what
 # Every bound is widened by this share of the magnitudes summed to get it: 256 units of float64
 # rounding, where the formulas commit a few dozen.
 ROUNDING = 2.0**-45
+_SHARED = 10**7  # values in all the runs, from which the user is not given a copy
 FIELD = 16  # more outputs than this are treated as a whole, rather than each for itself
 
 
@@ -94,6 +95,11 @@ def steady(value: Any) -> Array:
     """Rounded to 24 bits, for planning: a plan then comes out the same in any physical units."""
     fraction, exponent = np.frexp(value)
     return np.ldexp(np.round(fraction * 2**24), exponent - 24)
+
+
+def handed_over(y: Array) -> Array:
+    """A copy of the runs for the user to change; or, if they are large, the read-only runs."""
+    return np.array(y) if y.size < _SHARED or y.flags.writeable else y
 
 
 def same(first: Any, second: Any) -> bool:

@@ -5,6 +5,7 @@ import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import cached_property
+from math import prod
 from threading import RLock
 from typing import Any, Self
 
@@ -17,6 +18,8 @@ from .queue import Queue
 from .runs import Failure, Runs, Withdrawn
 from .store import Store, document_rows, format_of
 from .waiting import rows_of
+
+_FETCHED = 2**16  # values that are read from a store at once
 
 
 class Records:
@@ -185,7 +188,7 @@ class Records:
         if shape is not None:
             self._runs.shape = tuple(json.loads(shape))
         runs = db.execute("SELECT id, x, y FROM runs WHERE id > ? ORDER BY id", (self._last_run,))
-        while rows := runs.fetchmany(256):
+        while rows := runs.fetchmany(1 + _FETCHED // prod(self.shape or ())):
             ids, xs, ys = zip(*rows, strict=True)
             self._runs.add(xs, ys)
             self._last_run = ids[-1]

@@ -12,6 +12,7 @@ import re
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
+from functools import cache
 from pathlib import Path, PurePath
 from time import monotonic
 from typing import Any
@@ -28,6 +29,7 @@ APPLICATION = int.from_bytes(b"ALip")
 PATIENCE = 120.0  # seconds to wait for another process's transaction
 SLOW = 0.25  # seconds spent in commits before a run may start a write-ahead log
 PART = 2**26  # bytes in one row of a document; SQLite refuses a value of 10**9
+_SHARED = 10**5  # values in an array, from which a document holds it only once
 LOCAL = {"ext3", "ext4", "xfs", "btrfs", "zfs", "f2fs", "tmpfs", "overlay", "apfs", "NTFS"}
 
 SCHEMA = (  # of format 1
@@ -154,9 +156,10 @@ class Store:
     def document(self, key: str) -> Plain | None:
         with self.reading() as db:
             query = "SELECT bytes FROM documents WHERE key = ? ORDER BY part"
-            parts = [part for (part,) in db.execute(query, (key,))]
+            file = io.BytesIO()
+            file.writelines(part for (part,) in db.execute(query, (key,)))
         with intact():
-            return decode(b"".join(parts)) if parts else None
+            return decode(file.getvalue()) if file.tell() else None
 
     def _keep_pace(self) -> None:
         """Starts the log if commits take a twentieth of the time; then syncs it once a second."""
@@ -264,6 +267,7 @@ def document_rows(key: str, document: Plain) -> list[tuple[str, list[Any]]]:
 def encode(value: Plain) -> bytes:
     """Plain data as an .npz archive: its arrays, and JSON that refers to them by name."""
     arrays: dict[str, Any] = {}
+    names: dict[str | int, str] = {}
 
     def set_aside(item: Any) -> Any:
         if isinstance(item, np.generic):
@@ -272,7 +276,10 @@ def encode(value: Plain) -> bytes:
             return {"__objects__": item.tolist()}
         if not isinstance(item, np.ndarray) or item.dtype.hasobject:
             raise TypeError(f"A store holds plain data only; got {item!r:.80}.")
-        name = str(len(arrays))
+        # An array that two parts share, as a field's modes are, is written once.
+        name = names.setdefault(
+            repr(item.__array_interface__) if item.size > _SHARED else len(names), str(len(names))
+        )
         arrays[name] = item
         return {"__array__": name}
 
@@ -284,11 +291,12 @@ def encode(value: Plain) -> bytes:
 
 def decode(data: bytes) -> Plain:
     with np.load(io.BytesIO(data), allow_pickle=False) as arrays:
+        read = cache(arrays.__getitem__)
 
         def restored(item: Plain) -> Any:
             if "__objects__" in item:
                 return np.array(item["__objects__"], object)
-            return arrays[item["__array__"]] if "__array__" in item else item
+            return read(item["__array__"]) if "__array__" in item else item
 
         return json.loads(arrays["json"].tobytes(), object_hook=restored)
 

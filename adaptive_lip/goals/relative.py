@@ -128,7 +128,7 @@ class Relative(Goal):
 
     def _finest(self, samples: Samples) -> Array:
         """Shape (m,): what the noise and the rounding leave to be had."""
-        return samples.noise + _RESOLVED / 10 * np.abs(samples.y).max(0, initial=0) + 1e-300
+        return samples.noise + _RESOLVED / 10 * samples.sizes + 1e-300
 
 
 def _across_zero(samples: Samples, y: Array) -> tuple[int, ...]:

@@ -105,7 +105,7 @@ class Spec(Limited):
         spread = spread if len(spread) <= FIELD else np.full_like(spread, spread.max())
         # Far from its limit an output needs no precision, though its runs may all be equal.
         size = np.maximum(spread, np.nan_to_num(-nearest, posinf=1))
-        largest = np.abs(samples.y).max(0, initial=0)
+        largest = samples.sizes
         # Runs that all lie on the limit have no spread, and their own size stands in for it.
         size = np.where(size > 0, size, np.where(largest > 0, largest, 1))
         return np.maximum(_WITHIN * size, 2 * samples.noise + _RESOLVED * largest)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..errors import InputError
+from ..estimation.parts import by_rows
 from ..result import Result
 from ..surrogates.model import Model
 
@@ -50,7 +51,8 @@ def split(result: Result, output: int) -> Split | None:
     noise = min(float(samples.noise[output]), bound)
     if model.guarded and len(samples) > _PREDICTED:
         return Split(bound - noise, 0.0, noise, None)
-    fitted = result.predict(samples.X).reshape(samples.y.shape)
-    residual = float(np.abs(fitted - samples.y)[:, output].max())
+    m = samples.y.shape[1]
+    fitted = by_rows(lambda X: result.predict(X).reshape(-1, m)[:, [output]], samples.X, m)
+    residual = float(np.abs(fitted[:, 0] - samples.y[:, output]).max())
     misfit = 0.0 if model.guarded else min(max(residual - noise, 0), bound - noise)
     return Split(bound - noise - misfit, misfit, noise, residual)

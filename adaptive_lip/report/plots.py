@@ -1,6 +1,8 @@
 """Maps of the surrogate, the runs and the cells' bounds, and the bound as the calls grew."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from io import BytesIO
 from itertools import combinations
 from typing import Any
@@ -16,6 +18,7 @@ from ..arrays import Array, brief
 from ..certificates.certificate import rounded_up
 from ..domain import Domain
 from ..errors import InputError, nearest_name
+from ..estimation.parts import by_rows
 from ..result import Result
 from .answers import answer_map, asks_error, headline, levels, worst_run
 from .facts import model_of, worst_output
@@ -161,7 +164,7 @@ class Plots:
     def _answer(self, ax: Axes, cut: Slice) -> None:
         steps = self._steps(cut)
         title, _, limit = answer_map(self.result, self.point[None])
-        values = cut.sample(lambda X: answer_map(self.result, X).values, steps)
+        values = cut.sample(self._in_parts(lambda X: answer_map(self.result, X).values), steps)
         ticks, finite = cut.ticks(steps), values[np.isfinite(values)]
         place = self.worst[cut.columns].tolist()
         if len(cut.axes) == 1:
@@ -248,13 +251,19 @@ class Plots:
         ax.set_title(title, fontsize=10, loc="center", **_PLAIN)
 
     def _predict(self, X: Array) -> Array:
-        return self._chosen(self.result.predict(X))
+        return self._in_parts(lambda X: self._chosen(self.result.predict(X)))(X)
 
     def _interval(self, X: Array) -> Array:
-        return np.transpose([self._chosen(end) for end in self.result.interval(X)])
+        def ends(X: Array) -> Array:
+            return np.transpose([self._chosen(end) for end in self.result.interval(X)])
+
+        return self._in_parts(ends)(X)
+
+    def _in_parts(self, function: Callable[[Array], Array]) -> Callable[[Array], Array]:
+        return partial(by_rows, function, nodes=self.samples.y.shape[1])
 
     def _chosen(self, values: Array) -> Array:
-        return values.reshape(len(values), -1)[:, self.output]
+        return values.reshape(len(values), -1)[:, self.output].copy()  # a view keeps a field
 
 
 def _axes(inputs: Any, result: Result) -> list[tuple[int, ...]]:
