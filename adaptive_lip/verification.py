@@ -286,6 +286,7 @@ class _ErrorAgainstClaim(CorridorObjective):
     def __init__(self, error: CorridorObjective, claim: Array) -> None:
         super().__init__(error.corridor)
         self.error, self.footprint, self.region = error, error.footprint, error.region
+        self.every_level = not error.corridor.exact
         self.limit = np.where(np.isinf(claim), 1, claim * (1 + _DIGITS) + 1e-300)
         self._limit = error.corridor.compute.tensor(self.limit)
         self._open = error.corridor.compute.tensor(claim).isinf()

@@ -205,3 +205,19 @@ def test_a_target_by_name_is_verified(tmp_path):
     options = {"target": {"a": 0.3, "b": 0.4}, "store": tmp_path / "named.db"}
     al.Loop(lambda x: {"a": x[0], "b": -x[0]}, [(0, 1)], al.Lipschitz(2), **options).run()
     assert (found := al.verify(options["store"])) and not found.answer
+
+
+@pytest.mark.parametrize("seed", [22, 33, 36])
+def test_a_bare_model_under_curvature_is_proven_again_from_told_runs(seed, tmp_path):
+    """Here an earlier round's boxes, or a box larger than the search's first, gave the bound."""
+    rng, store = np.random.default_rng(seed), tmp_path / "runs.db"
+    slope = rng.normal()
+
+    def f(X):
+        return slope * X[:, 0] if seed % 2 else np.sin(slope * X[:, 0])
+
+    options = {"surrogate": "gp", "store": store, "vectorized": True, "rng": seed}
+    loop = al.Loop(f, [(0, 1)], al.Curvature(1.01 * slope**2), target=0.02, **options)
+    X = rng.random((rng.integers(10, 60), 1))
+    loop.tell(X, f(X))
+    assert loop.run().stop == "target" and al.verify(store)

@@ -46,6 +46,7 @@ class Objective(ABC):
     """
 
     exact = True  # whether `over` holds for the very values that `at` computes
+    every_level = False  # whether a search must bound large boxes too, as their halves may be worse
     jumps = False  # whether it can be far higher right beside a face of the domain than on it
     probe_every = 8  # of the open boxes, the worst one in so many is also taken at a point
     samples = 0

@@ -210,7 +210,9 @@ class Refinement:
 
         fresh = set_aside(self.leaves, under(self.leaves))
         batch = min(_BATCH // self.objective.footprint, self._budget(rtol) // 8)
-        fresh, splits = self._first_splits(fresh, min(batch, self.objective.samples))
+        fresh, splits = self._first_splits(
+            fresh, min(batch, self.objective.samples) * (not self.objective.every_level)
+        )
         self._cells += splits
         waiting, levels = fresh[:0], count()
         while len(fresh):
@@ -279,7 +281,9 @@ class Refinement:
         score = torch.minimum(score * (1 + score.sign() * 2.0**-51), leaves.score)  # rounded up
         excess = ((bounds - self._threshold(rtol)) / self.unit).nan_to_num(0, np.inf).amax(1)
         chosen = (excess > 0).nonzero()[:, 0]
-        quota = max(_PROBES // len(self.unit), len(chosen) // self.objective.probe_every, 1)
+        # Where no holes are wanted, dear probes are taken only as far as they come nearly free.
+        least = _PROBES if rtol is None else min(_PROBES, _BATCH // self.objective.footprint)
+        quota = max(least // len(self.unit), len(chosen) // self.objective.probe_every, 1)
         if not thorough and len(chosen) > quota:
             chosen = excess.topk(quota).indices
         seen = torch.zeros_like(score)

@@ -65,9 +65,8 @@ class Certified(Strategy):
         leaves, self.leaves = self.leaves, None
         if self.model_counts:
             self._trouble = self.trainer.fit(self.corridor)
-        # A guard or an answer must find the boxes again, unless more runs only narrow the corridor.
-        bare = self.model_counts and self.study.goal.error_limit(samples) is not None
-        if self.trainer.model is before and (self.corridor.nested or bare):
+        # A guard, an answer and `verify` must find the boxes again from the last runs alone.
+        if self.trainer.model is before and self.corridor.nested:
             self.leaves = leaves
 
     def bound(self, samples: Samples) -> Standing:
