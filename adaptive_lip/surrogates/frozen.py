@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..arrays import ROUNDING, Plain
+from ..arrays import ROUNDING, Array, Plain
 from ..band import Band, Boxes
 from ..compute import Compute, host
 from ..domain import Domain
@@ -37,6 +37,7 @@ class Frozen(torch.nn.Module, ABC):
             # One layout, so that a restored function sums in the same order.
             self.register_buffer(name, tensor.double().clone(memory_format=torch.contiguous_format))
         self.derive("_anchor", next(self.buffers(), torch.zeros(0)).new_zeros(0))
+        self._constants: dict[bytes, Array] = {}  # for `band`, by box: each may take a search
 
     def derive(self, name: str, tensor: Tensor) -> None:
         """Keep a tensor that moves with the function between devices, but is not stored."""
@@ -83,8 +84,9 @@ class Frozen(torch.nn.Module, ABC):
         cube = Boxes.cube(boxes.low.shape[1], boxes.low.device)
         corners = torch.cat([cube.low, cube.high, boxes.low, boxes.high])
         hull = Boxes(*corners.aminmax(dim=0, keepdim=True))
-        constants = self.lipschitz(torch.ones_like(hull.low[0]), hull)
-        return cone_band(self(boxes.centre), constants, boxes.half)
+        if (key := host(torch.cat([hull.low, hull.high])).tobytes()) not in self._constants:
+            self._constants[key] = host(self.lipschitz(torch.ones_like(hull.low[0]), hull))
+        return cone_band(self(boxes.centre), cube.low.new_tensor(self._constants[key]), boxes.half)
 
 
 def cone_band(value: Tensor, constants: Tensor, half: Tensor) -> Band:
