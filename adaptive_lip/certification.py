@@ -25,9 +25,10 @@ from .outputs import Outputs
 from .published.bounds import published_bound
 from .published.screening import ALL_PAIRS
 from .samples import Samples
-from .search.refinement import RTOL, Refinement
+from .search.refinement import RTOL, Refinement, modest_cells
 from .study import Method
 from .surrogates.base import Surrogate
+from .surrogates.guard import GuardedSurrogate
 from .surrogates.lookup import as_model, not_a_model
 from .surrogates.model import Model, ModelError
 from .surrogates.switched import model_on
@@ -35,6 +36,7 @@ from .surrogates.wrapped import Wrapped
 
 _PROBES = 64  # points at which a model's rounding is compared with its error
 _EXACT_SAVING = 20  # times fewer cells are spent on a model that shows no error at all
+_CELLS_A_SIDE, _FEWEST_CELLS = 6, 50_000  # for each run, and in all, that resolve a corridor
 _TESTED_RUNS = 200  # at least, on which to measure how much of an assumption whole fields use
 
 
@@ -145,16 +147,23 @@ def certify_samples(
         error = ModelError(corridor, function) if model.guarded else model.error(corridor)
         if isinstance(model, Surrogate) and not model.guarded:
             error.rounding = error.rounding + _noticeable_rounding(model, error, method.rtol)
-        found = own or _search(error, method.max_cells).tighten(method.rtol)
+        found = own or _search(model, error, method.max_cells).tighten(method.rtol)
     return replace(Certificate.of(found, method.name, first, assumptions), samples=len(samples))
 
 
-def _search(error: CorridorObjective, max_cells: int | None) -> Refinement:
-    """A bound never comes within a share of an error of 0, so that gets a smaller budget."""
+def _search(model: Model, error: CorridorObjective, max_cells: int | None) -> Refinement:
+    """With a smaller budget where no work would bring the bound near to what is attained."""
     search = Refinement(error, max_cells=max_cells)
-    if max_cells or (host(search.attained) > error.rounding).any():
+    if max_cells:
         return search
-    return Refinement(error, max_cells=search.max_cells // _EXACT_SAVING)
+    if (host(search.attained) <= error.rounding).all():
+        return Refinement(error, max_cells=search.max_cells // _EXACT_SAVING)
+    guard = model.function_.corridor if isinstance(model, GuardedSurrogate) else None
+    if guard and np.isinf(guard.steepness(guard.lengths)).any():
+        # A guard that can jump is enclosed only by its whole corridor, however small the box.
+        cells = max(_CELLS_A_SIDE**guard.d * len(guard.samples), _FEWEST_CELLS)
+        return Refinement(error, max_cells=min(cells, modest_cells(error), search.max_cells))
+    return search
 
 
 def _noticeable_rounding(model: Model, error: CorridorObjective, rtol: float) -> Array:
