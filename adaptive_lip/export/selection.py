@@ -183,9 +183,9 @@ class Selector:
         """An estimate says that f is near its interpolant, which therefore needs no guard."""
         errors, blend = learnt.errors.reshape(len(learnt.errors), -1), learnt.blend.on(CPU)
         summary = "the estimate's own interpolant, which needs no guard"
-        apart = 2 * host(blend.slop.amax(0)) + ROUNDING * abs(self.corridor.samples.y).max(0)
+        apart = 2 * host(blend.slop.amax(0)) + ROUNDING * self.corridor.samples.sizes
         if "signs" in blend.arrays():  # the rounding of a logarithm is a share of the value
-            apart = apart * np.maximum(abs(self.corridor.samples.y).max(0), 1)
+            apart = apart * np.maximum(self.corridor.samples.sizes, 1)
         return self._of(blend, np.maximum(errors.max(0), self.bounds), summary, apart)
 
     def _tabulated(self) -> Selection:

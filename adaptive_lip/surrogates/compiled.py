@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 PROBES = 128  # spread points, and as many runs, at which generated code is compared with `predict`
 # Past either, compiling takes more than a few seconds, which one call should not have to wait.
 _MOST_STATEMENTS, _MOST_GUARDED_VALUES = 20_000, 2_000_000
+_MOST_OUTPUTS = 10_000  # with more, a point takes as long in machine code as in torch
 _NUMBERS = frozenset([float, int, np.float64])
 
 
@@ -56,6 +57,8 @@ class Compiled:
     def value(self) -> "Native | None":
         """`predict`, with the status of `admission`; None if it must stay in torch."""
         if self.model.guarded and self.samples.y.size > _MOST_GUARDED_VALUES:
+            return None
+        if self.samples.y.shape[1] > _MOST_OUTPUTS:
             return None
         try:
             program = program_of(self.model, self.samples)
@@ -119,7 +122,7 @@ def program_of(model: Model, samples: Samples) -> Program | None:
 def rounding(model: Model, samples: Samples, compute: Compute) -> Array:
     """Shape (m,): how much another runtime's rounding can add to a model's error."""
     own = model.rounding(samples.domain, probes(samples), compute)
-    return 2 * (2 * ROUNDING * np.abs(samples.y).max(0) + own)
+    return 2 * (2 * ROUNDING * samples.sizes + own)
 
 
 def disagreement(model: Model, samples: Samples, compute: Compute) -> Array:

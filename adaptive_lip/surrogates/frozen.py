@@ -48,7 +48,7 @@ class Frozen(torch.nn.Module, ABC):
 
     def checksum(self) -> list[int]:
         """Reveals a write to an array, after which the constants derived from it are stale."""
-        return [zlib.crc32(host(tensor).tobytes()) for tensor in self.state_dict().values()]
+        return [zlib.crc32(host(tensor.contiguous())) for tensor in self.state_dict().values()]
 
     @property
     def device(self) -> torch.device:
