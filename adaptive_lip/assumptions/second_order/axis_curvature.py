@@ -256,9 +256,10 @@ class AxisCorridor(Corridor):
         (b, d, k), sizes = places.shape, [len(axis) for axis in self._nodes]
         strides = cells.new_tensor(np.cumprod([1, *sizes[:0:-1]])[::-1].copy())
         offsets = (cells.new_tensor(corner_bits(d)) * strides).sum(1)
-        values = self._tops[:, (cells * strides).sum(1)[:, None] + offsets].mT
+        # The corners come before the boxes until the end, as torch is slow along a short last axis.
+        values = self._tops[:, offsets[:, None] + (cells * strides).sum(1)]
         start, end = (side[..., None] for side in self._ends(cells))
-        ahead, behind = places - start, end - places
+        ahead, behind = (x.permute(1, 2, 0).contiguous() for x in (places - start, end - places))
         product = torch.mul if self._all_finite else times
         outside = bool((ahead * behind < 0).any())
 
@@ -269,12 +270,12 @@ class AxisCorridor(Corridor):
             return product(weight, tops)
 
         for j in range(d):
-            left, right = (side[:, j, None, None, :, None] for side in (ahead, behind))
-            pairs = values.reshape(2, b, self.m, k**j, 2, 2 ** (d - 1 - j))
-            values = mix(right / (left + right), pairs[..., :1, :])
-            values += mix(left / (left + right), pairs[..., 1:, :])
-            values += mix(left * right, self._bends[:, None, :, j, None, None, None])
-        return values.reshape(2, b, self.m, k**d).nan_to_num(np.inf, np.inf, np.inf)
+            left, right = (side[j, :, None, :, None] for side in (ahead, behind))
+            pairs = values.reshape(2, k**j, 2, 2 ** (d - 1 - j), b, self.m)
+            values = mix(right / (left + right), pairs[:, :, :1])
+            values += mix(left / (left + right), pairs[:, :, 1:])
+            values += mix(left * right, self._bends[:, None, None, None, None, :, j])
+        return values.reshape(2, k**d, b, self.m).nan_to_num(np.inf, np.inf, np.inf).movedim(1, -1)
 
     @cached_property
     def _nodes(self) -> list[Tensor]:
