@@ -108,6 +108,7 @@ def point(quick):
         "compile()": compiled,
         "compile(compact=False)": result.compile(compact=False),
         "predict": lambda p, T: result.predict([[p, T]])[0],
+        "predict, extrapolate=True": lambda p, T: result.predict([[p, T]], extrapolate=True)[0],
     }
     times = []
     for name, function in callers.items():

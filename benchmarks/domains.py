@@ -1,6 +1,6 @@
 """Certified calls and time on regions and whole numbers, beside those on a box.
 
-python -m benchmarks.domains [regions] [integers] [scaling] [--quick]
+python -m benchmarks.domains [regions] [integers] [--quick]
 """
 
 import time
@@ -90,36 +90,5 @@ def integers(quick):
         print(f"{name} to {target}: a range takes {plain:,} calls; by steps, {whole}", flush=True)
 
 
-def scaling(quick):
-    """The time at about 1,000 and 10,000 runs, and how the region is asked."""
-    asked = []
-
-    def counted(X):
-        asked.append(len(X))
-        return off_ring(X)
-
-    for name, where, target in (
-        ("square", None, 0.08),
-        ("triangle", LinearConstraint([1, 1], ub=0), 0.056),
-        ("ring", al.Constraint(counted, ONE), 0.046),
-        ("ring, as a mask", lambda X: counted(X) <= 0, 0.046),
-    ):
-        found = []
-        for share in (8, 3, 0.95) if quick else (8, 1, 0.3):  # the first loads the kernels
-            asked.clear()
-            result, seconds = run(
-                sine, al.Domain(SQUARE, where=where), ONE, share * target, surrogate="interpolant"
-            )
-            found.append((result.calls, seconds))
-        (few, short), (many, long) = found[1:]
-        print(
-            f"{name}: {few:,} calls in {short:.1f} s, {many:,} in {long:.1f} s; the time grows as "
-            f"calls^{np.log(long / short) / np.log(many / few):.2f}"
-            + f"; {len(asked):,} batches of {sum(asked) / max(len(asked), 1):,.0f} points"
-            * bool(asked),
-            flush=True,
-        )
-
-
 if __name__ == "__main__":
-    main(__doc__, regions, integers, scaling)
+    main(__doc__, regions, integers)

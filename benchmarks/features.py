@@ -4,8 +4,9 @@ python -m benchmarks.features [loops] [domains] [models] [stored] [using] [comma
 
 A row gives processor seconds at each size, the growth of the peak memory at the large one, and any
 count that the job returns, such as its calls. The size n is about the number of runs, and ten times
-as many points are predicted. Set FEATURES to a pattern to run only the rows whose names match it.
-Memory is read from Linux's /proc. Run it twice: the first run compiles the kernels.
+as many points are predicted; rows marked n/10 are slow, and take a tenth of it.
+Set FEATURES to a pattern to run only the rows whose names match it. Memory is read from Linux's
+/proc. Run it twice, as the first run compiles the kernels.
 """
 
 import os
@@ -56,7 +57,8 @@ def table(rows, sizes, quick):
     print(f"{'n':<44}", *(f"{n:>8,}{'':9}" for n in sizes[: 2 - quick]))
     for name, make in rows.items():
         if re.search(os.environ.get("FEATURES", ""), name):
-            cells, growth = zip(*(measured(make(n)) for n in sizes[: 2 - quick]), strict=True)
+            jobs = (make(n // 10 if name.endswith("n/10") else n) for n in sizes[: 2 - quick])
+            cells, growth = zip(*map(measured, jobs), strict=True)
             print(f"{name:<44}", *cells, f"{growth[-1]:6.0f} MB", flush=True)
 
 
@@ -88,7 +90,7 @@ def terms(kind, d, n):
         "regional M": (al.Curvature(al.Regions([(half, M)], elsewhere=2 * M)), 2 * second),
         "AxisCurvature": (al.AxisCurvature([(-M, M)] * d), second),
         "K, M, Range": ([al.Lipschitz(K), al.Curvature(M), al.Range(-1, 1)], second),
-        "no assumption": (None, (10 / n) ** (5 / d)),
+        "no assumption": (None, (10 / n) ** (4 / d)),
     }[kind]
 
 
@@ -118,7 +120,7 @@ def loops(quick):
     kinds = ["Lipschitz", "max norm", "Slopes", "regional K", "Curvature", "regional M"]
     kinds += ["AxisCurvature", "K, M, Range", "no assumption"]
     rows = {f"{kind}, 3 inputs": running(kind, 3) for kind in kinds}
-    rows |= {f"{kind}, 5 inputs": running(kind, 5) for kind in ("Lipschitz", "Curvature")}
+    rows |= {f"{kind}, 5 inputs, n/10": running(kind, 5) for kind in ("Lipschitz", "Curvature")}
     goals = {
         "Maximum": lambda target: al.Maximum(target / 4),
         "Spec": lambda target: al.Spec(low=-1 - target / 2, high=1 + target / 2),
@@ -149,16 +151,28 @@ def domains(quick):
         for name, d in [("simplex", 3), ("ball", 3), ("masked ball", 2)]
         for kind in ("Lipschitz", "Curvature", "no assumption")
     }
-    rows["ball, Curvature, 4 inputs"] = running("Curvature", 4, domain=shape("ball", 4))
-    f, nodes = waves(2), np.linspace(0, 1, 500)
+    rows["ball, Curvature, 4 inputs, n/10"] = running(
+        "Curvature", 4, domain=shape("ball", 4), looser=4
+    )
+    f, nodes, mesh = waves(2), np.linspace(0, 1, 500), np.linspace(0, 1, 20)
     for kind in "Lipschitz", "Curvature", "no assumption":
-        rows[f"Integer, {kind}"] = running(kind, 2, domain=[al.Integer(0, 1), (0, 1)], looser=0.01)
+        rows[f"Integer, {kind}"] = running(
+            kind, 2, domain=[al.Integer(0, 40), (0, 1)], simulator=lambda X: f(X / [40, 1])
+        )
         choices = [al.Choice([1, 2, 3, 4]), *cube(2)]
         rows[f"Choice, {kind}"] = running(
             kind, 2, domain=choices, simulator=lambda X: f(X[:, 1:]) + X[:, 0], looser=2
         )
         rows[f"500 outputs, {kind}"] = running(kind, 2, simulator=lambda X: np.outer(f(X), nodes))
-    table(rows, (200, 2000), quick)
+    rows["mesh of 20 nodes, linear between"] = running(
+        "Lipschitz",
+        2,
+        domain=cube(3),
+        simulator=lambda X: np.outer(f(X), mesh),
+        mesh=[mesh],
+        between="linear",
+    )
+    table(rows, (100, 1000), quick)
 
 
 def models(quick):
@@ -167,7 +181,7 @@ def models(quick):
     rows = {f'surrogate="{name}"': running("Lipschitz", 2, surrogate=name) for name in names}
     for method, d in ("grid", 2), ("grid", 4), ("voronoi", 2), ("voronoi", 4):
         rows[f'method="{method}", {d} inputs'] = running("Lipschitz", d, method=method, looser=4)
-    table(rows, (200, 2000), quick)
+    table(rows, (100, 1000), quick)
 
 
 def network(d, between):
@@ -204,8 +218,9 @@ def stored(quick):
         return partial(al.certify, plane, X, X.sum(1), cube(3), al.Slopes([(1, 1)] * 3))
 
     rows = {f"fit {kind.__name__}": fitting(kind()) for kind in (al.GaussianProcess, al.Polynomial)}
-    for kind in "Lipschitz", "Slopes", "regional K", "Curvature", "no assumption":
+    for kind in "Lipschitz", "Slopes", "regional K", "Curvature":
         rows[f"certify, {kind}"] = certifying(kind)
+    rows["certify, no assumption, n/10"] = certifying("no assumption")
     rows |= {
         f"certify by {way}": certifying("Lipschitz", method=way) for way in ("grid", "voronoi")
     }

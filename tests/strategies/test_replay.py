@@ -10,6 +10,8 @@ from typer.testing import CliRunner
 
 import adaptive_lip as al
 from adaptive_lip.cli import app
+from adaptive_lip.samples import Samples
+from adaptive_lip.strategies.replay import Pool
 
 BOX = {"a": (-2, 2), "b": (-2, 2)}
 ONE, BENDS = al.Lipschitz(1), al.AxisCurvature([(-1, 1)] * 2)
@@ -194,3 +196,15 @@ def test_the_command_reports_and_writes_the_next_points(tmp_path):
 def test_the_example_runs(capsys):
     runpy.run_path(str(Path(__file__).parents[2] / "examples" / "replay.py"))
     assert "random order takes" in capsys.readouterr().out
+
+
+def test_a_pool_gives_the_nearest_unused_rows_though_it_keeps_its_tree():
+    rng = np.random.default_rng(0)
+    rows = Samples.of(X := rng.random((300, 2)), X[:, 0], al.Domain([(0, 1)] * 2))
+    pool, aspect = Pool(rows, np.array([1.0, 3.0]), lambda used: used[:0], rng), [1, 3]
+    while len(before := pool.used) < len(X):
+        pool.plan(points := rng.normal(0.3, 0.05, (3, 2)))
+        distances = np.linalg.norm((points[:, None] - X) * aspect, axis=2)
+        distances[:, before] = np.inf
+        assert set(distances.argmin(1)) <= set(pool.used[len(before) :])
+    assert sorted(pool.used) == list(range(len(X)))
