@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from . import persistence
-from .arrays import Array, count
+from .arrays import Array, count, handed_over
 from .campaign import domains
 from .campaign.command import Command
 from .campaign.evaluation import Evaluator
@@ -219,7 +219,7 @@ class Campaign(Source):
                 yield
         except BaseException as error:
             ledger = self.ledger
-            X, y = np.array(ledger.domain.shown(ledger.X)), np.array(ledger.y)
+            X, y = np.array(ledger.domain.shown(ledger.X)), handed_over(ledger.y)
             vars(error).update(X=X, y=y, withdrawn=ledger.shown(ledger.withdrawn))
             if isinstance(error, AssumptionError) and error.rows:
                 error.args = (

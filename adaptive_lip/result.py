@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from .arrays import Array, Plain, Seed, counted, generator, printable
+from .arrays import Array, Plain, Seed, counted, generator, handed_over, printable
 from .assumptions.base import Corridor
 from .assumptions.combined import corridor_of
 from .assumptions.half_width import HalfWidth
@@ -78,7 +78,7 @@ class Result:
         answer: Plain | None = None,
     ) -> None:
         self.study, self.domain = study, study.domain
-        self.X, self.y, self.calls = study.inputs.shown(np.array(X)), np.array(y.values), calls
+        self.X, self.y, self.calls = study.inputs.shown(np.array(X)), handed_over(y.values), calls
         self.stop, self.remedy = stop, remedy
         self.failures, self.history = tuple(failures), tuple(history)
         self.withdrawn, self._answer = tuple(withdrawn), answer

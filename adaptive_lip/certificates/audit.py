@@ -42,7 +42,8 @@ class Audit:
 
     Attributes:
         X, y: the runs, drawn uniformly after the surrogate was fixed.
-        errors: |y − surrogate|, shape (n, m).
+        errors: |y − surrogate|, shape (n, m). A loop's audit of a field of over 100,000 nodes keeps
+            it, and the tolerance, only at the nodes where some run is worst.
         tolerance: shape (m,); the target or bound, plus any stated noise. Under another goal than
             an absolute error, shape (n, m): the error at each run that would change the answer.
         coverage: the share that it set out to show.

@@ -9,11 +9,16 @@ from scipy.spatial import KDTree
 from ...arrays import Array
 from ...certificates.audit import CONFIDENCE, Audit, part_of_risk, runs_needed
 from ...estimation.exploration import answers, distinct
+from ...estimation.parts import row_parts
 from ...geometry.picking import untried
 from ...samples import Samples
 from .memory import Memory
 
 _FAILURES = 4  # failed runs, for each that an audit needs, after which it is given up
+_KEPT = 100_000  # with more outputs, an audit keeps the errors only at each run's worst nodes
+
+# For some runs: the errors (n, m), and those that are allowed, (m,) or (n, m).
+Measure = Callable[[Samples], tuple[Array, Array]]
 
 
 @dataclass(frozen=True)
@@ -61,17 +66,15 @@ class Auditor:
         kept.audit_points = np.vstack([drawn, points])
         return points
 
-    def judge(
-        self, samples: Samples, measure: Callable[[Samples], tuple[Array, Array]]
-    ) -> Audit | None:
-        """What the runs so far show; None before the first. `measure` gives errors and limits."""
+    def judge(self, samples: Samples, measure: Measure) -> Audit | None:
+        """What the runs so far show; None before the first."""
         runs, moved = self._runs(samples)
         if not len(runs):
             return None
-        errors, limits = measure(runs)
+        errors, limits = _measured(runs, measure)
         attempt, failures = self.kept.audits, self.kept.audit_failures
         terms = self.coverage, CONFIDENCE, attempt, failures, part_of_risk(attempt), moved
-        return Audit(runs.X, runs.outputs, errors, limits + samples.noise, *terms)
+        return Audit(runs.X, runs.outputs, errors, limits, *terms)
 
     def remaining(self, samples: Samples) -> str:
         left = self.size - len(self._runs(samples)[0])
@@ -84,4 +87,25 @@ class Auditor:
         if samples.domain.discrete.all():
             return samples.take(KDTree(samples.u).query(points[~untried(points, samples.u)])[1]), 0
         rows, moved = answers(points, samples.u[start:])
+        if len(rows) and rows[-1] == len(rows) - 1:  # a slice takes no copy of a field
+            return samples.take(slice(start, start + len(rows))), moved
         return samples.take(start + rows), moved
+
+
+def _measured(runs: Samples, measure: Measure) -> tuple[Array, Array]:
+    """The errors, and those that are allowed with the noise."""
+    parts, nodes = (
+        [runs.take(rows) for rows in row_parts(*runs.y.shape)],
+        np.arange(len(runs.noise)),
+    )
+    if len(nodes) > _KEPT:
+        worst = []
+        for errors, limits in map(measure, parts):
+            worst += [errors.argmax(1), (errors - limits - runs.noise).argmax(1)]
+        nodes = np.unique(np.concatenate(worst))
+    kept = [
+        (errors[:, nodes], (limits + runs.noise)[..., nodes])
+        for errors, limits in map(measure, parts)
+    ]
+    each, allowed = zip(*kept, strict=True)
+    return np.vstack(each), np.vstack(allowed) if allowed[0].ndim == 2 else allowed[0]
