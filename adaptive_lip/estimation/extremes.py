@@ -29,7 +29,9 @@ _FORESEEN = 0.1  # of how far a run goes beyond the others: a fit that is off by
 _STEPS = np.geomspace(0.01, 0.5, 12)  # of the domain: the distances from a peak that are tried
 _GROUPS = 4  # into which idle inputs are put, when each input is to be moved from a corner
 _BESIDE = 0.03  # of the domain: a short step
-_OUTERMOST = 64  # runs, from which such steps are tried
+_ROOT = 0.75  # a second step that rises by less than this share of the first may follow a cusp
+_CUSPS, _CLOSER = 2, 6  # so many of those are tried again, with a step so many times shorter
+_OUTERMOST = 128  # runs, from which such steps are tried
 _NEW = 0.02  # of the domain: a place that is nearer to a run, along every input, has been run
 
 
@@ -126,23 +128,39 @@ def beside_corners(atlas: Atlas, samples: Samples, count: int) -> Array:
     bites, or a root at a face, may take up far less room.
     """
     u, active, sides = samples.u, ~atlas.idle, extent(samples.domain)
-
-    def most_bent(starts: Array, steps: Array, count: int) -> tuple[Index, Array]:
-        points = [samples.region.nearest(starts + k * steps) for k in range(3)]
-        bends = np.zeros(len(starts))
-        for nodes in node_parts(len(atlas.unit), len(starts)):
-            here, near, far = (atlas.predict(each, nodes) for each in points)
-            bends = np.maximum(bends, (np.abs(here - 2 * near + far) / atlas.unit[nodes]).max(1))
-        rows = np.argsort(-bends)[:count]
-        return rows, points[1][rows]
-
     inwards = u.mean(0) - u
-    outer = np.argsort(-np.linalg.norm((inwards / sides)[:, active], axis=1))[:_OUTERMOST]
-    rows, diagonal = most_bent(u[outer], 2 * _BESIDE * inwards[outer], count - count // 2)
+    # From the middle and not from the mean, which lies near a hard corner as runs gather there.
+    outwards = (u - (u.min(0) + u.max(0)) / 2) / sides
+    outer = np.argsort(-np.linalg.norm(outwards[:, active], axis=1))[:_OUTERMOST]
+    starts, steps = u[outer], 2 * _BESIDE * inwards[outer]
+    rows = np.argsort(-_bends(atlas, samples, starts, steps)[0])[: count - count // 2]
+    starts, steps = starts[rows], steps[rows]
     # From the same runs, a step along one input stays on the other faces.
-    steps = np.sign(inwards[outer[rows], None]) * np.diag(_BESIDE * sides)[active]
-    starts = u[outer[rows]].repeat(active.sum(), 0)
-    return np.vstack([diagonal, most_bent(starts, steps.reshape(starts.shape), count // 2)[1]])
+    along = np.sign(steps[:, None]) * np.diag(_BESIDE * sides)[active]
+    again, along = starts.repeat(active.sum(), 0), along.reshape(-1, u.shape[1])
+    rows = np.argsort(-_bends(atlas, samples, again, along)[0])[: count // 2]
+    starts, steps = np.vstack([starts, again[rows]]), np.vstack([steps, along[rows]])
+    places = [starts + steps]
+    # A root bends alike at every scale, so the steps shrink while the fit still shows one.
+    while len(rows := np.flatnonzero((cusps := _bends(atlas, samples, starts, steps)[1]) > 1)):
+        rows = rows[np.argsort(-cusps[rows])[:_CUSPS]]
+        starts, steps = starts[rows], steps[rows] / _CLOSER
+        places.append(starts + steps)
+    return samples.region.nearest(np.vstack(places))
+
+
+def _bends(atlas: Atlas, samples: Samples, starts: Array, steps: Array) -> Array:
+    """Shape (2, k): the interpolant's second difference over two steps, in the atlas's units.
+
+    The second row counts only outputs whose slope falls off as a root's does.
+    """
+    points = [samples.region.nearest(starts + k * steps) for k in range(3)]
+    bends = np.zeros((2, len(starts)))
+    for nodes in node_parts(len(atlas.unit), len(starts)):
+        first, second = np.diff([atlas.predict(each, nodes) for each in points], axis=0)
+        bend = np.abs(second - first) / atlas.unit[nodes]
+        bends = np.maximum(bends, np.max([bend, bend * (abs(second) < _ROOT * abs(first))], 2))
+    return bends
 
 
 def around(samples: Samples, row: int, active: Mask) -> Array:

@@ -30,7 +30,8 @@ def low_rank(y: Array, tolerance: Array) -> LowRank | None:
     share of the variance.
     """
     (n, m), mean = y.shape, y.mean(0)
-    limit = np.maximum(tolerance, ROUNDING * np.sqrt(n) * np.maximum(y.max(0), -y.min(0)))
+    rounding = ROUNDING * np.sqrt(n) * np.maximum(y.max(0), -y.min(0)) + 1e-300
+    limit = np.maximum(tolerance, rounding)
     basis, parts = np.full((n, 1), n**-0.5), node_parts(m, n)
     for nodes in (slice(None, None, len(parts)), *parts):  # a sample first shows most of the modes
         basis = _extended(basis, (y[:, nodes] - mean[nodes]) / limit[nodes], m // 2)

@@ -72,6 +72,17 @@ def test_a_kink_at_any_corner_of_five_inputs_is_run():
     assert (corner == result.X).all(1).any()
 
 
+def test_a_root_at_an_edge_is_probed_at_ever_shorter_steps():
+    def f(X):
+        return np.sqrt(X[:, :4] @ [0.6, 1.4, 1.0, 0.8]) + np.sin(X @ [0.3, -0.2, 0.4, 0.1, 0.5])
+
+    result = run(f, domain=cube(5), target=0.03)
+    X = np.c_[np.kron(np.geomspace(1e-4, 0.1, 30)[:, None], np.eye(4)), np.full(120, 0.5)]
+    assert result.stop == "target"
+    assert abs(result.predict(X) - f(X)).max() <= result.certificate.bound
+    assert (result.X[:, :4].sum(1) < 0.02).any(where=result.X[:, :4].any(1))
+
+
 def indices_of(f, domain, m=1):
     def predict(X):
         assert domain.contains(X).all()

@@ -119,3 +119,15 @@ def test_too_large_a_field_is_refused_at_its_first_run_which_is_kept(monkeypatch
     with pytest.raises(al.InputError, match="GB of memory") as caught:
         al.Loop(partial(fields.front, p=50), SQUARE, target=0.1).run()
     assert caught.value.y.shape == (1, 50, 50)
+
+
+def test_a_constant_field_with_a_node_at_zero():
+    field = np.linspace(0, 1, 200)
+    result = al.Loop(lambda x: field, SQUARE, target=0.01, rng=0).run()
+    assert_allclose(result.predict([[0.3, 0.4]] * 2)[0], field, atol=1e-12)
+
+
+def test_a_search_for_a_jump_goes_on_where_its_points_have_runs_already():
+    nodes = np.linspace(0, 1, 200)
+    loop = al.Loop(lambda x: (nodes - x).clip(0), [(0, 1)], target=0.003, rng=0, max_calls=130)
+    assert loop.run().stop == "budget"

@@ -42,7 +42,9 @@ def test_a_maximum_is_found_and_says_what_was_checked(peak):
     result, answer = peak[0], peak[0].answer
     assert result.stop == "target" and answer.kind == "estimated" and answer.settled
     assert answer.low <= 1 <= answer.high <= answer.low + 1e-3 and wave(answer.x) == answer.low
-    assert result.certificate.audit.passed and "rival peaks" in " ".join(result.certificate.notes)
+    assert result.certificate.audit.passed and "agreed with it" in " ".join(
+        result.certificate.notes
+    )
     assert encloses(result, wave)
     assert abs(result.predict(DENSE) - wave(DENSE.T)).max() <= result.certificate.bound
 

@@ -201,5 +201,5 @@ class Answering(Estimating):
         estimate = self._estimate(samples).widened(doubt).up_to(least)
         if not self.frozen:
             return estimate, doubt
-        note = diagnosis.checked(self.kept.probes, rivals=self.climbs)
+        note = diagnosis.checked(self.kept.probes)
         return estimate.within(self._claim, doubt, note), None

@@ -73,14 +73,9 @@ def unsettled(study: Study, x: Array) -> str:
     return f"More runs do not settle {study.goal} at {study.domain.describe(x)}. {remedy}"
 
 
-def checked(probes: int, *, rivals: bool) -> str:
+def checked(probes: int) -> str:
     """What an answer was tested on, besides the audit."""
-    return (
-        f"It was checked on {probes:,} runs, none of them a surprise: "
-        + "at the rival peaks, along each input from the best run, " * rivals
-        + "at the likely extremes, and where the error bar came nearest to changing the answer. "
-        "Where the answer does not hang on it, the bar was not probed."
-    )
+    return f"{probes:,} more runs, at the places most likely to change the answer, agreed with it."
 
 
 def stalled(n: int, lowest: int, d: int, noisy: bool) -> str | None:

@@ -56,6 +56,10 @@ class JumpFinder:
         stalled = diagnosis.stalled(n, int(kept.lowest[0]), domain.d, bool(atlas.noise.any()))
         kept.trouble = kept.trouble or stalled
 
+    def has_no_run_left(self, samples: Samples, failed: Array) -> bool:
+        """Whether its present step asks for nothing more: its points have failed, or had runs."""
+        return bool(self.line and (self.asked or not len(self.line.to_run(samples, failed))))
+
     def points(self, samples: Samples, pending: Array, failed: Array) -> Array:
         assert self.line
         self.asked |= not len(pending)

@@ -211,7 +211,7 @@ class Estimating(Strategy):
             return points
         kept.turn += 1
         rng = self._stream(n, len(pending), len(request.failed))
-        if self.jumps.line and self.jumps.asked and not len(pending):  # some of its runs failed
+        while not len(pending) and self.jumps.has_no_run_left(samples, request.failed):
             self._step_line(samples, overdue=True)
             if not self.jumps.line:
                 self._learn(samples)
