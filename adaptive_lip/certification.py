@@ -35,7 +35,7 @@ from .surrogates.switched import model_on
 from .surrogates.wrapped import Wrapped
 
 _PROBES = 64  # points at which a model's rounding is compared with its error
-_EXACT_SAVING = 20  # times fewer cells are spent on a model that shows no error at all
+_EXACT_CELLS = 200_000  # at most, for a model that shows no error at all: under a second's work
 _CELLS_A_SIDE, _FEWEST_CELLS = 6, 50_000  # for each run, and in all, that resolve a corridor
 _TESTED_RUNS = 200  # at least, on which to measure how much of an assumption whole fields use
 
@@ -157,7 +157,7 @@ def _search(model: Model, error: CorridorObjective, max_cells: int | None) -> Re
     if max_cells:
         return search
     if (host(search.attained) <= error.rounding).all():
-        return Refinement(error, max_cells=search.max_cells // _EXACT_SAVING)
+        return Refinement(error, max_cells=min(_EXACT_CELLS, modest_cells(error)))
     guard = model.function_.corridor if isinstance(model, GuardedSurrogate) else None
     if guard and np.isinf(guard.steepness(guard.lengths)).any():
         # A guard that can jump is enclosed only by its whole corridor, however small the box.

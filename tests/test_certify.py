@@ -185,3 +185,15 @@ def test_a_trained_regressor_is_searched_as_it_is_or_guarded_as_its_error_says()
         al.certify(model, X, y, [(0, 1)], assume := al.Lipschitz(1))
     guard = al.Guarded(al.Wrapped(model.predict, np.inf)).fit(X, y, domain=[(0, 1)], assume=assume)
     assert al.certify(guard, X, y, [(0, 1)], assume).bound < 1 / 38
+
+
+def test_a_bound_that_cannot_close_ends_early_and_holds():
+    X, square, assume = np.random.default_rng(0).random((30, 2)), [(0, 1)] * 2, al.Lipschitz(2)
+    exact = al.certify(
+        al.Wrapped(lambda X: X.sum(1), 2), X, X.sum(1), square, al.Slopes([(1, 1)] * 2)
+    )
+    assert len(exact.cells) <= 200_000 and 0 < exact.bound < 0.01
+    regional = al.Lipschitz(al.Regions([([(0, 0.5), (0, 1)], 2)], elsewhere=4))
+    guard = al.Interpolant().fit(X, X.sum(1), domain=square, assume=regional)
+    found = al.certify(guard, X, X.sum(1), square, assume)
+    assert len(found.cells) <= 50_000 and found.attained <= found.bound < 2
