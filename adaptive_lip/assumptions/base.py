@@ -179,7 +179,7 @@ class Corridor(ABC):
     @cached_property
     def allowance(self) -> Array:
         """Shape (m,): how far each side stands off a sample, to allow for rounding."""
-        return ROUNDING * np.abs(self.samples.y).max(0, initial=0)
+        return ROUNDING * self.samples.sizes
 
     def utilization(self) -> float | None:
         """How near the samples come to refuting the assumption: 0 is far, and 1 at its limit.

@@ -23,7 +23,7 @@ class CorridorObjective(Objective):
         self.corridor, self.effort, self.samples = corridor, corridor.effort, len(samples)
         self.exact, self.jumps = corridor.exact, corridor.jumps
         self.allowance, self.probe_every = corridor.allowance, corridor.probe_every
-        self.rounding = 64 * ROUNDING * np.abs(samples.y).max(0, initial=0)
+        self.rounding = 64 * ROUNDING * samples.sizes
 
     def split(self, boxes: Boxes, evenly: Tensor | None = None) -> tuple[Boxes, Boxes]:
         lengths = self.compute.tensor(self.corridor.aspect)

@@ -44,7 +44,7 @@ class Slab(Corridor):
         super().__init__(samples, compute)
         self.assumption = assumption
         ends = assumption.ends(samples)
-        size = np.abs(np.vstack([np.where(np.isfinite(ends), ends, 0), samples.y])).max(0)
+        size = np.maximum(np.abs(np.where(np.isfinite(ends), ends, 0)).max(0), samples.sizes)
         self.low, self.high = ends[0] - ROUNDING * size, ends[1] + ROUNDING * size
 
     def at(self, u: Tensor) -> tuple[Tensor, Tensor]:
@@ -64,9 +64,10 @@ class Slab(Corridor):
 
     def check(self) -> None:
         y = self.samples.y
-        excess = np.maximum(y - self.high, self.low - y) - self.samples.noise
-        if (excess > 0).any():
-            i, output = map(int, np.unravel_index(excess.argmax(), y.shape))
+        over, under = y.max(0, initial=-np.inf) - self.high, self.low - y.min(0, initial=np.inf)
+        if len(y) and ((excess := np.maximum(over, under) - self.samples.noise) > 0).any():
+            output = int(excess.argmax())
+            i = int((y[:, output] * np.sign(over[output] - under[output])).argmax())
             raise self.refuted(
                 f"The samples refute {self.assumption}: {self.samples.describe(i, output)} lies "
                 f"outside it. They need Range({brief(y.min(0))}, {brief(y.max(0))}).",

@@ -12,22 +12,22 @@ import numpy as np
 
 from ..arrays import Array, Index
 from ..geometry.cone_tree import ConeTree, Gauge
-from ..geometry.shortlists import Shortlists
+from ..geometry.packets import Packets, along_curve
 from ..geometry.table import Table
 from ..region import Box
 from .base import Ground
-from .relaxation import apart, relax
+from .relaxation import apart, relaxer
 
-_ROUGH = 1.4  # the error down to which samples are only added
-_ROUNDS = 14  # in which the limit comes down from there; as many again may follow
-_AIM = 0.975  # samples move to bring the errors down to this
-_LIMIT = 0.99  # and one is added where an error is over this
+_ROUGH = 2.0  # samples are only added until the error is about that of so many times too few
+_ROUNDS = 12  # in which the limit comes down from there; as many again may follow
+_AIM = 0.965  # samples move to bring the errors down to this
+_LIMIT = 0.997  # and one is added where an error is over this
+_SOFT = 0.12  # cones within this of the lowest share a probe's pull
 _NUDGE = 1e-3  # of the shortest reach of a cone: the step of a finite difference
 _SWEEPS = 10  # of moves, in each round
 _JERKY = 3  # the least patience with whole numbers whose steps matter
 _SLOTS = 32  # for each probe, in the table of gaps, so that few share one by chance
 _STILL = 0.1  # of a cone's reach: a sample that moves less keeps the forecast's tangent plane
-_LISTED = 4  # inputs up to which short lists of cones are known to cost no calls
 _KEPT = 0.65  # of the probes, from one round to the next
 
 
@@ -51,12 +51,13 @@ class CoverProblem:
     ground: Ground
     rooms: Callable[[Array], Array] = None  # type: ignore[assignment]
 
-    def steepness(self, first: Array, second: Array) -> Array:
-        """The cones' slope between points (..., d)."""
-        first, second = np.broadcast_arrays(first, second)
+    def steepness(self, first: Array, second: Array, rows: Index | None = None) -> Array:
+        """The cones' slope between points (..., d). Of the second, only the `rows`, if given."""
         if self.table.windows.size == 1:
-            return np.full(first.shape[:-1], self.table.windows.item())
+            shape = first.shape[:-1] if rows is None else rows.shape
+            return np.full(shape, self.table.windows.item())
         first, second = first / self.sides, second / self.sides
+        second = second if rows is None else second[rows]
         return self.table.over(np.minimum(first, second), np.maximum(first, second))
 
     @property
@@ -93,10 +94,10 @@ def cover(
         patience: multiplies the rounds. An uneven layout has to even out over more scales, and
             gains from slower steps.
     """
-    layout = _Layout(problem, fixed, rng)
+    layout, rough = _Layout(problem, fixed, rng), _ROUGH ** (1 / max(len(problem.sides), 1.5))
     while len(layout.points) <= most:
-        layout.sweep(aim=np.inf, soft=0.25, sweeps=4)
-        if layout.add(_ROUGH, spacing=1) <= len(layout.points) / 50:
+        layout.sweep(aim=np.inf, soft=0.25, sweeps=2, probes=0.5)
+        if layout.add(rough, spacing=1) <= len(layout.points) / 10:
             break
     # A sample that moves by whole levels overshoots, so it is pulled less and given longer.
     jerky = bool(((problem.grain > _LIMIT - _AIM) & (problem.grain < 1)).any())
@@ -108,9 +109,9 @@ def cover(
         if len(layout.points) > most:
             return None
         left = max(1 - step / rounds, 0)
-        slack = (_ROUGH - 0.1 - _LIMIT) * left**2
-        layout.sweep(aim + max(slack - 0.2, 0), soft=0.06 * 4**left, sweeps=_SWEEPS)
-        if layout.add(_LIMIT + slack, spacing=2) <= len(layout.points) / 1000 and not left:
+        slack = 0.7 * (rough - _LIMIT) * left**2
+        layout.sweep(aim + max(slack - 0.2, 0), soft=_SOFT * (1 + left / 2), sweeps=_SWEEPS)
+        if layout.add(_LIMIT + slack, spacing=2) <= len(layout.points) / 400 and not left:
             break
     return layout.points[len(fixed) :] if len(layout.points) <= most else None
 
@@ -125,10 +126,11 @@ class _Layout:
         # Where each sample was when the forecast was last taken there, and its values and slopes.
         self.taken, (self.values, self.gradient) = fixed.copy(), problem.slopes(fixed)
 
-    def sweep(self, aim: float, soft: float, sweeps: int) -> None:
+    def sweep(self, aim: float, soft: float, sweeps: int, probes: float = 1) -> None:
+        """Move probes and samples, with this share of the usual `probes`."""
         self._forecast()
         m, self.owed = self.level.shape[1], self.owed / 2
-        self._spawn(self.gradient, int(probes_for(len(self.points) + 32, self.d, m)))
+        self._spawn(self.gradient, int(probes * probes_for(len(self.points) + 32, self.d, m)))
         self.errors, self.near = self._relax(self.probes, self.column, aim, soft, sweeps)
         self.probes = self.problem.placed(self.probes)
         self.points[self.fixed :] = self.problem.placed(self.points[self.fixed :])
@@ -141,9 +143,7 @@ class _Layout:
             self.probes[over], self.column[over], 0.0, 1.0, 0
         )
         over = over[np.argsort(-self.errors[over])][: (self.errors[over] > limit).sum()]
-        over = over[
-            apart(np.hstack([self.near[over, side, :spacing] for side in (0, 1)]), len(self.points))
-        ]
+        over = over[apart(np.hstack(self.near[over, :, :spacing].swapaxes(0, 1)), len(self.points))]
         self.points = np.vstack([self.points, self.probes[over]])
         self.owed = np.vstack([self.owed, 0 * self.probes[over]])
         self.errors[over] = 0
@@ -166,65 +166,50 @@ class _Layout:
     def _relax(
         self, probes: Array, column: Index, aim: float, soft: float, sweeps: int
     ) -> tuple[Array, Index]:
-        problem, d, level, m = self.problem, self.d, self.level, self.level.shape[1]
-        rows, output, side = np.arange(len(probes)), column % m, column // m
-        # A grid of lists suits only an even spacing over the whole box.
-        even = problem.rooms is None and isinstance(problem.ground.region, Box)
-        rough = sweeps > 0 and even and d <= _LISTED
-        near, steep = self._lowest_cones(probes, column, rough)
-        shares, plane = np.full((len(rows), 2), 0.5), np.zeros((len(rows), d + 1))
-        gain = np.ones(len(rows))
+        problem, d, m = self.problem, self.d, self.level.shape[1]
+        rows, output = np.arange(len(probes)), column % m
+        faces = np.column_stack([output, output + m]) if problem.guarded else column[:, None]
+        near = self._near_cones(probes, faces) if sweeps else self._lowest_cones(probes, faces)
+        if near.shape[2] < d + 4:  # so few samples that some must stand twice
+            near = np.ascontiguousarray(near[..., np.arange(d + 4).clip(max=near.shape[2] - 1)])
+        signs, plane = np.where(faces < m, 1.0, -1.0), np.zeros((len(rows), d + 1))
+        steep = problem.steepness(probes[:, None, None], self.points, near)
         if problem.rooms is not None:
-            shares = shares if problem.guarded else np.eye(2)[side]
             gain, plane = self._local_limits(probes, column)
+            signs, steep = signs * gain[:, None], steep * gain[:, None, None]
         elif not problem.guarded:  # each probe watches one side, from the forecast's tangent
-            shares, sign = np.eye(2)[side], (2 * side - 1)[:, None]
             slope = self.gradient[near[:, 0, : d + 1], output[:, None]].mean(1)
             value = problem.values(probes)[rows, output] - (slope * probes).sum(1)
-            plane = sign * np.column_stack([slope, value])
-        samples = self.points, self.owed, level, self.gradient, self.fixed
-        box = tuple(problem.sides), problem.grain, problem.norm
-        errors = relax(
-            *samples,
-            *box,
-            probes,
-            output,
-            gain,
-            shares,
-            plane,
-            near,
-            steep * gain[:, None, None],
-            aim,
-            soft,
-            sweeps,
-        )
-        return errors, near
+            plane = -signs * np.column_stack([slope, value])
+        samples = self.points, self.owed, self.level, self.gradient, self.fixed
+        watched = probes, output, signs, plane, near, steep
+        relax = relaxer(d, float(problem.norm), faces.shape[1])
+        return relax(*samples, problem.sides, problem.grain, *watched, aim, soft, sweeps), near
 
-    def _lowest_cones(self, probes: Array, column: Index, rough: bool) -> tuple[Index, Array]:
-        """The samples (q, 2, k) that may set U and L at each probe, and their cones' slopes."""
-        problem, d, m, n = self.problem, self.d, self.level.shape[1], len(self.points)
-        unit, sides, output = probes / problem.sides, problem.sides[None], column % m
+    def _lowest_cones(self, probes: Array, faces: Index) -> Index:
+        """Shape (q, faces, k): the samples that may set those columns of (U, −L) at each probe."""
+        problem, sides = self.problem, self.problem.sides[None]
         # A goal may watch only some outputs, and only one side of them.
-        pairs = np.column_stack([output, output + m] if problem.guarded else [column, column])
-        watched = np.flatnonzero(np.bincount(pairs.ravel())) if len(pairs) else np.arange(2)
+        watched = np.unique(faces) if len(faces) else np.arange(2)
         gauge = Gauge(sides, sides, np.ones(len(watched)), problem.norm, problem.table)
         heights = np.hstack([self.level, -self.level])[:, watched]
-        tree, k = (
-            ConeTree(self.points / sides, heights, gauge, problem.sides),
-            min(d + 4, n),
+        tree, unit = ConeTree(self.points / sides, heights, gauge, problem.sides), probes / sides
+        near = tree.lowest(unit, unit, min(self.d + 4, len(self.points)))
+        return near[np.arange(len(near))[:, None], np.searchsorted(watched, faces)]
+
+    def _near_cones(self, probes: Array, faces: Index) -> Index:
+        """Nearly the same, and far quicker, for probes that lie close together along a curve."""
+        problem, heights = self.problem, np.hstack([self.level, -self.level])
+        cones = Packets(
+            self.points, problem.steepness(self.points, self.points), float(problem.norm)
         )
-        if rough and (
-            lists := Shortlists.of(tree, density=1 if d > 2 else 0.5, length=max(d, 3) * k)
-        ):
-            near = lists.lowest(unit, k, rough=True)
-        else:
-            near = tree.lowest(unit, unit, k)
-        if m > 1 or not problem.guarded:
-            near = near[np.arange(len(near))[:, None], np.searchsorted(watched, pairs)]
-        near = np.ascontiguousarray(near)
-        if problem.table.windows.size == 1:
-            return near, np.full(near.shape, problem.table.windows.item())
-        return near, problem.steepness(probes[:, None, None], self.points[near])
+        slopes = problem.steepness(probes, probes)
+        near = np.empty((*faces.shape, min(self.d + 4, len(self.points))), np.intp)
+        for face, columns in enumerate(faces.T):
+            for column in (watched := np.flatnonzero(np.bincount(columns))):
+                rows = np.flatnonzero(columns == column) if len(watched) > 1 else slice(None)
+                near[rows, face] = cones.lowest(heights[:, column], probes[rows], slopes[rows])
+        return near
 
     def _local_limits(self, probes: Array, column: Index) -> tuple[Array, Array]:
         """1/room at each probe, and the plane that makes its error 1 where the room is used up."""
@@ -251,7 +236,7 @@ class _Layout:
             tags, slots = rng.integers(2**40, size=(2, n + 2 * m)), np.full(_SLOTS * len(order), -1)
             gap = sum(
                 tags[side, self.near[:, side, a]]
-                for side in (0, 1)
+                for side in range(self.near.shape[1])
                 for a in range(min(d + 1, self.near.shape[2]))
             )
             gap = (gap + tags[0, n + self.column] * (not problem.guarded))[order] % len(slots)
@@ -277,10 +262,9 @@ class _Layout:
         probes = problem.placed(probes)
         if problem.rooms is not None:
             column = _tightest(problem.rooms(probes), rng)
-        self.probes, self.column = (
-            np.vstack([self.probes, probes]),
-            np.concatenate([self.column, column]),
-        )
+        probes, column = np.vstack([self.probes, probes]), np.concatenate([self.column, column])
+        order = along_curve(probes, problem.sides)
+        self.probes, self.column = probes.take(order, 0), column[order]
 
 
 def _tightest(rooms: Array, rng: np.random.Generator) -> Index:

@@ -4,11 +4,17 @@ Lengths are scaled so that a cone rises by 1 over a unit step, and values so tha
 is 1. A *probe* climbs to a local maximum of the forecast error, and pulls on the samples there.
 """
 
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from ..arrays import Array, Index, Mask
 from ..geometry.compiled import kernel
-from ..geometry.shortlists import joined
+from ..geometry.kd_tree import joined
+from ..geometry.packets import LANES, lanes
 
 # The calls hardly change with these, over random functions in 2 to 4 dimensions and all norms.
 _PULL = 0.8  # the share of a probe's excess that one pull removes
@@ -17,121 +23,205 @@ _CLIMB, _MOMENTUM = 0.6, 0.5
 # A probe knows only the samples that were near where it started. So it stays near there, and what
 # it gains by climbing is believed only in part.
 _LEASH, _DOUBT = 0.5, 0.6
+_STEEPEST = 1e9  # an infinite slope counts as this
 
 
-@kernel(fastmath=True, error_model="numpy")
-def relax(
-    points: Array, owed: Array, level: Array, gradient: Array, fixed: int,
-    sides: tuple[float, ...], grain: Array, norm: float,
-    probes: Array, output: Index, gain: Array, shares: Array, plane: Array, near: Index,
-    steep: Array, aim: float, soft: float, sweeps: int,
-) -> Array:  # fmt: skip
-    """Move probes uphill and samples so as to bring them down to `aim`; return the probes' errors.
+@cache
+def relaxer(d: int, norm: float, faces: int) -> Callable[..., Array]:
+    """`relax`, for probes that watch one face of the corridor or both.
 
-    Args:
-        points, level, gradient: the samples (n, d), with the forecast's values (n, m) and slopes
-            (n, m, d) there. The first `fixed` do not move.
-        sides: a tuple, so that the loops over the inputs are unrolled.
-        owed, grain: along an axis with a grain (d,), points move by whole multiples of it. What
-            is left of their pulls is kept in `owed` (n, d), until it comes to half a step.
-        output, gain, shares, plane: each probe's error is gain·shares·(U, −L) + plane·(x, 1), of
-            one output.
-        near, steep: shape (q, 2, k); the samples that may set U and L at each probe, and their K
-            times its gain.
-        soft: cones within this of the lowest count as touching it.
+    It takes a packet of probes at a time, in single precision and from where each started. The
+    loops over a packet are vectorised only if these three are known when it is compiled.
     """
-    count, d, k = len(probes), len(sides), near.shape[2]
-    errors, speed, origin = np.empty(count), np.empty((count, d)), np.empty((count, d))
-    ceiling, path = np.empty(count), np.empty((count, d))
-    cost, reach, uphill = np.empty(k), np.empty(k), np.empty(d)
-    # The cones that touch a probe, on both sides: their samples, and how hard each is pulled.
-    touching, pull = np.empty(2 * k + 1, np.uintp), np.empty((2 * k, d))
-    weight, slope, length, signs = (
-        np.empty(2 * k + 1),
-        np.empty(2 * k + 1),
-        np.empty(2 * k + 1),
-        np.empty(2 * k + 1),
-    )
-    for sweep in range(sweeps + 1):
-        for q in range(count):
-            o, error, energy, used = np.uintp(output[q]), plane[q, d], 1e-9, np.uintp(0)
-            scale = 1 / max(steep[q, 0, 0], steep[q, 1, 0], 1e-3 * gain[q])
-            for j in range(d):
-                error += plane[q, j] * probes[q, j]
-                uphill[j] = plane[q, j]
-            above = below = 0.0
-            for side in range(2):
-                if shares[q, side] == 0:
-                    continue
-                sign, lowest, total = (1 - 2 * side) * gain[q], 1e30, 0.0
+    k, f32 = d + 4, np.float32
+    zero, one, share = f32(0), f32(1), f32(1 / faces)
+    # The rows of the scratch. First what a packet keeps between sweeps, d rows or one of each.
+    PLACE, PATH, SPEED, FIRST, LAST, TILT = (d * row for row in range(6))
+    BASE, SCALE, CEILING, SIGN = (6 * d + row for row in range(4))
+    STEEP = SIGN + faces
+    KEPT = ERROR = STEEP + faces * k
+    LOWEST, TOTAL, UPHILL = ERROR + 1, ERROR + 2, ERROR + 3
+    # Then a row for each cone, of these, and of each axis of the step from its apex to the start.
+    CONES = faces * k
+    COST, REACH, WEIGHT, STEP = (UPHILL + d + CONES * row for row in range(4))
+
+    @kernel(fastmath=True, error_model="numpy")
+    def relax(
+        points: Array, owed: Array, level: Array, gradient: Array, fixed: int,
+        sides: Array, grain: Array, probes: Array, output: Index, signs: Array, plane: Array,
+        near: Index, steep: Array, aim: float, soft: float, sweeps: int,
+    ) -> Array:  # fmt: skip
+        """Move probes uphill, and samples so as to bring them down to `aim`; return their errors.
+
+        Args:
+            points, level, gradient: the samples (n, d), with the forecast's values (n, m) and
+                slopes (n, m, d) there. The first `fixed` do not move.
+            owed, grain: along an axis with a grain (d,), points move by whole multiples of it.
+                What is left of their pulls is kept in `owed` (n, d), until it is half a step.
+            output, signs, plane: a probe's error is plane·(x, 1), plus the mean over its faces of
+                the lowest cone on signs·level. `signs` (q, faces) is its gain, or minus that.
+            near, steep: shape (q, faces, d + 4); the samples that may be lowest there, and their
+                K times the gain.
+            soft: cones within this of the lowest count as touching it.
+        """
+        count, w = len(probes), lanes(STEP + d * CONES)
+        flat = as_strided(w, (w.size,), (4,))
+        kept = np.empty((count // LANES + 1, KEPT * LANES), np.float32)
+        errors, datum = np.empty(count), np.empty((count, faces))
+        touching, forces = np.empty(CONES + 1, np.uintp), np.empty((CONES, d))
+        over, blur, sharp = np.empty(LANES + 1, np.uintp), f32(soft), f32(1 / soft)
+
+        def begin(q: Any, lane: int) -> None:
+            """Heights are measured from a `datum`, so that single precision holds them."""
+            base, steepest = plane[q, d], 1e-3 * abs(signs[q, 0])
+            for face in range(faces):
+                datum[q, face] = level[near[q, face, 0], output[q]]
+                base += share * signs[q, face] * datum[q, face]
+                w[SIGN + face, lane] = signs[q, face]
+                steepest = max(steepest, min(steep[q, face, 0], _STEEPEST))
                 for a in range(k):
-                    i, r = np.uintp(near[q, side, a]), 0.0
-                    for j in range(d):
-                        r = joined(r, probes[q, j] - points[i, j], norm)
-                    reach[a] = np.sqrt(r) if norm == 2 else r
-                    cost[a] = sign * level[i, o] + steep[q, side, a] * reach[a]
-                    lowest = min(lowest, cost[a])
-                for a in range(k):  # each is written, and kept only if it touches: no branch
-                    closeness = max(0.0, 1 - (cost[a] - lowest) / soft)
-                    touching[used], weight[used], signs[used] = near[q, side, a], closeness**2, sign
-                    slope[used], length[used] = steep[q, side, a], reach[a]
-                    total += closeness**2
-                    used += np.uintp(closeness > 0)
-                error += shares[q, side] * lowest
-                above, below = (
-                    (above, shares[q, side] / total) if side else (shares[q, side] / total, below)
-                )
-            errors[q] = error
-            if sweep == 0:
-                ceiling[q] = error + _DOUBT * soft
-                for j in range(d):
-                    origin[q, j], path[q, j], speed[q, j] = probes[q, j], probes[q, j], 0.0
-            error = min(error, ceiling[q])
-            if sweep == sweeps:
-                continue
-            for a in range(used):
-                i, share = touching[a], weight[a] * (above if signs[a] > 0 else below)
-                for j in range(d):
-                    rise = slope[a] * _away(
-                        probes[q, j] - points[i, j], length[a], norm, soft * scale
-                    )
-                    uphill[j] += share * rise
-                    pull[a, j] = share * (rise - signs[a] * gradient[i, o, j])
-                    pull[a, j] *= grain[j] < scale  # coarser levels are each on their own
-                    energy += pull[a, j] ** 2
-            if error > aim:
-                stride = min(_PULL * (error - aim) / energy, _STRIDE * scale / np.sqrt(energy))
-                for a in range(used):
-                    i = touching[a]
-                    if i < fixed:
-                        continue
-                    for j in range(d):
-                        to = points[i, j] + owed[i, j] + stride * pull[a, j]
-                        to = min(max(to, 0.0), sides[j])
-                        if grain[j] > 0:
-                            whole = np.rint(to / grain[j]) * grain[j]
-                            to, owed[i, j] = whole, to - whole
-                        pull[a, j], points[i, j] = to - points[i, j], to
-                    for c in range(level.shape[1]):
-                        for j in range(d):
-                            level[i, c] += gradient[i, c, j] * pull[a, j]
-            climb = _CLIMB * soft * scale * scale / max(shares[q, 0], shares[q, 1])
+                    w[STEEP + face * k + a, lane] = min(steep[q, face, a], _STEEPEST)
             for j in range(d):
-                speed[q, j] = _MOMENTUM * speed[q, j] + climb * uphill[j]
-                first, last = origin[q, j] - _LEASH * scale, origin[q, j] + _LEASH * scale
-                to = path[q, j] = min(max(path[q, j] + speed[q, j], first, 0.0), last, sides[j])
-                probes[q, j] = np.rint(to / grain[j]) * grain[j] if grain[j] > 0 else to
-    return errors
+                base += plane[q, j] * probes[q, j]
+                w[PLACE + j, lane] = w[PATH + j, lane] = w[SPEED + j, lane] = 0
+                w[FIRST + j, lane] = max(-_LEASH / steepest, -probes[q, j])
+                w[LAST + j, lane] = min(_LEASH / steepest, sides[j] - probes[q, j])
+                w[TILT + j, lane] = plane[q, j]
+            w[BASE, lane], w[SCALE, lane] = base, 1 / steepest
+
+        def fetch(q: Any, lane: int) -> None:
+            """A probe's cones, as they now stand."""
+            o = np.uintp(output[q])
+            for face in range(faces):
+                for a in range(k):
+                    i, cone = np.uintp(near[q, face, a]), face * k + a
+                    for j in range(d):
+                        w[STEP + j * CONES + cone, lane] = probes[q, j] - points[i, j]
+                    w[COST + cone, lane] = level[i, o] - datum[q, face]
+
+        def weigh(face: int) -> None:
+            """Add a face's lowest cone to each error, and those that touch it to the way uphill."""
+            for lane in range(LANES):
+                w[LOWEST, lane], w[TOTAL, lane] = 1e30, 0
+            for a in range(face * k, (face + 1) * k):
+                for lane in range(LANES):
+                    reach = zero
+                    for j in range(d):
+                        step = w[STEP + j * CONES + a, lane] + w[PLACE + j, lane]
+                        reach = joined(reach, step, norm)
+                    reach = np.sqrt(reach) if norm == 2 else reach
+                    cost = w[SIGN + face, lane] * w[COST + a, lane] + w[STEEP + a, lane] * reach
+                    w[COST + a, lane], w[REACH + a, lane] = cost, reach
+                    w[LOWEST, lane] = min(w[LOWEST, lane], cost)
+            for a in range(face * k, (face + 1) * k):
+                for lane in range(LANES):
+                    close = max(one - (w[COST + a, lane] - w[LOWEST, lane]) * sharp, zero)
+                    w[WEIGHT + a, lane] = close * close
+                    w[TOTAL, lane] += close * close
+            for lane in range(LANES):
+                w[ERROR, lane] += share * w[LOWEST, lane]
+                w[TOTAL, lane] = share / w[TOTAL, lane]
+            for a in range(face * k, (face + 1) * k):
+                for lane in range(LANES):
+                    weight = w[WEIGHT + a, lane] = w[WEIGHT + a, lane] * w[TOTAL, lane]
+                    for j in range(d):
+                        step = w[STEP + j * CONES + a, lane] + w[PLACE + j, lane]
+                        away = _away(step, w[REACH + a, lane], norm, blur * w[SCALE, lane])
+                        w[UPHILL + j, lane] += weight * w[STEEP + a, lane] * away
+
+        def pull(q: Any, lane: Any) -> None:
+            """Move the samples whose cones touch one probe."""
+            o, scale, error = np.uintp(output[q]), w[SCALE, lane], np.float64(w[ERROR, lane])
+            touched, energy = 0, 1e-9
+            for a in range(CONES):  # each is written, and kept only if it touches: no branch
+                touching[touched] = a
+                touched += w[WEIGHT + a, lane] > 0
+            for t in range(touched):
+                a = np.intp(np.uint8(touching[t]))  # known not to be negative, so quick to index by
+                face = int(a >= k)
+                i = touching[t] = np.uintp(near[q, face, np.uintp(a - k * face)])
+                for j in range(d):
+                    step = w[STEP + j * CONES + a, lane]
+                    away = _away(step + w[PLACE + j, lane], w[REACH + a, lane], norm, blur * scale)
+                    force = w[STEEP + a, lane] * away - signs[q, face] * gradient[i, o, j]
+                    force *= w[WEIGHT + a, lane]
+                    error += force * (probes[q, j] - points[i, j] - step)  # moved since `fetch`
+                    forces[t, j] = force * (grain[j] < scale)  # coarser levels are on their own
+                    energy += forces[t, j] ** 2
+            error = min(error, w[CEILING, lane])
+            stride = min(_PULL * (error - aim) / energy, _STRIDE * scale / np.sqrt(energy))
+            for t in range(touched if error > aim else 0):
+                i = touching[t]
+                for j in range(d if i >= fixed else 0):
+                    to = min(max(points[i, j] + owed[i, j] + stride * forces[t, j], 0.0), sides[j])
+                    if grain[j] > 0:
+                        whole = np.rint(to / grain[j]) * grain[j]
+                        to, owed[i, j] = whole, to - whole
+                    for c in range(level.shape[1]):
+                        level[i, c] += gradient[i, c, j] * (to - points[i, j])
+                    points[i, j] = to
+
+        def climb(j: int) -> None:
+            rate, unit = f32(_CLIMB * soft * faces), f32(grain[j])
+            for lane in range(LANES):
+                speed = f32(_MOMENTUM) * w[SPEED + j, lane]
+                speed += rate * w[SCALE, lane] * w[SCALE, lane] * w[UPHILL + j, lane]
+                to = min(max(w[PATH + j, lane] + speed, w[FIRST + j, lane]), w[LAST + j, lane])
+                w[SPEED + j, lane], w[PATH + j, lane] = speed, to
+                w[PLACE + j, lane] = np.rint(to / unit) * unit if unit > 0 else to
+
+        for place in range(w.size):  # or spare lanes might hold slow, denormal numbers
+            flat[place] = 1
+        for sweep in range(sweeps + 1):
+            for start in range(0, count, LANES):
+                own, used = kept[start // LANES], min(LANES, count - start)
+                for place in range(KEPT * LANES if sweep else 0):
+                    flat[place] = own[place]
+                for lane in range(0 if sweep else used):
+                    begin(np.uintp(start + lane), lane)
+                for lane in range(used):
+                    fetch(np.uintp(start + lane), lane)
+                for lane in range(LANES):
+                    error = w[BASE, lane]
+                    for j in range(d):
+                        error += w[TILT + j, lane] * w[PLACE + j, lane]
+                        w[UPHILL + j, lane] = w[TILT + j, lane]
+                    w[ERROR, lane] = error
+                for face in range(faces):
+                    weigh(face)
+                if sweep == sweeps:
+                    for lane in range(used):
+                        errors[start + lane] = w[ERROR, lane]
+                        for j in range(d):
+                            to = probes[start + lane, j] + w[PLACE + j, lane]
+                            probes[start + lane, j] = min(max(to, 0.0), sides[j])
+                    continue
+                pulling = 0
+                for lane in range(used):
+                    if sweep == 0:
+                        w[CEILING, lane] = w[ERROR, lane] + _DOUBT * soft
+                    over[pulling] = lane
+                    pulling += min(w[ERROR, lane], w[CEILING, lane]) > aim
+                for turn in range(pulling):
+                    pull(np.uintp(start) + over[turn], over[turn])
+                for j in range(d):
+                    climb(j)
+                for place in range((FIRST if sweep else KEPT) * LANES):  # the rest never changes
+                    own[place] = flat[place]
+        return errors
+
+    return relax
 
 
 @kernel(fastmath=True, error_model="numpy")
-def _away(step: float, reach: float, norm: float, blur: float) -> float:
+def _away(step: Any, reach: Any, norm: float, blur: Any) -> Any:
     """One component of the norm's gradient, with its kinks rounded off."""
+    zero, one = np.float32(0), np.float32(1)
     if norm == 2:
-        return step / (reach + 1e-12)
+        return step * (one / (reach + np.float32(1e-12)))
     if norm == 1:
-        return min(max(2 * step / blur, -1.0), 1.0)
-    return np.sign(step) * max(0.0, 1 - (reach - abs(step)) / blur)
+        return min(max((step + step) / blur, -one), one)
+    return np.sign(step) * max(zero, one - (reach - abs(step)) / blur)
 
 
 def apart(near: Index, samples: int) -> Mask:

@@ -43,7 +43,7 @@ class ConeTree:
         self.flat = tree = FlatTree.of(points, leaf, aspect)
         self._points, self._columns = tree.points.T.copy(), heights.shape[1]
         heights = heights[tree.order]
-        least, size = _least_heights(tree.rows, heights), self._columns // len(gauge.up)
+        least, size = tree.least(heights), self._columns // len(gauge.up)
         self.least = least
         if size <= _BLOCK:
             self._blocks = [(slice(None), least, heights.T.copy(), gauge)]
@@ -80,14 +80,6 @@ class ConeTree:
 
         in_threads(work, len(low), grain=1 + 4096 // (self._columns * (1 + k // 8)))
         return self.flat.order[found], tops
-
-
-def _least_heights(rows: Index, heights: Array) -> Array:
-    """Shape (nodes, C): the lowest apex in each node, found level by level from the leaves."""
-    levels = [np.minimum.reduceat(heights, rows[len(rows) // 2 :, 0])]
-    while len(levels[-1]) > 1:
-        levels.append(np.minimum(levels[-1][::2], levels[-1][1::2]))
-    return np.ascontiguousarray(np.vstack([levels[-1], *levels[::-1]]))  # node 0 is unused
 
 
 @kernel()

@@ -1,6 +1,6 @@
 """The k-d tree that the compiled searches walk: plain arrays, which a numba kernel can take."""
 
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -32,6 +32,21 @@ class FlatTree(NamedTuple):
         tree = cls(np.array(points, order="C"), np.arange(n), rows, *corners)
         _build(tree, aspect)
         return tree
+
+    def least(self, values: Array) -> Array:
+        """The least in each node of values (n, ...) in the tree's order, from the leaves up."""
+        levels = [np.minimum.reduceat(values, self.rows[len(self.rows) // 2 :, 0])]
+        while len(levels[-1]) > 1:
+            levels.append(np.minimum(levels[-1][::2], levels[-1][1::2]))
+        return np.ascontiguousarray(np.concatenate([levels[-1], *levels[::-1]]))  # no node is 0
+
+
+@kernel()
+def joined(total: Any, term: Any, norm: float) -> Any:
+    """A norm, or the square of the 2-norm, with one more term."""
+    if norm == 2:
+        return total + term * term
+    return total + abs(term) if norm == 1 else max(total, abs(term))
 
 
 @kernel()

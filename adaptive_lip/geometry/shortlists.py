@@ -11,6 +11,7 @@ import numpy as np
 from ..arrays import ROUNDING, Array, Index, Mask
 from .compiled import kernel
 from .cone_tree import ConeTree
+from .kd_tree import joined
 from .threads import in_threads
 
 _COLUMNS, _INPUTS = 16, 7  # with more of either, lists are too long to pay
@@ -54,8 +55,8 @@ class Shortlists:
         """A copy starts empty."""
         return type(self), (self.tree, self.density, self.length)
 
-    def lowest(self, u: Array, k: int, *, rough: bool = False) -> Index:
-        """As `ConeTree.lowest`, at points. If `rough`, a cone that is on no list may be missed."""
+    def lowest(self, u: Array, k: int) -> Index:
+        """As `ConeTree.lowest`, at points."""
         if len(u) < _FEW:
             return self.tree.lowest(u, u, k)
         tree, u = self.tree, np.ascontiguousarray(u)
@@ -75,7 +76,7 @@ class Shortlists:
         order = cells.argsort()  # so that each list is fetched from memory once
 
         def work(part: slice) -> None:
-            _read(*cones, *lists, order[part], cells, u, rough, found, done)
+            _read(*cones, *lists, order[part], cells, u, found, done)
 
         in_threads(work, len(u), grain=4096)
         rest = np.flatnonzero(~done)
@@ -103,7 +104,7 @@ def _cells_along(sides: Array, count: float) -> Index:
 def _read(
     points: Array, heights: Array, rates: Array, factor: Array, norm: float,
     shape: tuple[int, ...], centres: Array, index: Any, values: Array,
-    rows: Index, cells: Index, u: Array, rough: bool, found: Index, done: Mask,
+    rows: Index, cells: Index, u: Array, found: Index, done: Mask,
 ) -> None:  # fmt: skip
     """For the `rows` of u that are `done`, write the lowest cones on their lists to `found`.
 
@@ -141,16 +142,4 @@ def _read(
                     ranked[place], found[q, c, place] = value, i
                     limit = ranked[kept - 1]
             else:
-                done[q] = rough
-
-
-@kernel()
-def joined(total: float, term: float, norm: float) -> float:
-    """A norm, or the square of the 2-norm, with one more term."""
-    return (
-        total + term * term
-        if norm == 2
-        else total + abs(term)
-        if norm == 1
-        else max(total, abs(term))
-    )
+                done[q] = False

@@ -77,7 +77,7 @@ class Cones(Corridor):
             self.up = self.down = np.maximum(self.up, self.down)
         self.level = samples.y - samples.u @ self.trend.T
         steepest = raster.values[np.isfinite(raster.values)].max(initial=0) if raster else 1
-        size = np.abs(samples.y).max(0, initial=0) + steepest * factor * np.abs(ends).sum((0, 2))
+        size = samples.sizes + steepest * factor * np.abs(ends).sum((0, 2))
         self.allowance = ROUNDING * (size + samples.noise)
         if not self.bounded:  # inputs that differ may round to one unit point, with a rise between
             self.allowance = self.allowance + rise_over(_TIED, samples)
