@@ -38,6 +38,7 @@ _FINER = (RTOL, RTOL / 100)  # another machine may end its search at a slightly 
 _DIGITS = 1e-9  # another machine's rounding may move a bound by this share
 _SURVEYED = 1.1  # an estimate's peaks were found by search, which other points may beat a little
 _PROBES = 1024  # points, besides the runs, at which an estimate is looked at again
+_UNAIDED_INPUTS = 5  # up to which a search in torch alone is quick enough
 _OUTER = 2.0  # an outer corridor may be this much wider at a point than on the box around it
 
 
@@ -287,6 +288,9 @@ class _ErrorAgainstClaim(CorridorObjective):
         super().__init__(error.corridor)
         self.error, self.footprint, self.region = error, error.footprint, error.region
         self.every_level = not error.corridor.exact
+        # Where it is affordable, the proof does without the loop's prover, and so checks that too.
+        if self.region.width > _UNAIDED_INPUTS and np.isfinite(claim).all():
+            self.prover = error.prover
         self.limit = np.where(np.isinf(claim), 1, claim * (1 + _DIGITS) + 1e-300)
         self._limit = error.corridor.compute.tensor(self.limit)
         self._open = error.corridor.compute.tensor(claim).isinf()

@@ -143,7 +143,9 @@ class _Layout:
             self.probes[over], self.column[over], 0.0, 1.0, 0
         )
         over = over[np.argsort(-self.errors[over])][: (self.errors[over] > limit).sum()]
-        over = over[apart(np.hstack(self.near[over, :, :spacing].swapaxes(0, 1)), len(self.points))]
+        over = over[
+            apart(np.hstack([*self.near[over, :, :spacing].swapaxes(0, 1)]), len(self.points))
+        ]
         self.points = np.vstack([self.points, self.probes[over]])
         self.owed = np.vstack([self.owed, 0 * self.probes[over]])
         self.errors[over] = 0
@@ -169,7 +171,9 @@ class _Layout:
         problem, d, m = self.problem, self.d, self.level.shape[1]
         rows, output = np.arange(len(probes)), column % m
         faces = np.column_stack([output, output + m]) if problem.guarded else column[:, None]
-        near = self._near_cones(probes, faces) if sweeps else self._lowest_cones(probes, faces)
+        # Packets need probes that lie close together, and know a regional constant only roughly.
+        dense = sweeps or (2 * len(probes) > len(self.points) and problem.table.windows.size == 1)
+        near = (self._near_cones if dense else self._lowest_cones)(probes, faces)
         if near.shape[2] < d + 4:  # so few samples that some must stand twice
             near = np.ascontiguousarray(near[..., np.arange(d + 4).clip(max=near.shape[2] - 1)])
         signs, plane = np.where(faces < m, 1.0, -1.0), np.zeros((len(rows), d + 1))

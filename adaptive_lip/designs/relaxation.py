@@ -137,14 +137,16 @@ def relaxer(d: int, norm: float, faces: int) -> Callable[..., Array]:
                 touching[touched] = a
                 touched += w[WEIGHT + a, lane] > 0
             for t in range(touched):
-                a = np.intp(np.uint8(touching[t]))  # known not to be negative, so quick to index by
-                face = int(a >= k)
-                i = touching[t] = np.uintp(near[q, face, np.uintp(a - k * face)])
+                cone = np.intp(np.uint8(touching[t]))  # known not to be negative, so quick to use
+                face = int(cone >= k)
+                i = touching[t] = np.uintp(near[q, face, np.uintp(cone - k * face)])
                 for j in range(d):
-                    step = w[STEP + j * CONES + a, lane]
-                    away = _away(step + w[PLACE + j, lane], w[REACH + a, lane], norm, blur * scale)
-                    force = w[STEEP + a, lane] * away - signs[q, face] * gradient[i, o, j]
-                    force *= w[WEIGHT + a, lane]
+                    step = w[STEP + j * CONES + cone, lane]
+                    away = _away(
+                        step + w[PLACE + j, lane], w[REACH + cone, lane], norm, blur * scale
+                    )
+                    force = w[STEEP + cone, lane] * away - signs[q, face] * gradient[i, o, j]
+                    force *= w[WEIGHT + cone, lane]
                     error += force * (probes[q, j] - points[i, j] - step)  # moved since `fetch`
                     forces[t, j] = force * (grain[j] < scale)  # coarser levels are on their own
                     energy += forces[t, j] ** 2

@@ -35,6 +35,7 @@ from .trainer import AIM, HOPELESS, Trainer
 _PROBES = 256  # points that tell how much of the domain is over the target
 _QUICK_WORK = 2_000_000  # floats of work for a loose bound between rounds
 _FEWEST = 64  # samples under which such a bound tells nothing
+_GROWTH = 1.5  # the samples grow at least so much between two of them
 _PROVABLE = 6  # inputs up to which a proof that has not ended in seconds may still end
 
 
@@ -56,6 +57,7 @@ class Certified(Strategy):
         self.peaks = np.empty((0, study.domain.d))  # where the objective was highest in them
         self.part = 0  # the first part of the goal that is still open
         self.spent = False  # whether the last search for holes ran out of work
+        self._due: float = _FEWEST  # the samples at which a review next takes a loose bound
         self._trouble: str | None = None
         self._holes: tuple[Array, Array] | None = None
 
@@ -178,9 +180,11 @@ class Certified(Strategy):
 
     def review(self, samples: Samples) -> float | None:
         corridor = resolving_corridor(self.study, samples)
-        ready = len(samples) >= _FEWEST and (self.surrogate.guarded or self.trainer.trained)
-        wanted = self.study.goal.error_limit(samples) is not None
-        return _quick_bound(self._error(corridor)) if ready and wanted else None
+        ready = len(samples) >= self._due and (self.surrogate.guarded or self.trainer.trained)
+        if not ready or self.study.goal.error_limit(samples) is None:
+            return None
+        self._due = _GROWTH * len(samples)
+        return _quick_bound(self._error(corridor))
 
     def resume(self, model: Model) -> None:
         self.trainer.resume(model)

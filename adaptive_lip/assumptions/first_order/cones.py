@@ -22,6 +22,8 @@ from ..base import REPEATS_DIFFER, Assumption, Corridor, Formula
 from ..regional import Raster
 from ..rounding import rise_over
 from .cone_formula import ConeFormula
+from .cone_tensors import ConeTensors, inputs_first
+from .pairs import Pair, steepest_pair
 
 _NEIGHBORS = 16  # candidates from a search that knows nothing of the values
 _LOOKUPS = 30  # about how many times one box's band looks up a regional constant
@@ -82,16 +84,20 @@ class Cones(Corridor):
         if not self.bounded:  # inputs that differ may round to one unit point, with a rise between
             self.allowance = self.allowance + rise_over(_TIED, samples)
 
-        # Tensors have the axes (d, k, 2m, b), or the last of them: inputs, candidate samples,
-        # columns and boxes. With the long axis last, torch's loops are several times faster.
         tensor, shape = compute.tensor, (len(factor), low.shape[1])
         up, down = np.broadcast_to(self.up, shape), np.broadcast_to(self.down, shape)
-        self._points = tensor(samples.u.T)
-        self._heights = tensor(np.hstack([self.level, -self.level]).T)
-        self._factor, self._trend = tensor(np.tile(factor, 2))[:, None], tensor(self.trend)
-        self._noise, self._allowance = tensor(samples.noise), tensor(self.allowance)
-        self._up = tensor(np.vstack([up, down]).T)[:, None, :, None]
-        self._down = tensor(np.vstack([down, up]).T)[:, None, :, None]
+        self._tensors = ConeTensors(
+            tensor(samples.u.T),
+            tensor(np.hstack([self.level, -self.level]).T),
+            tensor(np.tile(factor, 2))[:, None],
+            tensor(np.vstack([up, down]).T)[:, None, :, None],
+            tensor(np.vstack([down, up]).T)[:, None, :, None],
+            norm,
+            self.bounded,
+            raster,
+        )
+        self._trend, self._noise = tensor(self.trend), tensor(samples.noise)
+        self._allowance = tensor(self.allowance)
 
     @abstractmethod
     def remedy(self, output: int, step: Array, rise: float, stretch: float) -> tuple[str, float]:
@@ -102,14 +108,15 @@ class Cones(Corridor):
             high = u.new_full((len(u), self.m), np.inf)
             return -high, high
         points = Boxes(u, u)
-        top = self._far_corner(points, self._lowest(points))[0]
+        top = self._tensors.far_corner(points, self._lowest(points))[0]
         return self._sides(top, u, self._allowance)
 
     def formula(self) -> Formula | None:
         if self.raster:
             return None
-        shape = self._factor, self._up + self._down, self.aspect, self._term, self._reach
-        tops = ConeFormula(self.samples, host(self._heights).T, *shape, self.norm)
+        own = self._tensors
+        shape = own.factor, own.up + own.down, self.aspect, own.term, own.reach
+        tops = ConeFormula(self.samples, host(own.heights).T, *shape, self.norm)
 
         def rough(u: Tensor, x: Tensor, low: Tensor, high: Tensor) -> tuple[Tensor, Tensor]:
             trend, slack = u @ self._trend.T, self._noise + self._allowance
@@ -139,16 +146,17 @@ class Cones(Corridor):
         """For a field, a band from samples that all outputs share, and where it is too rough."""
         shape = self._shape
         near = shape._lowest(boxes, min(_NEIGHBORS, len(self.samples)))
-        reach, heights = shape._far_corner(boxes, near)[:, 0], self._by_sample[near[:, 0]]
-        top = torch.addcmul(heights, reach[..., None], self._factor.T).amin(0)
+        reach, heights = shape._tensors.far_corner(boxes, near)[:, 0], self._by_sample[near[:, 0]]
+        top = torch.addcmul(heights, reach[..., None], self._tensors.factor.T).amin(0)
         if len(near) > 1:
-            value, gradient = shape._planes(boxes, near[:2])
+            value, gradient = shape._tensors.planes(boxes, near[:2])
             ridge = value[2, 0] + (gradient[:, 2, 0].abs() * boxes.half.T).sum(0)
-            top = torch.minimum(top, heights[:2].mean(0) + ridge[:, None] * self._factor.T)
+            top = torch.minimum(top, heights[:2].mean(0) + ridge[:, None] * self._tensors.factor.T)
         low, high = self._sides(top.nan_to_num(np.inf, np.inf).T, boxes.centre, 2 * self._allowance)
-        inner = shape._far_corner(Boxes(boxes.centre, boxes.centre), near[:1])[0, 0]
+        inner = shape._tensors.far_corner(Boxes(boxes.centre, boxes.centre), near[:1])[0, 0]
         small = (
-            torch.linalg.vector_norm(boxes.half * shape._up[:, 0, 0, 0], self.norm, 1) < inner / 8
+            torch.linalg.vector_norm(boxes.half * shape._tensors.up[:, 0, 0, 0], self.norm, 1)
+            < inner / 8
         )
         return Band(low, high, self._trend.expand(*low.shape, -1).clone()), small
 
@@ -161,12 +169,12 @@ class Cones(Corridor):
 
     @cached_property
     def _by_sample(self) -> Tensor:
-        return self._heights.T.contiguous()
+        return self._tensors.heights.T.contiguous()
 
     def _band(self, boxes: Boxes, slope: Tensor | None) -> Band:
         """From the best of a few planes over U and under L, for each output on its own."""
-        value, gradient = self._planes(boxes, self._candidates(boxes))
-        half = _inputs_first(boxes.half)
+        value, gradient = self._tensors.planes(boxes, self._candidates(boxes))
+        half = inputs_first(boxes.half)
         if slope is None:  # midway between the upper and the lower plane that are nearest together
             (above, below), (upper, lower) = value.chunk(2, -2), gradient.chunk(2, -2)
             apart = ((upper[:, :, None] + lower[:, None]).abs_() * half[:, None]).sum(0)
@@ -287,73 +295,6 @@ class Cones(Corridor):
     def steepness(self, lengths: Array) -> Array:
         return super().steepness(lengths) if self.raster else self.lipschitz(lengths)
 
-    def _planes(self, boxes: Boxes, index: Tensor) -> tuple[Tensor, Tensor]:
-        """Some planes over U on each box: values at the centre (k, 2m, b), slopes (d, k, 2m, b)."""
-        ahead, behind, K = self._steps(boxes, index)
-        half, heights = _inputs_first(boxes.half), self._apex_heights(index)
-        if self.norm == 2:
-            # For any t > 0, ‖v‖ ≤ (‖v‖²/t + t)/2, and each v_j² lies under its chord. This is
-            # tight where ‖v‖ = t, so t is a distance between the typical and the farthest corner's.
-            first, last = (self._up * behind) ** 2, (self._up * ahead) ** 2
-            square = (first + last).sum(0) / 2
-            t = ((square + torch.maximum(first, last).sum(0)) / 2).sqrt_().clamp_(min=1e-300)
-            value = heights + K * (square / t + t) / 2
-            gradient = (self._up**2 / 2) * (ahead - behind) * (K / t)
-        else:
-            at_high, at_low = K * self._term(ahead, -ahead), K * self._term(-behind, behind)
-            gradient = ((at_high - at_low) / (2 * half)).nan_to_num_(0, 0, 0)  # each term's chord
-            far = torch.maximum(at_high, at_low)
-            if self.norm == np.inf:  # the largest term alone is followed
-                gradient = gradient * (far == far.amax(0))
-            swing = gradient * half
-            ends = torch.maximum(at_high - swing, at_low + swing)
-            swing = swing.abs_()
-            value = heights + (
-                ends.sum(0) if self.norm == 1 else (ends - swing).amax(0) + swing.sum(0)
-            )
-        # Maxima lie on the ridge between two cones, where their mean is far closer than either.
-        values = [value, value.mean(0, keepdim=True)]
-        gradients = [gradient, gradient.mean(1, keepdim=True)]
-        if self.norm == np.inf:
-            values.append(heights[:1] + far[:, :1].amax(0))
-            gradients.append(torch.zeros_like(gradients[1]))
-        value, gradient = torch.cat(values), torch.cat(gradients, 1)
-        return value.nan_to_num_(np.inf, np.inf), gradient.nan_to_num_(0, 0, 0)
-
-    def _far_corner(self, boxes: Boxes, index: Tensor) -> Tensor:
-        """The highest that the cones `index` reach on each box, with no trend."""
-        ahead, behind, K = self._steps(boxes, index)
-        reach = self._reach(self._term(ahead, behind))
-        return self._apex_heights(index) + torch.where(reach > 0, K * reach, 0.0)
-
-    def _reach(self, terms: Tensor) -> Tensor:
-        """The norm of the inputs' terms, which lie along the first axis."""
-        if self.norm == np.inf:
-            return terms.amax(0)
-        return terms.sum(0) if self.norm == 1 else (terms * terms).sum(0).sqrt()
-
-    def _steps(self, boxes: Boxes, index: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """How far each box goes ahead of and behind the samples `index`, and the cones' factors."""
-        apex = self._points.gather(1, index.reshape(1, -1).expand(len(self._points), -1))
-        apex = apex.view(len(apex), *index.shape)
-        low, high, K = _inputs_first(boxes.low), _inputs_first(boxes.high), self._factor
-        if self.raster:
-            hull = torch.minimum(low, apex).movedim(0, -1), torch.maximum(high, apex).movedim(0, -1)
-            K = K * self.raster.over(*hull)
-        return high - apex, apex - low, K
-
-    def _apex_heights(self, index: Tensor) -> Tensor:
-        return self._heights.expand(len(index), -1, -1).gather(2, index)
-
-    def _term(self, ahead: Tensor, behind: Tensor) -> Tensor:
-        """The largest t_j over each box, for each axis j."""
-        if self.bounded:
-            return self._up * torch.maximum(ahead, behind)
-        return torch.maximum(
-            torch.where(ahead > 0, self._up * ahead, 0.0),
-            torch.where(behind > 0, self._down * behind, 0.0),
-        )
-
     def _sides(self, top: Tensor, u: Tensor, allowance: Tensor) -> tuple[Tensor, Tensor]:
         """L and U, from the 2m columns' heights, with the trend and the noise put back."""
         (upper, lower), trend, slack = top.T.chunk(2, 1), u @ self._trend.T, self._noise + allowance
@@ -373,10 +314,10 @@ class Cones(Corridor):
             return self._lowest(boxes, 2)
         aspect = self.compute.tensor(self.aspect)
         near = self._neighbors.nearest(boxes.centre * aspect, _NEIGHBORS).T
-        index = near[:, None].expand(-1, len(self._factor), -1)
-        tops, order = self._far_corner(boxes, index).topk(2, dim=0, largest=False)
+        index = near[:, None].expand(-1, len(self._tensors.factor), -1)
+        tops, order = self._tensors.far_corner(boxes, index).topk(2, dim=0, largest=False)
         index = index.gather(0, order)
-        gap = ((boxes.centre - self._points.T[near[0]]) * aspect).norm(dim=1)
+        gap = ((boxes.centre - self._tensors.points.T[near[0]]) * aspect).norm(dim=1)
         small = (_SMALL_BOX * (boxes.half * aspect).norm(dim=1) < gap) | tops[0].isinf().any(0)
         index[..., small] = self._lowest(boxes[small], 2)
         return index
@@ -404,41 +345,9 @@ class Cones(Corridor):
     def table(self) -> Table:
         return self.raster.table if self.raster else Table.constant(self.d)
 
-    def _steepest_pair(self, stretch: float) -> tuple[float, int, int, int]:
-        """The least factor, from `stretch` up, by which the cones must steepen to hold all samples.
-
-        Also a low sample, a high one and an output that need it. Each pass takes the steepest of
-        the pairs that the last factor still fails (Dinkelbach's method), and few are needed.
-        """
-        samples, pair = self.samples, (0, 0, 0)
-        rows, m = np.arange(len(samples)), self.m
-        slack = 2 * samples.noise + self.allowance
-        while len(rows) and np.isfinite(stretch):
-            steeper = self.factor * max(stretch, 1e-300)
-            gauge = Gauge(self.up, self.down, steeper, self.norm, self.table)
-            tree, before = ConeTree(samples.u, self.level, gauge, self.aspect), stretch
-            failing = []
-            for part in self.compute.chunks(len(rows), self.footprint):
-                u = samples.u[rows[part]]
-                below, points = tree.lowest(u, u)[..., 0], self.compute.tensor(u)
-                index = torch.as_tensor(np.tile(below, 2).T[None], device=points.device)
-                top = self._far_corner(Boxes(points, points), index)[0].T
-                base = np.take_along_axis(self.level, below, 0)
-                rise = self.level[rows[part]] - base - slack
-                with np.errstate(divide="ignore", invalid="ignore"):
-                    ratio = np.where(rise > 0, rise / (host(top[:, :m]) - base), 0)
-                i, output = map(int, np.unravel_index(ratio.argmax(), ratio.shape))
-                if ratio[i, output] > stretch:
-                    stretch = float(ratio[i, output])
-                    pair = (int(below[i, output]), int(rows[part][i]), output)
-                failing.append(rows[part][(ratio > before).any(1)])
-            rows = np.concatenate(failing)
-        return stretch, *pair
-
-
-def _inputs_first(values: Tensor) -> Tensor:
-    """Shape (b, d) as (d, 1, 1, b)."""
-    return values.T.contiguous()[:, None, None]
+    def _steepest_pair(self, least: float) -> Pair:
+        gauge = Gauge(self.up, self.down, self.factor, self.norm, self.table)
+        return steepest_pair(self, self.level, gauge, self._tensors, least)
 
 
 def _metric(rates: Array) -> Array:
