@@ -2,11 +2,11 @@
 
 python -m benchmarks.features [loops] [domains] [models] [stored] [using] [commands] [--quick]
 
-A row gives processor seconds at each size, the growth of the peak memory at the large one, and any
-count that the job returns, such as its calls. The size n is about the number of runs, and ten times
-as many points are predicted; rows marked n/10 are slow, and take a tenth of it.
-Set FEATURES to a pattern to run only the rows whose names match it. Memory is read from Linux's
-/proc. Run it twice, as the first run compiles the kernels.
+A row gives processor seconds at each size, any count that the job returns, such as its calls, and
+how far the large job raised this process's memory, by Linux's /proc. The size n is about the number
+of runs, and ten times as many points are predicted; slow rows, marked n/10, take a tenth of it.
+Set FEATURES to a pattern to run only the rows whose names match it. Run it twice, as the first run
+compiles the kernels.
 """
 
 import os
