@@ -163,8 +163,8 @@ class _Likelihood:
     def cost(self, theta: Array, form: _Choice) -> tuple[float, Array]:
         """With its gradient. `theta` holds a choice's logs, nugget and trend, in that order."""
         x, y, (n, d), order, free = self.x, self.y, self.x.shape, form.order, form.free
-        matrix, (log_nugget,), trend = np.split(theta, [d * d, d * d + 1])
-        matrix = matrix.reshape(d, d) * free
+        matrix = theta[: d * d].reshape(d, d) * free
+        log_nugget, trend = theta[d * d], theta[d * d + 1 :]
         logs, axes = np.linalg.eigh((matrix + matrix.T) / 2)
         logs, nugget = logs.clip(*_RATES), np.exp(min(log_nugget, 3))
         z = x @ ((axes * np.exp(logs)) @ axes.T)
@@ -207,7 +207,7 @@ class _Likelihood:
             value += _ALIKE * unlike @ unlike
             by_inputs = (each * own).sum(1) + 2 * _ALIKE * unlike
             by_decay = (each * own).sum(0) @ np.arange(DEGREE)
-            by_trend = np.r_[by_inputs, each[:, 0].sum() * shared, by_decay]
+            by_trend = np.append(by_inputs, [each[:, 0].sum() * shared, by_decay])
         inverse *= decay
         inverse *= matern_factor(r, order - 1)
         by_metric = x.T @ (inverse @ z - inverse.sum(1)[:, None] * z) / (2 * order - 1)
@@ -218,4 +218,5 @@ class _Likelihood:
         pull = 2 * _ISOTROPY * spread / (1 + spread**2 / _IDLE)
         by_logs += np.diag(pull - pull.mean())
         by_logs[-1, -1] += 20 * flat
-        return value / n, np.r_[(axes @ by_logs @ axes.T * free).ravel(), by_nugget, by_trend] / n
+        by_matrix = (axes @ by_logs @ axes.T * free).ravel()
+        return value / n, np.concatenate([by_matrix, [by_nugget], by_trend]) / n

@@ -257,3 +257,13 @@ def test_a_spec_follows_a_flank_that_is_far_from_its_limit(seed, d, width, shape
         return shape(x, 2 * np.exp(-((x - centre) ** 2).sum() / width))
 
     assert run(f, goal, [(0, 1)] * d, rng=seed).stop == "violated"
+
+
+def test_a_loop_refines_what_an_earlier_one_learnt(tmp_path):
+    def f(x):
+        return np.sin(3 * x[0]) * np.cos(2 * x[1])
+
+    learnt, square = al.Loop(f, [(0, 1)] * 2, target=0.02, rng=0).run().learnt, [(0, 1)] * 2
+    al.Loop(f, square, learnt, target=al.Maximum(0.001), store=tmp_path / "runs.db", rng=1).run()
+    result = al.load(tmp_path / "runs.db")
+    assert result.stop == "target" and result.answer.low <= 1 <= result.answer.high <= 1.001

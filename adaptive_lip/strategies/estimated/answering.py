@@ -21,7 +21,7 @@ from ...samples import Samples
 from ...study import Study
 from ...surrogates.clamped import stated_limits
 from ..base import Request
-from . import diagnosis
+from . import diagnosis, picks, surprises
 from .strategy import Estimating
 
 # The highest bar that will do, as a share of the room. What is left is the answer's margin. Beside
@@ -69,7 +69,8 @@ class Answering(Estimating):
         # Few places may be open, and workers that would be idle take the next highest bars.
         idle = min(request.wanted, len(samples)) - len(points)
         request = replace(request, pending=np.vstack([request.pending, points]))
-        return np.vstack([points, self._highest_bars(samples, request, points[:0], idle, 0)])
+        spare = picks.highest_bars(self.atlas, samples, request, points[:0], idle, 0)
+        return np.vstack([points, spare])
 
     def _probe(self, samples: Samples, request: Request) -> Array:
         self._over_target = np.vstack([self._over_target, self._better_places(samples, request)])
@@ -147,7 +148,7 @@ class Answering(Estimating):
             return True
         if not self.atlas.suits(self._allowance(samples)):
             return True
-        return self.goal.about_model and self._refutes_bars(samples)
+        return self.goal.about_model and surprises.refutes_bars(self.atlas, samples)
 
     def _exceeds(self, claim: Allowance, samples: Samples, new: Samples) -> bool:
         values = self._interpolated(samples, new.u)

@@ -2,9 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
-from math import ceil, isqrt
-from typing import NamedTuple
+from math import ceil
 
 import numpy as np
 
@@ -15,10 +13,11 @@ from ...certificates.certificate import Certificate
 from ...designs.forecast import Forecast
 from ...estimation import exploration, extremes
 from ...estimation.allowance import seeks_best
-from ...estimation.atlas import Atlas, fewest_runs, too_few
+from ...estimation.atlas import Atlas, too_few
 from ...estimation.estimate import CLAIMED, SLACK, Estimate
 from ...estimation.flaws import conflict
-from ...estimation.parts import check_memory, row_parts
+from ...estimation.learnt import Learnt
+from ...estimation.parts import check_memory
 from ...estimation.patchwork import Patchwork
 from ...estimation.support import Doubt, doubt_about
 from ...estimation.window import corners, exhausted, unrun
@@ -28,31 +27,12 @@ from ...study import Study
 from ...surrogates.model import Model
 from ...surrogates.wrapped import Pretrained
 from ..base import Request, Strategy
-from . import diagnosis, failures
+from . import diagnosis, failures, picks, surprises
 from .auditor import Auditor
 from .distillation import SHARE, model_for
 from .jumps import LOOKS, JumpFinder
 from .memory import Memory, Stage
 from .opening import Opening
-
-_GROWTH = 0.15  # of the runs so far: the size of a round
-_LEVEL = 0.8  # a round takes the places whose bar is above this share of the aim
-_DEPTH = 30  # and within this factor of the highest, as the fit will change before the rest matter
-_EXPLORE = 0.15  # for each such place, this many runs go where runs are sparsest
-_EXPECTED = 0.7  # of its bar: a new run that is off by more is a surprise
-_NEGLIGIBLE = 0.02  # of the allowed error: a bar or an error that is too small to matter
-_EASY = 0.15  # of the allowed error: a fit whose highest bar is under this is close
-_MANY_ACTIVE = 10  # past so many inputs that matter, each adds half a probe and not two
-_IDLE_PER_PROBE = 8  # idle inputs, for each further probe
-
-
-class _Tested(NamedTuple):
-    """For each new run: its largest error, the largest that its bar did not expect, and the most
-    that one is of its bar. Errors are shares of the room."""
-
-    errors: Array
-    unexpected: Array
-    surprises: Array
 
 
 class Estimating(Strategy):
@@ -105,9 +85,9 @@ class Estimating(Strategy):
             self._step_line(samples)
         if self.frozen and not self._holds(samples):
             kept.audit_points = None
-            if len(new := samples.take(slice(self.atlas.size, None))):
+            if len(samples) > self.atlas.size:
                 # The run that was most off may have seen only the flank of what is there.
-                row = self.atlas.size + int(self._tested(new).errors.argmax())
+                row = self.atlas.size + int(surprises.tested(self.atlas, samples).errors.argmax())
                 self._over_target = extremes.around(samples, row, ~self.atlas.idle)
         if not (self.frozen or self.jumps.line or kept.trouble):
             self._learn(samples)
@@ -158,7 +138,9 @@ class Estimating(Strategy):
         assert model is not None
         clash = conflict(samples, diagnosis.HARMLESS * target)
         notes = (*([clash] if clash else []), *kept.notes, *study.method.unused)
-        certificate = estimate.certificate(samples, study.assumptions, notes, doubt)
+        # What an earlier study learnt has tested the runs and the fit. This estimate replaces it.
+        stated = tuple(item for item in study.assumptions if not isinstance(item, Learnt))
+        certificate = estimate.certificate(samples, stated, notes, doubt)
         certificate = replace(certificate, audit=self.audit)
         return model, kept.region.voids(certificate) if kept.region else certificate
 
@@ -279,18 +261,8 @@ class Estimating(Strategy):
         return failures.outline(failed, samples, rng)
 
     def _refine(self, samples: Samples, request: Request, rng: np.random.Generator) -> Array:
-        """The places with the highest bars, and a few where runs are sparsest."""
-        n, busy = len(samples), len(request.pending)
-        most = max(4, int(_GROWTH * n), min(request.wanted + busy, n)) - busy
-        level = max(_LEVEL * self.kept.aim, self.atlas.shares.max() / _DEPTH)
-        first = samples.u[:0] if self.kept.searched else self._search(samples)
-        picks = self._highest_bars(samples, request, first, most, level)
-        extra = int(_EXPLORE * len(picks) + rng.random())
-        spare = samples.region.draw(500 + 4 * extra, rng)
-        spare = spare[exploration.promising(spare, samples.u, request.failed)]
-        taken = np.vstack([samples.u, request.pending, picks])
-        spare = exploration.distinct(spare, taken)
-        return np.vstack([picks, exploration.farthest(extra, spare, taken)])
+        first = self._after_urgent([] if self.kept.searched else [self._search(samples)])
+        return picks.refining(self.atlas, samples, request, first, self.kept.aim, rng)
 
     def _probe(self, samples: Samples, request: Request) -> Array:
         """Runs where the bars are likeliest to be wrong: corners, extremes and the highest bars."""
@@ -302,43 +274,24 @@ class Estimating(Strategy):
         if starting:
             first.append(self._first_probes(samples, most))
         most = max(most, not len(request.pending))  # it takes a new run to move on
-        return self._highest_bars(samples, request, np.vstack(first), most, -np.inf)
+        return picks.highest_bars(
+            self.atlas, samples, request, self._after_urgent(first), most, -np.inf
+        )
 
     def _first_probes(self, samples: Samples, most: int) -> Array:
-        flanks = extremes.flanks(self.atlas, samples, self.opening.least)
-        if self.atlas.shares.max() > _EASY:
-            flanks = np.vstack(
-                [flanks, extremes.beside_corners(self.atlas, samples, max(most // 2, 2))]
-            )
-        return np.vstack([flanks, self.atlas.turning_points(0.05 * self.kept.aim)[: most // 2]])
+        return picks.first_probes(self.atlas, samples, self.opening, self.kept.aim, most)
+
+    def _after_urgent(self, places: list[Array]) -> Array:
+        """The places that were seen to be over the target, each only once, and then these."""
+        urgent, self._over_target = self._over_target, self._over_target[:0]
+        return np.vstack([urgent, *places])
+
+    def _probes_needed(self, samples: Samples) -> int:
+        return picks.probes_needed(self.atlas, samples, self.kept, self.opening, self.climbs)
 
     def _search(self, samples: Samples) -> Array:
         self.kept.searched = True
         return extremes.places_to_try(self.atlas, samples)
-
-    def _highest_bars(
-        self, samples: Samples, request: Request, first: Array, most: int, level: float
-    ) -> Array:
-        """`first` and the places over the target, then the highest bars: `most` in all."""
-        allowed = partial(exploration.promising, good=samples.u, failed=request.failed)
-        first, self._over_target = np.vstack([self._over_target, first]), first[:0]
-        first = exploration.distinct(first, np.vstack([samples.u, request.pending]))
-        first = first[allowed(first)]
-        most = min(most - len(first), request.batch_size or len(samples))
-        picks = self.atlas.pick(most, level, np.vstack([request.pending, first]), allowed)
-        return np.vstack([first, picks])
-
-    def _probes_needed(self, samples: Samples) -> int:
-        """How many runs at the weakest places must be no surprise before an audit."""
-        active = self.d - int(self.atlas.idle.sum())
-        least = 4 + 2 * min(active, _MANY_ACTIVE) + max(active - _MANY_ACTIVE, 0) // 2
-        if not self.study.goal.about_model:  # which leaves many bars high
-            least = active + 8 if self.climbs else 4 * active + 4
-        least = max(least + (self.d - active) // _IDLE_PER_PROBE, isqrt(len(samples)))
-        if self.kept.probes < least or self.atlas.shares.max() <= _EASY or not self.opening.short:
-            return least
-        # Only a close fit may do with less than a long opening and the probes after it.
-        return max(least, self.kept.probes + self.opening.usual(active) + least - len(samples))
 
     # What the new runs show.
 
@@ -362,37 +315,7 @@ class Estimating(Strategy):
         return atlas
 
     def _learn(self, samples: Samples) -> None:
-        """Test the predictions that were made for the new runs, and then take them in."""
-        atlas, kept, known = self.atlas, self.kept, self.atlas.size
-        if not len(new := samples.take(slice(known, None))):
-            return
-        highest, trusted = atlas.shares.max(), known >= fewest_runs(self.d)
-        tested = self._tested(new)
-        # A surprise matters if it comes near the highest bar, or near the aim.
-        matters = min(SLACK * highest, kept.aim) / 2 + _NEGLIGIBLE / 2
-        expected = trusted and (tested.unexpected <= matters).all()
-        kept.probes = kept.probes + len(new) * bool(highest <= kept.aim) if expected else 0
-        atlas.fit(samples, tested.surprises if trusted else 1.0)
-        if extremes.new_lead(atlas, samples, known):
-            kept.searched = False
-        if extremes.sets_record(atlas, samples, known):  # the bars so far knew nothing of it
-            kept.lowest = [len(samples), np.inf]
-
-    def _tested(self, new: Samples) -> _Tested:
-        """The fit's errors at runs that it lacks, against its bars."""
-        atlas, found = self.atlas, []
-        for rows in row_parts(*new.y.shape):
-            u = new.u[rows]
-            room = atlas.room(u, values := atlas.blended(u))
-            errors = (np.abs(values - atlas.scaled(new.y[rows])) - atlas.noise) / atlas.unit / room
-            bars = atlas.bar(u) / room
-            each = (
-                errors,
-                errors * (errors > _EXPECTED * bars),
-                errors / np.maximum(bars, _NEGLIGIBLE),
-            )
-            found.append([item.max(1) for item in each])
-        return _Tested(*np.hstack(found))
+        surprises.learn(self.atlas, samples, self.kept)
 
     def _advance(self, samples: Samples) -> None:
         if isinstance(self.study.surrogate, Pretrained):
@@ -445,13 +368,7 @@ class Estimating(Strategy):
     def _strays(self, samples: Samples) -> bool:
         """Whether a run since the fit was frozen is off by over half of what is allowed."""
         over = (self._estimate(samples).bounds > self.study.tolerance(samples)).any()
-        return bool(over) or self._refutes_bars(samples)
-
-    def _refutes_bars(self, samples: Samples) -> bool:
-        """Whether such a run is off by more than the highest bar, as on the flank of a peak."""
-        new = samples.take(slice(self.atlas.size, None))
-        limit = max(self.atlas.shares.max(), _NEGLIGIBLE)
-        return bool(len(new) and (self._tested(new).errors > limit).any())
+        return bool(over) or surprises.refutes_bars(self.atlas, samples)
 
     def _measure(self, samples: Samples) -> Callable[[Samples], tuple[Array, Array]]:
         """The model's errors on an audit's runs, and the errors that are allowed."""
