@@ -44,7 +44,7 @@ class Samples:
         if y.ndim == 0 or len(y) != len(X):
             raise InputError(f"y needs one row for each of the {len(X)} in X; got shape {y.shape}.")
         shape = y.shape[1:]
-        y = y.reshape(len(y), int(np.prod(shape)))
+        y = np.ascontiguousarray(y.reshape(len(y), int(np.prod(shape))))
         if y.shape[1] > MOST_OUTPUTS:
             raise InputError(
                 f"An output of shape {shape} has {y.shape[1]:,} values, and the limit is "
@@ -95,7 +95,7 @@ class Samples:
         order = Outputs(np.arange(self.y.shape[1], dtype=float), self.names).ordered(names)
         columns = order.astype(np.intp)
         own = tuple(self.names[j] for j in columns) if self.names else ()
-        return replace(self, y=self.y[:, columns], noise=self.noise[columns], names=own)
+        return replace(self, y=self.y.take(columns, 1), noise=self.noise[columns], names=own)
 
     @cached_property
     def past_faces(self) -> Mask:

@@ -24,11 +24,12 @@ from ..surrogates.frozen import Frozen
 from ..surrogates.model import ModelError
 from .allowance import Allowance
 from .atlas import Atlas
+from .blend import Blend
 from .flaws import conflict
 from .learnt import Learnt
 from .parts import node_parts, row_parts
 from .patch import OVERLAP
-from .patchwork import Blend, chart
+from .patchwork import chart
 from .support import Doubt, doubt_about
 from .survey import survey
 from .window import Window

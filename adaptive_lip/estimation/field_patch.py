@@ -83,7 +83,8 @@ class FieldPatch(Patch):
         y, unit = self.runs.y[:, nodes], self.runs.unit[nodes]
         values = np.empty((len(weights), len(unit)))
         for part in node_parts(len(unit), len(self.sites)):
-            values[:, part] = weights @ y[self._rows, part] / unit[part]
+            own = y[self._rows, part]  # less the first, as the weights sum to 1 only roughly
+            values[:, part] = (own[0] + weights @ (own - own[0])) / unit[part]
         return values
 
     @cached_property

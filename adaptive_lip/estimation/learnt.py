@@ -18,9 +18,9 @@ from ..domain import Domain
 from ..errors import InputError
 from ..samples import Samples
 from .allowance import Allowance
+from .blend import Blend
 from .kernel import ORDERS
 from .parts import row_parts
-from .patchwork import Blend
 from .window import Window
 
 # The limits found on the interpolant are widened by these shares of their range and of their size.

@@ -29,8 +29,9 @@ def low_rank(y: Array, tolerance: Array) -> LowRank | None:
     Each node is held to its own limit, so a spike at one node keeps its mode, however small its
     share of the variance.
     """
-    (n, m), mean = y.shape, y.mean(0)
-    rounding = ROUNDING * np.sqrt(n) * np.maximum(y.max(0), -y.min(0)) + 1e-300
+    (n, m), low, high = y.shape, y.min(0), y.max(0)
+    mean = y.mean(0).clip(low, high)  # so that a constant node stays exact
+    rounding = ROUNDING * np.sqrt(n) * np.maximum(high, -low) + 1e-300
     limit = np.maximum(tolerance, rounding)
     basis, parts = np.full((n, 1), n**-0.5), node_parts(m, n)
     for nodes in (slice(None, None, len(parts)), *parts):  # a sample first shows most of the modes

@@ -27,7 +27,7 @@ ALL = slice(None)
 # The bar at x is the larger of two extrapolations from the errors that the runs near x show when
 # each is left out. Both scale those errors by t, the power function at x over that at the run.
 # The smooth one is in proportion to t. The rough one falls more slowly, as the error does at a kink
-# that no run has hit yet. docs/estimates.md reports how often these margins held.
+# that no run has hit yet. docs/estimation.md reports how often these margins held.
 _SMOOTH = 5.5
 _ROUGH, _ROUGH_POWER = 3.5, 0.45
 _SAME = 1e-12  # in the kernel's metric: a point so near to a run differs only by rounding

@@ -14,10 +14,10 @@ import adaptive_lip as al
 from adaptive_lip.band import Boxes
 from adaptive_lip.estimation import parts
 from adaptive_lip.estimation.atlas import CUT, Atlas
+from adaptive_lip.estimation.blend import Blend
 from adaptive_lip.estimation.field_patch import FieldPatch
 from adaptive_lip.estimation.kernel import Kernel
 from adaptive_lip.estimation.patch import Patch, Runs
-from adaptive_lip.estimation.patchwork import Blend
 from adaptive_lip.samples import MOST_OUTPUTS, Samples
 from adaptive_lip.testing import assert_encloses, assert_no_steeper
 from benchmarks import fields
@@ -131,3 +131,9 @@ def test_a_search_for_a_jump_goes_on_where_its_points_have_runs_already():
     nodes = np.linspace(0, 1, 200)
     loop = al.Loop(lambda x: (nodes - x).clip(0), [(0, 1)], target=0.003, rng=0, max_calls=130)
     assert loop.run().stop == "budget"
+
+
+def test_stored_runs_with_a_wall_at_a_fixed_value_get_a_close_estimate():
+    u, y = runs_of(fields.smooth, 120, 3, 12)
+    y = 300 + y * (np.arange(144) > 0)
+    assert al.certify(al.Patchwork().fit(u, y, domain=CUBE), u, y, CUBE).bound < 1e-3

@@ -16,10 +16,10 @@ from adaptive_lip.band import Boxes
 from adaptive_lip.certificates.audit import part_of_risk, runs_needed
 from adaptive_lip.estimation import exploration as placing
 from adaptive_lip.estimation.atlas import Atlas
+from adaptive_lip.estimation.blend import Blend
 from adaptive_lip.estimation.flaws import LineSearch
 from adaptive_lip.estimation.kernel import ORDERS, Kernel, matern
 from adaptive_lip.estimation.patch import Outlook, Patch, Runs
-from adaptive_lip.estimation.patchwork import Blend
 from adaptive_lip.estimation.survey import survey
 from adaptive_lip.estimation.trend import Trend, polynomials
 from adaptive_lip.estimation.tuning import _Choice, _Likelihood, tune

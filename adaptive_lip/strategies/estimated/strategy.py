@@ -140,6 +140,8 @@ class Estimating(Strategy):
         notes = (*([clash] if clash else []), *kept.notes, *study.method.unused)
         # What an earlier study learnt has tested the runs and the fit. This estimate replaces it.
         stated = tuple(item for item in study.assumptions if not isinstance(item, Learnt))
+        if kept.region and doubt and not doubt.fatal:  # its note would name places that only fail
+            doubt = None
         certificate = estimate.certificate(samples, stated, notes, doubt)
         certificate = replace(certificate, audit=self.audit)
         return model, kept.region.voids(certificate) if kept.region else certificate
