@@ -9,12 +9,11 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 
 from ..arrays import Array, Index, Mask
 from ..geometry.compiled import kernel
 from ..geometry.kd_tree import joined
-from ..geometry.packets import LANES, lanes
+from ..geometry.packets import LANES
 
 # The calls hardly change with these, over random functions in 2 to 4 dimensions and all norms.
 _PULL = 0.8  # the share of a probe's excess that one pull removes
@@ -64,8 +63,8 @@ def relaxer(d: int, norm: float, faces: int) -> Callable[..., Array]:
                 K times the gain.
             soft: cones within this of the lowest count as touching it.
         """
-        count, w = len(probes), lanes(STEP + d * CONES)
-        flat = as_strided(w, (w.size,), (4,))
+        count, w = len(probes), np.empty((STEP + d * CONES, LANES), np.float32)
+        flat = w.ravel()
         kept = np.empty((count // LANES + 1, KEPT * LANES), np.float32)
         errors, datum = np.empty(count), np.empty((count, faces))
         touching, forces = np.empty(CONES + 1, np.uintp), np.empty((CONES, d))

@@ -41,7 +41,7 @@ class FlatTree(NamedTuple):
         return np.ascontiguousarray(np.concatenate([levels[-1], *levels[::-1]]))  # no node is 0
 
 
-@kernel()
+@kernel(inline="always")
 def joined(total: Any, term: Any, norm: float) -> Any:
     """A norm, or the square of the 2-norm, with one more term."""
     if norm == 2:

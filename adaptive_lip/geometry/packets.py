@@ -6,10 +6,8 @@ one, and each step is a loop over the packet, in single precision, which the com
 
 from collections.abc import Callable
 from functools import cache
-from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 
 from ..arrays import Array, Index
 from .compiled import kernel
@@ -53,21 +51,12 @@ class Packets:
         return found
 
 
-@kernel(inline="always")
-def lanes(rows: int) -> Any:
-    """Single-precision scratch (rows, LANES) that starts on a cache line, for wide vectors."""
-    spare = np.empty((rows + 1) * LANES, np.float32)
-    aligned = spare[-np.intp(spare.ctypes.data) % 64 // 4 :]
-    # Unlike `reshape`, this lets the compiler see the strides, and so that rows do not overlap.
-    return as_strided(aligned, (rows, LANES), (4 * LANES, 4))
-
-
 @cache
 def _walker(d: int, norm: float) -> Callable[..., None]:
     """The loops over a packet are vectorised only if these two are known when it is compiled."""
     k, zero = d + 4, np.float32(0)
-    # The rows of the scratch: the points, their slopes, their k lowest heights, and one apex.
-    slope, ranked, worst, apex = d, d + 1, d + k, d + k + 1
+    # The rows of the scratch: the points, their slopes, and their k lowest heights.
+    slope, ranked, worst = d, d + 1, d + k
 
     @kernel(fastmath=True, error_model="numpy")
     def walk(
@@ -76,7 +65,7 @@ def _walker(d: int, norm: float) -> Callable[..., None]:
     ) -> None:  # fmt: skip
         """Depth first, nearer child first. All is measured from the packet's middle point."""
         points, order, spans, first, last = tree
-        work = lanes(apex + 1)
+        work, apex = np.empty((worst + 1, LANES), np.float32), np.empty(d, np.float32)
         stack, met = np.empty(128, np.intp), np.zeros(_TAG + _LEAF, np.intp)
         for start in range(0, len(at), LANES):
             middle = min(start + LANES // 2, len(at) - 1)
@@ -91,7 +80,7 @@ def _walker(d: int, norm: float) -> Callable[..., None]:
             stack[0], top, count, base = 1, 1, 0, 0.0
             while top and count < _TAG - _LEAF:
                 top -= 1
-                node, useful = np.uintp(stack[top]), np.int32(0)
+                node, useful = np.uintp(stack[top]), False
                 height = np.float32(least[node] - base)
                 for lane in range(LANES):
                     away = zero
@@ -114,13 +103,13 @@ def _walker(d: int, norm: float) -> Callable[..., None]:
                 base = base if count else least[node]
                 for i in range(np.uintp(spans[node, 0]), np.uintp(spans[node, 1])):
                     height, rate = np.float32(heights[i] - base), np.float32(rates[i])
-                    useful = np.int32(0)
+                    useful = False
                     for j in range(d):
-                        work[apex, j] = points[i, j] - at[middle, j]
+                        apex[j] = points[i, j] - at[middle, j]
                     for lane in range(LANES):
                         away = zero
                         for j in range(d):
-                            away = joined(away, work[j, lane] - work[apex, j], norm)
+                            away = joined(away, work[j, lane] - apex[j], norm)
                         away *= joined(zero, work[slope, lane], norm)
                         useful |= away < joined(zero, max(work[worst, lane] - height, zero), norm)
                     if not useful:
@@ -128,7 +117,7 @@ def _walker(d: int, norm: float) -> Callable[..., None]:
                     for lane in range(LANES):
                         away = zero
                         for j in range(d):
-                            away = joined(away, work[j, lane] - work[apex, j], norm)
+                            away = joined(away, work[j, lane] - apex[j], norm)
                         away = np.sqrt(away) if norm == 2 else away
                         value = np.float32(height + max(rate, work[slope, lane]) * away)
                         value = np.int32(value.view(np.int32) & ~_TAG | count).view(np.float32)

@@ -37,6 +37,8 @@ _PASSES = 8  # of the search for holes, at most
 _PARTS = 16  # of a prover's, which take as long as one cell of the budget
 _SHARES = 512  # into which what is left of the budget is divided for it, at least
 _TRIALS, _GIVEN_UP = 8, 0.25  # boxes that it tries first, and the share that may run out of parts
+_CROWDED = 8  # samples in a box, on average, past which it is quicker to split the box first
+_CLOSE = 1.2  # times what is attained: a higher threshold is soon proven without it
 _NEAR_PEAK = 0.02  # of the target: how near it comes to the top of a hole
 _TOO_CLOSE = 1e-4  # in a tiny box, an error within this share of the target counts as over
 
@@ -275,7 +277,8 @@ class Refinement:
         # A prover's bound is near its peak however large the box, which may hold many holes.
         unsplit, peak = (bounds / self.unit).amax(1), torch.zeros_like(leaves.score)
         bounds = torch.minimum(bounds, leaves.score[:, None] * self.unit)
-        if most > _PARTS and (prover := self.objective.prover):
+        close = (self._threshold(rtol) < _CLOSE * self.attained).any()
+        if close and most > _PARTS and (prover := self.objective.prover):
             bounds, peak = self._proven(prover, boxes, bounds, rtol, most)
         score = (bounds / self.unit).amax(1)
         score = torch.minimum(score * (1 + score.sign() * 2.0**-51), leaves.score)  # rounded up
@@ -312,6 +315,7 @@ class Refinement:
         """
         peak, tensor = torch.zeros_like(bounds[:, 0]), self.compute.tensor
         rows, batch = (bounds / self.unit).amax(1).argsort(descending=True, stable=True), _TRIALS
+        rows = rows[self.region.volumes(boxes)[rows] * self.objective.samples <= _CROWDED]
         while len(rows := rows[(bounds[rows] > (threshold := self._threshold(rtol))).any(1)]):
             tried, rows, batch = rows[:batch], rows[batch:], batch * _TRIALS
             enough = threshold - ROUNDING * threshold.abs()
