@@ -28,12 +28,12 @@ def by_rows(function: Callable[[Array], Array], points: Array, nodes: int) -> Ar
     return np.concatenate([function(points[part]) for part in row_parts(len(points), nodes)])
 
 
-def check_memory(runs: int, nodes: int) -> None:
+def check_memory(runs: int, nodes: int, copies: int = _COPIES) -> None:
     """Refuse a field that would exhaust the machine's memory, while its runs can still be kept."""
-    needed, total = 8 * nodes * (_COPIES * runs + _WORKING), psutil.virtual_memory().total
+    needed, total = 8 * nodes * (copies * runs + _WORKING), psutil.virtual_memory().total
     if needed > total:
         raise InputError(
-            f"An estimate from {runs:,} runs of {nodes:,} outputs needs about "
+            f"A bound from {runs:,} runs of {nodes:,} outputs needs about "
             f"{needed / 1e9:.3g} GB of memory, and this machine has {total / 1e9:.3g} GB. Return a "
             "coarser field, or go on from the store on a larger machine."
         )

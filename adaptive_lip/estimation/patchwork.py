@@ -1,6 +1,5 @@
 """The surrogate that comes with a learnt error bar."""
 
-
 import numpy as np
 
 from ..arrays import Array

@@ -58,6 +58,7 @@ class Estimating(Strategy):
         self._saved: Plain | None = None  # an atlas still to be rebuilt
         self._settled: tuple[int, Model | None, Estimate] | None = None
         self._over_target = np.empty((0, self.d))
+        self._check_size(study.no_samples())
 
     @property
     def frozen(self) -> bool:
@@ -147,8 +148,7 @@ class Estimating(Strategy):
         return model, kept.region.voids(certificate) if kept.region else certificate
 
     def review(self, samples: Samples) -> None:
-        least = self.opening.least + self._auditor.size
-        check_memory(max(len(samples), least), samples.y.shape[1])
+        self._check_size(samples)
         super().review(samples)
 
     def doubt(self, samples: Samples) -> Doubt | None:
@@ -186,6 +186,10 @@ class Estimating(Strategy):
             self.opening = replace(self.opening, seed=self.kept.seed)
         vars(self).pop("atlas", None)
         return True
+
+    def _check_size(self, samples: Samples) -> None:
+        least = self.opening.least + self._auditor.size
+        check_memory(max(len(samples), least), samples.y.shape[1])
 
     # Which points next.
 
