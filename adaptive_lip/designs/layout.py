@@ -16,7 +16,7 @@ from ..geometry.packets import Packets, along_curve
 from ..geometry.table import Table
 from ..region import Box
 from .base import Ground
-from .relaxation import apart, relaxer
+from .relaxation import Probes, apart, relax
 
 _ROUGH = 2.0  # samples are only added until the error is about that of so many times too few
 _ROUNDS = 12  # in which the limit comes down from there; as many again may follow
@@ -186,9 +186,9 @@ class _Layout:
             value = problem.values(probes)[rows, output] - (slope * probes).sum(1)
             plane = -signs * np.column_stack([slope, value])
         samples = self.points, self.owed, self.level, self.gradient, self.fixed
-        watched = probes, output, signs, plane, near, steep
-        relax = relaxer(d, float(problem.norm), faces.shape[1])
-        return relax(*samples, problem.sides, problem.grain, *watched, aim, soft, sweeps), near
+        box = problem.sides, problem.grain, problem.norm
+        watching = Probes(probes, output, signs, plane, near, steep)
+        return relax(*samples, *box, watching, aim, soft, sweeps), near
 
     def _lowest_cones(self, probes: Array, faces: Index) -> Index:
         """Shape (q, faces, k): the samples that may set those columns of (U, −L) at each probe."""

@@ -5,8 +5,9 @@ is 1. A *probe* climbs to a local maximum of the forecast error, and pulls on th
 """
 
 from collections.abc import Callable
-from functools import cache
-from typing import Any
+from functools import cache, partial
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from ..arrays import Array, Index, Mask
 from ..geometry.compiled import kernel
 from ..geometry.kd_tree import joined
 from ..geometry.packets import LANES
+from ..geometry.threads import in_threads
 
 # The calls hardly change with these, over random functions in 2 to 4 dimensions and all norms.
 _PULL = 0.8  # the share of a probe's excess that one pull removes
@@ -22,12 +24,71 @@ _CLIMB, _MOMENTUM = 0.6, 0.5
 # A probe knows only the samples that were near where it started. So it stays near there, and what
 # it gains by climbing is believed only in part.
 _LEASH, _DOUBT = 0.5, 0.6
+_MANY = 16_000  # probes, from which a sweep takes long enough to share
 _STEEPEST = 1e9  # an infinite slope counts as this
 
 
+class Probes(NamedTuple):
+    """Each one's error is plane·(x, 1), plus the mean over its faces of the lowest cone.
+
+    Attributes:
+        places: shape (q, d), in order along a curve.
+        output, signs: shapes (q,) and (q, faces). The cones stand on that output's level times the
+            sign, which is the probe's gain or minus that.
+        near, steep: shape (q, faces, d + 4); the samples that may be lowest there, and their K
+            times the gain.
+    """
+
+    places: Array
+    output: Index
+    signs: Array
+    plane: Array
+    near: Index
+    steep: Array
+
+
+def relax(
+    points: Array, owed: Array, level: Array, gradient: Array, fixed: int,
+    sides: Array, grain: Array, norm: float, probes: Probes, aim: float, soft: float, sweeps: int,
+) -> Array:  # fmt: skip
+    """Move probes uphill and samples so as to bring them down to `aim`; return the probes' errors.
+
+    Args:
+        points, level, gradient: the samples (n, d), with the forecast's values (n, m) and slopes
+            (n, m, d) there. The first `fixed` do not move.
+        owed, grain: along an axis with a grain (d,), points move by whole multiples of it. What
+            is left of their pulls is kept in `owed` (n, d), until it comes to half a step.
+        soft: cones within this of the lowest count as touching it.
+    """
+    (count, faces), moving = probes.signs.shape, (points, owed, level)
+    sweep, kept = _sweeper(len(sides), float(norm), faces)
+    errors, datum = np.empty(count), np.empty((count, faces))
+    # Halves of many probes each move a copy of the samples, so that they can run in two threads.
+    ends = [0, count // 2, count] if sweeps and count > _MANY else [0, count]
+    parts = [
+        [
+            *(array[a:b] for array in (*probes, errors, datum)),
+            np.empty(((b - a) // LANES + 1, kept), np.float32),
+        ]
+        for a, b in pairwise(ends)
+    ]
+
+    def work(turn: int, copies: list[tuple[Array, ...]], which: slice) -> None:
+        for own, part in zip(copies[which], parts[which], strict=True):
+            sweep(*own, gradient, fixed, sides, grain, *part, aim, soft, turn == 0, turn == sweeps)
+
+    for turn in range(sweeps + 1):
+        copies = [tuple(array.copy() for array in moving) for _ in parts]
+        in_threads(partial(work, turn, copies), len(parts), grain=1)
+        for array, first, *others in zip(moving, *copies, strict=True):
+            array[:] = first + sum(other - array for other in others)
+        points[fixed:] = points[fixed:].clip(0, sides)
+    return errors
+
+
 @cache
-def relaxer(d: int, norm: float, faces: int) -> Callable[..., Array]:
-    """`relax`, for probes that watch one face of the corridor or both.
+def _sweeper(d: int, norm: float, faces: int) -> tuple[Callable[..., None], int]:
+    """The kernel of one sweep, and how many numbers a packet keeps from one to the next.
 
     It takes a packet of probes at a time, in single precision and from where each started. The
     loops over a packet are vectorised only if these three are known when it is compiled.
@@ -45,28 +106,15 @@ def relaxer(d: int, norm: float, faces: int) -> Callable[..., Array]:
     COST, REACH, WEIGHT, STEP = (UPHILL + d + CONES * row for row in range(4))
 
     @kernel(fastmath=True, error_model="numpy")
-    def relax(
+    def sweep(
         points: Array, owed: Array, level: Array, gradient: Array, fixed: int,
         sides: Array, grain: Array, probes: Array, output: Index, signs: Array, plane: Array,
-        near: Index, steep: Array, aim: float, soft: float, sweeps: int,
-    ) -> Array:  # fmt: skip
-        """Move probes uphill, and samples so as to bring them down to `aim`; return their errors.
-
-        Args:
-            points, level, gradient: the samples (n, d), with the forecast's values (n, m) and
-                slopes (n, m, d) there. The first `fixed` do not move.
-            owed, grain: along an axis with a grain (d,), points move by whole multiples of it.
-                What is left of their pulls is kept in `owed` (n, d), until it is half a step.
-            output, signs, plane: a probe's error is plane·(x, 1), plus the mean over its faces of
-                the lowest cone on signs·level. `signs` (q, faces) is its gain, or minus that.
-            near, steep: shape (q, faces, d + 4); the samples that may be lowest there, and their
-                K times the gain.
-            soft: cones within this of the lowest count as touching it.
-        """
+        near: Index, steep: Array, errors: Array, datum: Array, kept: Array,
+        aim: float, soft: float, first: bool, last: bool,
+    ) -> None:  # fmt: skip
+        """The `last` sweep moves nothing, and writes the probes' places and errors."""
         count, w = len(probes), np.empty((STEP + d * CONES, LANES), np.float32)
         flat = w.ravel()
-        kept = np.empty((count // LANES + 1, KEPT * LANES), np.float32)
-        errors, datum = np.empty(count), np.empty((count, faces))
         touching, forces = np.empty(CONES + 1, np.uintp), np.empty((CONES, d))
         over, blur, sharp = np.empty(LANES + 1, np.uintp), f32(soft), f32(1 / soft)
 
@@ -173,45 +221,43 @@ def relaxer(d: int, norm: float, faces: int) -> Callable[..., Array]:
 
         for place in range(w.size):  # or spare lanes might hold slow, denormal numbers
             flat[place] = 1
-        for sweep in range(sweeps + 1):
-            for start in range(0, count, LANES):
-                own, used = kept[start // LANES], min(LANES, count - start)
-                for place in range(KEPT * LANES if sweep else 0):
-                    flat[place] = own[place]
-                for lane in range(0 if sweep else used):
-                    begin(np.uintp(start + lane), lane)
-                for lane in range(used):
-                    fetch(np.uintp(start + lane), lane)
-                for lane in range(LANES):
-                    error = w[BASE, lane]
-                    for j in range(d):
-                        error += w[TILT + j, lane] * w[PLACE + j, lane]
-                        w[UPHILL + j, lane] = w[TILT + j, lane]
-                    w[ERROR, lane] = error
-                for face in range(faces):
-                    weigh(face)
-                if sweep == sweeps:
-                    for lane in range(used):
-                        errors[start + lane] = w[ERROR, lane]
-                        for j in range(d):
-                            to = probes[start + lane, j] + w[PLACE + j, lane]
-                            probes[start + lane, j] = min(max(to, 0.0), sides[j])
-                    continue
-                pulling = 0
-                for lane in range(used):
-                    if sweep == 0:
-                        w[CEILING, lane] = w[ERROR, lane] + _DOUBT * soft
-                    over[pulling] = lane
-                    pulling += min(w[ERROR, lane], w[CEILING, lane]) > aim
-                for turn in range(pulling):
-                    pull(np.uintp(start) + over[turn], over[turn])
+        for start in range(0, count, LANES):
+            own, used = kept[start // LANES], min(LANES, count - start)
+            for place in range(0 if first else KEPT * LANES):
+                flat[place] = own[place]
+            for lane in range(used if first else 0):
+                begin(np.uintp(start + lane), lane)
+            for lane in range(used):
+                fetch(np.uintp(start + lane), lane)
+            for lane in range(LANES):
+                error = w[BASE, lane]
                 for j in range(d):
-                    climb(j)
-                for place in range((FIRST if sweep else KEPT) * LANES):  # the rest never changes
-                    own[place] = flat[place]
-        return errors
+                    error += w[TILT + j, lane] * w[PLACE + j, lane]
+                    w[UPHILL + j, lane] = w[TILT + j, lane]
+                w[ERROR, lane] = error
+            for face in range(faces):
+                weigh(face)
+            if last:
+                for lane in range(used):
+                    errors[start + lane] = w[ERROR, lane]
+                    for j in range(d):
+                        to = probes[start + lane, j] + w[PLACE + j, lane]
+                        probes[start + lane, j] = min(max(to, 0.0), sides[j])
+                continue
+            pulling = 0
+            for lane in range(used):
+                if first:
+                    w[CEILING, lane] = w[ERROR, lane] + _DOUBT * soft
+                over[pulling] = lane
+                pulling += min(w[ERROR, lane], w[CEILING, lane]) > aim
+            for turn in range(pulling):
+                pull(np.uintp(start) + over[turn], over[turn])
+            for j in range(d):
+                climb(j)
+            for place in range((KEPT if first else FIRST) * LANES):  # the rest never changes
+                own[place] = flat[place]
 
-    return relax
+    return sweep, KEPT * LANES
 
 
 @kernel(fastmath=True, error_model="numpy")
