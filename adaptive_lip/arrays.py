@@ -23,7 +23,7 @@ Plain = dict[str, Any]  # nested dicts, lists, strings, numbers and arrays: what
 # Every bound is widened by this share of the magnitudes summed to get it: 256 units of float64
 # rounding, where the formulas commit a few dozen.
 ROUNDING = 2.0**-45
-_SHARED = 10**7  # values in all the runs, from which the user is not given a copy
+_COPIED = 5 * 10**7  # values, 400 MB: larger runs are not copied for the user
 FIELD = 16  # more outputs than this are treated as a whole, rather than each for itself
 
 
@@ -97,9 +97,11 @@ def steady(value: Any) -> Array:
     return np.ldexp(np.round(fraction * 2**24), exponent - 24)
 
 
-def handed_over(y: Array) -> Array:
-    """A copy of the runs for the user to change; or, if they are large, the read-only runs."""
-    return np.array(y) if y.size < _SHARED or y.flags.writeable else y
+def handed_over(array: Array, most: int = _COPIED) -> Array:
+    """A copy for the user to change; or, past `most` values, a view that cannot be written."""
+    if array.size <= most:
+        return np.array(array)
+    return np.asarray(array.data.toreadonly())
 
 
 def same(first: Any, second: Any) -> bool:

@@ -141,7 +141,7 @@ class Atlas:
             norms = [np.linalg.norm(p.cardinal(p.survey.points), axis=1) for p in self.patches]
             gain = _GAIN_MARGIN * max(1, *map(np.max, norms))
             allowed = CUT * min(self.peaks.max(), 1) * self.unit
-            found = low_rank(self.patches[0].runs.y, allowed / gain)
+            found = low_rank(self.patches[0].runs.y, allowed / gain, CUT * self.unit / gain)
         return found and found._replace(cut=gain * found.cut)
 
     def fit(self, samples: Samples, surprises: Array | float = 1.0) -> None:

@@ -1,5 +1,6 @@
 """Local kernel interpolants, smoothly joined: their values, their bands and their constants."""
 
+import warnings
 from collections.abc import Iterator
 from functools import partial, reduce
 from typing import Any, Self
@@ -8,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..arrays import ROUNDING, Array, Plain
+from ..arrays import ROUNDING, Array, Plain, handed_over
 from ..band import Band, Boxes
 from ..compute import host
 from ..program.sparse_sum import sparse_sum
@@ -22,6 +23,7 @@ from .trend import Fitted
 
 _INLINED = 16  # patches, at most, that each get their own code in a program
 _BATCHED = 2**18  # the footprint at which a batch has some 16 points
+_COPIED = 10**7  # values: more modes may be as large as the runs, so every copy shares them
 _MOMENTS = 1e7  # floats that a patch's Hessian may take to work out; a large field does without
 
 
@@ -54,8 +56,10 @@ class Blend(Frozen):
     def __init__(self, modes: Any = None, **arrays: Any) -> None:
         super().__init__(**arrays)
         self.is_low_rank = modes is not None
-        if self.is_low_rank:  # they may be as large as the runs, so every copy shares them
-            self.register_buffer("modes", torch.as_tensor(modes, dtype=torch.float64).contiguous())
+        if self.is_low_rank:
+            with warnings.catch_warnings(action="ignore"):  # that a shared array is read-only
+                modes = torch.as_tensor(handed_over(np.asarray(modes, float), _COPIED))
+            self.register_buffer("modes", modes.contiguous())
         starts = self.starts.long().tolist()
         self._rows = list(map(slice, starts, starts[1:]))
         self._orders = self.orders.long().tolist()
@@ -103,7 +107,7 @@ class Blend(Frozen):
 
     def arrays(self) -> Plain:
         arrays = {name: host(tensor) for name, tensor in self.state_dict().items()}
-        return {name: item if name == "modes" else item.copy() for name, item in arrays.items()}
+        return {name: handed_over(item, _COPIED) for name, item in arrays.items()}
 
     @property
     def boxes(self) -> list[tuple[Array, Array]]:

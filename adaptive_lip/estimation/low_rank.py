@@ -23,16 +23,17 @@ class LowRank(NamedTuple):
     cut: Array
 
 
-def low_rank(y: Array, tolerance: Array) -> LowRank | None:
-    """With no node's `cut` over its tolerance (m,), short of rounding; None if that saves little.
+def low_rank(y: Array, tolerance: Array, most: Array) -> LowRank | None:
+    """With each node's `cut` under its tolerance (m,); None if that saves little.
 
+    A tolerance that is under the rounding of the runs is raised to that, but not past `most` (m,).
     Each node is held to its own limit, so a spike at one node keeps its mode, however small its
     share of the variance.
     """
     (n, m), low, high = y.shape, y.min(0), y.max(0)
     mean = y.mean(0).clip(low, high)  # so that a constant node stays exact
     rounding = ROUNDING * np.sqrt(n) * np.maximum(high, -low) + 1e-300
-    limit = np.maximum(tolerance, rounding)
+    limit = np.minimum(np.maximum(tolerance, rounding), most)
     basis, parts = np.full((n, 1), n**-0.5), node_parts(m, n)
     for nodes in (slice(None, None, len(parts)), *parts):  # a sample first shows most of the modes
         basis = _extended(basis, (y[:, nodes] - mean[nodes]) / limit[nodes], m // 2)

@@ -71,6 +71,8 @@ def test_the_bands_and_the_constants_of_modes_hold(additive):
     y = np.sin(7 * u) @ rng.random((2, 400)) if additive else y[:, :1] + u @ y[:2] + y[:, [210]]
     function = al.Patchwork().fit(u, y, domain=SQUARE).function_
     assert function.is_low_rank and ("trends" in function.arrays()) >= additive
+    function.arrays()["modes"][:] = 0  # a copy
+    assert function.modes.any()
     assert_encloses(function, 2, reach=0.2)
     assert_no_steeper(function, [1.0, 3.0], Boxes.cube(2))
 
