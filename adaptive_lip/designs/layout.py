@@ -20,6 +20,7 @@ from .relaxation import Probes, apart, relax
 
 _ROUGH = 2.0  # samples are only added until the error is about that of so many times too few
 _ROUNDS = 12  # in which the limit comes down from there; as many again may follow
+_SMALL, _SMALL_ROUNDS = 3000, 18  # a layout of fewer samples is quick, so it is given longer
 _AIM = 0.965  # samples move to bring the errors down to this
 _LIMIT = 0.997  # and one is added where an error is over this
 _SOFT = 0.12  # cones within this of the lowest share a probe's pull
@@ -102,7 +103,7 @@ def cover(
     # A sample that moves by whole levels overshoots, so it is pulled less and given longer.
     jerky = bool(((problem.grain > _LIMIT - _AIM) & (problem.grain < 1)).any())
     rounds, aim = (
-        _ROUNDS * max(patience, _JERKY * jerky),
+        max(_ROUNDS * max(patience, _JERKY * jerky), _SMALL_ROUNDS * (most < _SMALL)),
         _LIMIT - (_LIMIT - _AIM) / (1 + 4 * jerky),
     )
     for step in range(rounds + _ROUNDS):

@@ -17,7 +17,7 @@ _OUTPUTS = 8  # beyond so many, a layout is too slow to optimise
 _INPUTS = 6  # and beyond so many that vary
 _PROBES = 2e6  # the most that a layout may use
 _POINTS = 8192  # at which the density of runs is summed
-_TRUST = 0.98  # a guarded design's forecast is flattened by this, which errs on the safe side
+_TRUST = 0.99  # a guarded design's forecast is flattened by this, which errs on the safe side
 _PATIENCE = 4  # times a draft's rounds go into a layout that is run whole
 _MOST = 4  # times the expected calls: a layout that grows past this is given up
 
