@@ -16,10 +16,11 @@ from functools import cache
 from pathlib import Path, PurePath
 from time import monotonic
 from typing import Any
-from zipfile import BadZipFile
+from zipfile import BadZipFile, ZipFile
 
 import numpy as np
 import psutil
+from numpy.lib import format as npy
 
 from ..arrays import Plain
 from ..domain import Domain
@@ -256,8 +257,9 @@ def _migrate(db: sqlite3.Connection) -> None:
 
 def document_rows(key: str, document: Plain) -> list[tuple[str, list[Any]]]:
     """The statements that store a document, each with its rows."""
-    data = memoryview(encode(document))
-    parts = [(key, i, data[i : i + PART]) for i in range(0, len(data), PART)]
+    pieces = [memoryview(piece) for piece in _archive(document)]
+    cuts = (piece[i : i + PART] for piece in pieces for i in range(0, len(piece), PART))
+    parts = [(key, i, data) for i, data in enumerate(cuts)]
     return [
         ("DELETE FROM documents WHERE key = ?", [(key,)]),
         ("INSERT INTO documents VALUES (?, ?, ?)", parts),
@@ -266,6 +268,23 @@ def document_rows(key: str, document: Plain) -> list[tuple[str, list[Any]]]:
 
 def encode(value: Plain) -> bytes:
     """Plain data as an .npz archive: its arrays, and JSON that refers to them by name."""
+    return b"".join(_archive(value))
+
+
+class _Pieces(list[Any]):
+    """A file to write to, which keeps large arrays where they are instead of copying them."""
+
+    def write(self, data: Any) -> int:
+        if len(data) > PART:
+            self.extend([data, bytearray()])
+        else:
+            self[-1] += data
+        return len(data)
+
+    def flush(self) -> None: ...
+
+
+def _archive(value: Plain) -> _Pieces:
     arrays: dict[str, Any] = {}
     names: dict[str | int, str] = {}
 
@@ -284,9 +303,16 @@ def encode(value: Plain) -> bytes:
         return {"__array__": name}
 
     text = json.dumps(value, default=set_aside)
-    file = io.BytesIO()
-    np.savez(file, json=np.frombuffer(text.encode(), np.uint8), **arrays)
-    return file.getvalue()
+    arrays["json"], pieces = np.frombuffer(text.encode(), np.uint8), _Pieces([bytearray()])
+    with ZipFile(pieces, "w") as archive:  # type: ignore[call-overload]
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
+                if array.nbytes > PART and array.flags.c_contiguous:
+                    npy.write_array_header_1_0(file, npy.header_data_from_array_1_0(array))
+                    file.write(array.data.cast("B"))
+                else:
+                    npy.write_array(file, array, allow_pickle=False)
+    return pieces
 
 
 def decode(data: bytes) -> Plain:

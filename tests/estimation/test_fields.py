@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import adaptive_lip as al
 from adaptive_lip.band import Boxes
+from adaptive_lip.campaign import store
 from adaptive_lip.estimation import parts
 from adaptive_lip.estimation.atlas import CUT, Atlas
 from adaptive_lip.estimation.blend import Blend
@@ -77,7 +78,8 @@ def test_the_bands_and_the_constants_of_modes_hold(additive):
     assert_no_steeper(function, [1.0, 3.0], Boxes.cube(2))
 
 
-def test_a_bump_at_one_node_meets_that_nodes_own_target_across_a_resume(tmp_path):
+def test_a_bump_at_one_node_meets_that_nodes_own_target_across_a_resume(tmp_path, monkeypatch):
+    monkeypatch.setattr(store, "PART", 10_000)  # so that the modes are written as large ones are
     f, target = partial(fields.spike, p=15), np.full((15, 15), 0.5)
     target[5, 7] = 0.005
     loop = partial(al.Loop, f, CUBE, target=target, rng=0)
