@@ -24,6 +24,7 @@ _CAPACITY = (48, 100, 200, 320, 500, 700, 900)  # runs in one patch, by the numb
 _WHOLE = 250  # but a smooth fit of the whole domain takes this many, as seams raise the bars
 # A smooth field takes so many times more, up to a limit: its runs are dear, and seams cost many.
 _ROOMY, _ROOMIEST = 4, 2000
+_TUNED = 500  # runs, at most, that choose the kernel of a patch which is over its capacity
 _STALE = 0.2  # a kernel is chosen again once the runs have grown by this share
 _NARROWEST = 1e-6  # side of a box that is still split
 CANDIDATES = 200  # places for each batch of a patch's tries, among which a round chooses
@@ -299,12 +300,12 @@ class Atlas:
         crowded = len(members) > max(most, _WHOLE * (smooth and part.whole))
         if crowded and (part.high - part.low).min() > _NARROWEST and reach == REACH:
             if part.kernel is None or len(members) > 2 * most:
-                part = self._tuned(part, runs, self._thinned(members))
+                part = self._tuned(part, runs, _thinned(members, self._capacity))
             return part.halves(runs.u[members])
-        members = self._thinned(members) if crowded else members
+        members = _thinned(members, self._capacity) if crowded else members
         old = np.count_nonzero(members < part.tuned)
         if len(members) - old > _STALE * old:
-            part = self._tuned(part, runs, self._thinned(members) if self.is_field else members)
+            part = self._tuned(part, runs, _thinned(members, max(self._capacity, _TUNED)))
         assert part.kernel is not None
         kind = FieldPatch if self.is_field else Patch
         patch = kind(part.low, part.high, part.kernel, runs, members)
@@ -323,8 +324,9 @@ class Atlas:
         kernel = tune(u, y, sides, start, runs.scatter, span)
         return replace(part, kernel=kernel, tuned=len(runs.u))
 
-    def _thinned(self, members: Index) -> Index:
-        return np.sort(np.random.default_rng(0).permutation(members)[: self._capacity])
+
+def _thinned(members: Index, most: int) -> Index:
+    return np.sort(np.random.default_rng(0).permutation(members)[:most])
 
 
 def one_thread() -> Any:
