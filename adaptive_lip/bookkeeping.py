@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from . import persistence
-from .arrays import Array, count, handed_over
+from .arrays import FIELD, Array, count, handed_over
 from .campaign import domains
 from .campaign.command import Command
 from .campaign.evaluation import Evaluator
@@ -21,6 +21,7 @@ from .cores import sharing_cores
 from .designs.forecast import Forecast
 from .domain import Domain
 from .errors import AssumptionError, InputError, StoreError
+from .estimation.parts import check_memory
 from .geometry.picking import among_failures
 from .methods import strategy_for
 from .result import Result, Round
@@ -31,6 +32,7 @@ from .strategies.checks import Checks
 from .study import Study
 
 _REVIEWS = 1.4  # the calls grow by this factor between tests of the assumptions
+_CORRIDOR_COPIES = 8  # of a field's runs, at least, that a certified bound holds in memory
 _CULLS = 1.2  # and the failures by this, between looks for planned points among them
 
 
@@ -149,6 +151,8 @@ class Campaign(Source):
         if ledger.calls >= self._next_review:
             self._next_review = _REVIEWS * ledger.calls
             study.goal.check(samples := self.samples)
+            if self.strategy.rests_on_assumptions and samples.y.shape[1] > FIELD:
+                check_memory(len(samples), samples.y.shape[1], _CORRIDOR_COPIES)
             with sharing_cores():
                 bound = self.strategy.review(samples) if len(samples) else None
             if bound is not None:

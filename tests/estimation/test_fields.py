@@ -125,6 +125,9 @@ def test_too_large_a_field_is_refused_at_its_first_run_which_is_kept(monkeypatch
     assert caught.value.y.shape == (1, 50, 50)
     with pytest.raises(al.InputError, match="GB of memory"):
         al.Loop(None, SQUARE, target=np.ones((50, 50)))
+    with pytest.raises(al.InputError, match="GB of memory") as caught:
+        al.Loop(partial(fields.front, p=50), SQUARE, al.Lipschitz(100), target=10).run()
+    assert len(caught.value.y) == 1
 
 
 def test_a_constant_field_with_a_node_at_zero():
