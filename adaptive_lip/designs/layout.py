@@ -19,11 +19,12 @@ from .base import Ground
 from .relaxation import Probes, apart, relax
 
 _ROUGH = 2.0  # samples are only added until the error is about that of so many times too few
+_LEAST_ROUGH = 1.3  # but no lower than this: in many inputs, that would add far too many
 _ROUNDS = 12  # in which the limit comes down from there; as many again may follow
 _SMALL, _SMALL_ROUNDS = 3000, 18  # a layout of fewer samples is quick, so it is given longer
 _AIM = 0.965  # samples move to bring the errors down to this
 _LIMIT = 0.997  # and one is added where an error is over this
-_SOFT = 0.12  # cones within this of the lowest share a probe's pull
+_SOFT = 0.12  # cones within this of the lowest share a probe's pull; less past three inputs
 _NUDGE = 1e-3  # of the shortest reach of a cone: the step of a finite difference
 _SWEEPS = 10  # of moves, in each round
 _JERKY = 3  # the least patience with whole numbers whose steps matter
@@ -95,7 +96,11 @@ def cover(
         patience: multiplies the rounds. An uneven layout has to even out over more scales, and
             gains from slower steps.
     """
-    layout, rough = _Layout(problem, fixed, rng), _ROUGH ** (1 / max(len(problem.sides), 1.5))
+    layout = _Layout(problem, fixed, rng)
+    rough, soft = (
+        max(_ROUGH ** (1 / max(layout.d, 1.5)), _LEAST_ROUGH),
+        _SOFT * min(3 / layout.d, 1),
+    )
     while len(layout.points) <= most:
         layout.sweep(aim=np.inf, soft=0.25, sweeps=2, probes=0.5)
         if layout.add(rough, spacing=1) <= len(layout.points) / 10:
@@ -111,7 +116,7 @@ def cover(
             return None
         left = max(1 - step / rounds, 0)
         slack = 0.7 * (rough - _LIMIT) * left**2
-        layout.sweep(aim + max(slack - 0.2, 0), soft=_SOFT * (1 + left / 2), sweeps=_SWEEPS)
+        layout.sweep(aim + max(slack - 0.2, 0), soft=soft * (1 + left / 2), sweeps=_SWEEPS)
         if layout.add(_LIMIT + slack, spacing=2) <= len(layout.points) / 400 and not left:
             break
     return layout.points[len(fixed) :] if len(layout.points) <= most else None
