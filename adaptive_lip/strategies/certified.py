@@ -90,10 +90,10 @@ class Certified(Strategy):
                 break
         self.last_bound = np.inf  # under other goals, the error is bounded only at the end
         if self.search.objective is error:
-            searched = self._holes is not None
-            self.last_bound = (
-                float(self.search.leaves.top.max()) if searched else _quick_bound(error)
-            )
+            known = float(self.search.leaves.top.max())  # of this search, or of the last round's
+            # A corridor that jumps needs a bound on these very runs, to tell a stall by.
+            searched = self._holes is not None or (known < np.inf and not self.corridor.jumps)
+            self.last_bound = known if searched else _quick_bound(error)
         return Standing(self.last_bound, met, None if met else self._trouble or self._too_thin())
 
     def parts(self, corridor: Corridor) -> list[tuple[Goal, Region]]:
