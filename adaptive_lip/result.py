@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from .arrays import Array, Plain, Seed, counted, generator, handed_over, printable
+from .arrays import Array, Plain, Seed, generator, handed_over, printable
 from .assumptions.base import Corridor
 from .assumptions.combined import corridor_of
 from .assumptions.half_width import HalfWidth
 from .campaign.runs import Failure, Withdrawn
 from .campaign.store import intact
 from .certificates.audit import CONFIDENCE, COVERAGE, Audit, runs_needed, share
-from .certificates.certificate import Cells, Certificate, rounded_up
+from .certificates.certificate import Cells, Certificate
 from .certification import certify, certify_samples
 from .errors import AssumptionError, InputError, check_options
 from .estimation import importance as sobol
@@ -384,41 +384,14 @@ class Result:
         return printable(repr(self))
 
     def __repr__(self) -> str:
-        goal = self.study.goal
-        lines = [
-            f"{self._headline}; the target is {goal}",
-            goal.statement(self.answer, self.certificate),
-        ]
-        try:
-            if self.surrogate is not None and self.stop is not Stop.VIOLATED:
-                own = self.bare_bound and f"; without the guard ≤ {rounded_up(self.bare_bound)}"
-                lines.append(f"  model     {self.surrogate!r}{own or ''}")
-                lines += [f"  inputs    {self.ranking}"] * bool(self.ranking)
-        except InputError as error:  # a stored campaign whose own model was not handed back
-            lines.append(f"  model     {error}")
-        if self.stop is Stop.FAILURES and len(self.samples) and len(cells := self.uncovered):
-            region = self.domain.describe_extent(cells.low, cells.high)
-            lines.append(f"  not covered: parts of {region}")
-        return "\n".join([*lines, self.remedy] if self.remedy else lines)
+        from .report.text import summary
+
+        return summary(self)
 
     def _repr_html_(self) -> str:
         from .report.page import summary
 
         return summary(self)
-
-    @property
-    def _headline(self) -> str:
-        """How it ended, and what became of the calls."""
-        unused = sum(not entry.failed for entry in self.withdrawn)
-        counts = {
-            "failed": len(self.failures),
-            "failed and were tried again": self.calls - len(self.X) - len(self.failures) - unused,
-            "set aside": len(self.withdrawn),
-            "outside the domain and left out": self.outside,
-        }
-        aside = ", ".join(f"{count:,} {what}" for what, count in counts.items() if count > 0)
-        end = "Unfinished" if self.stop is Stop.INTERRUPTED else f"Stopped at {self.stop.value!r}"
-        return f"{end} after {counted(self.calls, 'call')}" + f" ({aside})" * bool(aside)
 
     @cached_property
     def _guarded(self) -> Compiled:
