@@ -1,1 +1,1 @@
-"""What a reviewer and a deployment need of a result: plots, a page, a second check, an export."""
+"""How a result is shown: its printed summary, its plots and the sign-off page."""
