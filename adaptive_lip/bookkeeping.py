@@ -237,8 +237,10 @@ class Campaign(Source):
     @property
     def _plan_may_change(self) -> bool:
         """Whether points are planned that may be dropped. Those of an audit may not."""
+        if not self.ledger.queued:
+            return False
         self._recall()
-        return bool(self.ledger.queued) and not self.strategy.sampling
+        return not self.strategy.sampling
 
     @property
     def _failed(self) -> Array:

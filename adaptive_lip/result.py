@@ -192,9 +192,7 @@ class Result:
         if compiled and not self.domain.text and (y := own.at(X, extrapolate)) is not None:
             return y
         X = self.domain.rows(X)
-        if (
-            compiled and (y := own.at(X, extrapolate)) is not None
-        ):  # one point, by name or with text
+        if compiled and (y := own.at(X, extrapolate)) is not None:  # given by name, or with text
             return y
         X = self._inside(X, extrapolate)
         return own.model.predict(X).reshape(len(X), *self.samples.shape)
@@ -222,10 +220,8 @@ class Result:
         if self.surrogate is None or not sobol.can_rank(self.samples):
             return None
         terms = self.domain, sobol.columns_of(self.samples, None), sobol.ROUGH_POINTS
-        indices, varied = (
-            sobol.total_indices(self.surrogate.predict, *terms),
-            self.domain.free_names,
-        )
+        indices = sobol.total_indices(self.surrogate.predict, *terms)
+        varied = self.domain.free_names
         return sobol.ranking({name: index for name, index in indices.items() if name in varied})
 
     def interval(self, X: Any, *, extrapolate: bool = False) -> tuple[Array, Array]:

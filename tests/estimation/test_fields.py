@@ -13,9 +13,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 import adaptive_lip as al
 from adaptive_lip.band import Boxes
 from adaptive_lip.campaign import store
+from adaptive_lip.compute import Compute
 from adaptive_lip.estimation import parts
 from adaptive_lip.estimation.atlas import CUT, Atlas
 from adaptive_lip.estimation.blend import Blend
+from adaptive_lip.estimation.estimate import Estimate
 from adaptive_lip.estimation.field_patch import FieldPatch
 from adaptive_lip.estimation.kernel import Kernel
 from adaptive_lip.estimation.patch import Patch, Runs
@@ -57,11 +59,12 @@ def test_a_groups_bar_is_over_that_of_each_of_its_nodes(field, p, small_parts):
 def test_what_the_modes_cut_is_counted_at_each_node_and_between_the_runs(field, small_parts):
     (u, y), points = runs_of(field, 150, 3, 30), fields.trial_points(500, 3)
     atlas = Atlas(3, unit := np.geomspace(1e-3, 1, 900), np.zeros(900))
-    atlas.fit(Samples.of(u, y, al.Domain(CUBE)))
+    atlas.fit(samples := Samples.of(u, y, al.Domain(CUBE)))
     blend, cut = Blend.of(atlas, np.outer([-np.inf, np.inf], unit)), atlas.low_rank.cut
     apart = abs(blend(torch.tensor(points)).numpy() - atlas.blended(points)).max(0)
     assert (apart <= cut + blend.slop.amax(0).numpy() / 16 + 1e-11).all()
     assert (cut <= CUT * unit).all()
+    assert (Estimate.of(atlas, samples, (), Compute()).errors >= atlas.peaks * unit + cut).all()
     assert field is fields.front or len(blend.modes) < 100
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.spatial import KDTree
 
-from ...arrays import Array
+from ...arrays import Array, counted
 from ...certificates.audit import CONFIDENCE, Audit, part_of_risk, runs_needed
 from ...estimation.exploration import answers, distinct
 from ...estimation.parts import row_parts
@@ -78,7 +78,7 @@ class Auditor:
 
     def remaining(self, samples: Samples) -> str:
         left = self.size - len(self._runs(samples)[0])
-        return f"Only the audit is left, which takes {left:,} more run{'s' * (left != 1)}."
+        return f"Only the audit is left, which takes {counted(left, 'more run')}."
 
     def _runs(self, samples: Samples) -> tuple[Samples, float]:
         """Those that stand for its points, and how far rounding has moved them."""
@@ -94,10 +94,8 @@ class Auditor:
 
 def _measured(runs: Samples, measure: Measure) -> tuple[Array, Array]:
     """The errors, and those that are allowed with the noise."""
-    parts, nodes = (
-        [runs.take(rows) for rows in row_parts(*runs.y.shape)],
-        np.arange(len(runs.noise)),
-    )
+    parts = [runs.take(rows) for rows in row_parts(*runs.y.shape)]
+    nodes = np.arange(len(runs.noise))
     if len(nodes) > _KEPT:
         worst = []
         for errors, limits in map(measure, parts):
