@@ -9,8 +9,8 @@ import numpy as np
 from .campaign.ledger import Ledger
 from .geometry.leaving_out import advice, clustered, uncleared, where_without
 
-# What a simulator raises if it takes x for a dict, a record or a number.
-_MISREAD_POINT = re.compile("(Index|Key|Attribute|Type)Error")
+# How a Python function fails if it takes x for a dict, a record or a number.
+_MISREAD_POINT = re.compile(r"(Traceback(.*\n)+)?(Index|Key|Attribute|Type)Error.*")
 TOO_CLOSE = "It is too close to call. A smaller `within` decides more, at the cost of more runs."
 
 
@@ -111,7 +111,7 @@ def _about_failures(standing: Standing, ledger: Ledger) -> str:
     way_out = ""
     if not len(ledger.X):
         cause = "The simulator has failed in every run."
-        if _MISREAD_POINT.match(error.rpartition("\n")[2]):
+        if _MISREAD_POINT.fullmatch(error):
             cause += f" The simulator is given one array, [{', '.join(domain.names)}]."
     elif "mesh" not in (ledger.get("study") or {}):  # a study on a mesh takes no `where`
         way_out = advice(_without_failures(ledger), "leave the failures out")

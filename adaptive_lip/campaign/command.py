@@ -159,6 +159,8 @@ class Command:
                 unread.unlink()
                 return output
         folder = self._launch(inputs)
+        with suppress(OSError):  # this run replaces any such
+            unread.unlink()
         try:
             return self._read(folder)
         except Exception:

@@ -44,7 +44,8 @@ def written(value: float, forms: Sequence[str]) -> float:
 
 def _text(value: float, form: str) -> str:
     if form == "float32":
-        return repr(float(np.float32(value)))
+        with np.errstate(over="ignore"):
+            return repr(float(np.float32(value)))
     if form.endswith("D"):
         return format(float(value), form[:-1] + "E").replace("E", "D")
     return format(round(value) if form.endswith("d") else float(value), form)

@@ -262,10 +262,8 @@ def _dataset(
     rest = [spelt.get(column, column) for column in others if column not in counters]
     inputs = [name for name in file.domain if name not in file.mesh] or named or rest
     if box is None:  # a column of text that --input names is a choice among the texts that it holds
-        choices = {
-            spelt[name]: al.Choice(values) for name, values in texts.items() if name in spelt
-        }
-        table = replace(table, choices=choices)
+        columns = [name for name in texts if spelt.get(name) in inputs]
+        table = replace(table, choices={spelt[name]: al.Choice(texts[name]) for name in columns})
     X, y = read(table, inputs, file.outputs)
     if not len(X) or not inputs:
         raise InputError(f"{path} has no runs: it needs rows of inputs and outputs.")

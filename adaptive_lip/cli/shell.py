@@ -75,16 +75,14 @@ def command(function: Callable[..., Reply]) -> Callable[..., Reply]:
         try:
             with _stdout_diverted():
                 reply = function(**arguments)
+                data = _json(reply.data) if as_json else None
         except (AdaptiveLipError, OSError) as error:
             typer.echo(f"Error: {error}", err=True)
             if as_json:
                 typer.echo(json.dumps({"error": str(error), "type": type(error).__name__}))
             raise typer.Exit(2) from None
         if as_json:
-            # An entry that is slow to work out is a function, which only --json calls.
-            loose = json.dumps(reply.data, default=lambda x: x() if callable(x) else x.tolist())
-            # JSON has no NaN or Infinity, so they become null.
-            typer.echo(json.dumps(json.loads(loose, parse_constant=lambda _: None)))
+            typer.echo(data)
         else:
             for text, err in ((reply.text, False), (reply.aside, True)):
                 if isinstance(text, bytes):
@@ -98,6 +96,12 @@ def command(function: Callable[..., Reply]) -> Callable[..., Reply]:
     vars(invoke)["__signature__"] = signature(function).replace(parameters=parameters)
     app.command()(invoke)
     return function
+
+
+def _json(data: Plain) -> str:
+    """An entry that is slow to work out is a function. NaN and infinity become null."""
+    loose = json.dumps(data, default=lambda x: x() if callable(x) else x.tolist())
+    return json.dumps(json.loads(loose, parse_constant=lambda _: None))
 
 
 @contextmanager

@@ -162,7 +162,7 @@ class Goal(ABC):
         for name, value in self.arguments().items():
             if isinstance(value, np.ndarray):
                 shown += [f"{name}={brief(value)}"] * bool(np.isfinite(value).any())
-            elif isinstance(value, dict):
+            elif isinstance(value, dict) and all(type(v) is np.ndarray for v in value.values()):
                 shown.append(f"{name}={brief(value)}")
             elif value is not None:
                 shown.append(f"{name}={value!r}")

@@ -133,6 +133,15 @@ def test_a_run_is_not_paid_for_again_once_its_pattern_is_mended(tmp_path, script
     assert mended([0.25]) == 0.25
 
 
+def test_a_broken_run_is_not_read_again_once_a_later_one_has_replaced_it():
+    script = "if [ -e ../began ]; then echo T={T} steps 9; echo 1.5; else echo steps 2 lost; fi"
+    command = Command(["sh", "-c", script + "; touch ../began"], inputs=["T"])
+    with pytest.raises(AdaptiveLipError, match="No output"):
+        command([0.5])
+    assert command([0.5]) == 1.5
+    assert Command(command.args, pattern=r"steps (\d)", inputs=["T"])([0.5]) == 9
+
+
 @pytest.mark.parametrize("text", [r"drag 2\r\nend", r"50%%\rdrag 2\r", r"\033[1mdrag 2\033[0m"])
 def test_a_pattern_sees_plain_lines_whatever_their_endings_and_colours(text):
     assert printing(text, pattern=r"^drag (\d)$")([0]) == 2

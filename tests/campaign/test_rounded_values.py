@@ -97,6 +97,14 @@ def test_rounded_results_reach_the_target(assume, target, form):
     assert calls[1] <= 2 * calls[0]
 
 
+@pytest.mark.filterwarnings("error")
+def test_inputs_past_single_precision_may_be_told_rounded():
+    loop = al.Loop(None, [(1e39, 2e39)], al.Lipschitz(1e-39), target=0.07, surrogate="interpolant")
+    X = rounded(loop.ask(3), ".3g")
+    loop.tell(X, X[:, 0] / 2e39)
+    assert not len(loop.pending)
+
+
 def test_rounding_that_is_too_coarse_ends_in_an_error():
     def ask_and_tell(box, target):
         loop = al.Loop(None, box, al.Lipschitz(1), target=target, surrogate="interpolant", rng=0)

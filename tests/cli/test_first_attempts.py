@@ -61,6 +61,14 @@ def test_a_column_of_text_is_a_choice_if_named_and_is_else_said_to_be_left_out()
     found = data("certify r.csv --output head --input kind --input x --lipschitz 1")
     assert found["domain"]["kind"] == {"choice": ["A", "B"]} and found["bound"] < 0.26
     assert "not taken as inputs: kind." in error("certify r.csv --output head --lipschitz 1")
+    assert "'kind'" in error("certify r.csv --output head --slopes kind=0:1 --slopes x=0:2")
+
+
+def test_what_a_mask_prints_stays_out_of_the_json_of_a_replay():
+    Path("r.csv").write_text("\n".join(["a,y", *(f"{i / 40},{i / 80}" for i in range(41))]))
+    Path("mask.py").write_text("def low(X):\n    print('asked')\n    return X[:, 0] < 0.9")
+    Path("s.toml").write_text('where = "mask.py:low"\ntarget = 0.2\n[domain]\na = [0, 1]')
+    assert data("replay r.csv --study s.toml --lipschitz 1")["needed"]["random"] <= 36
 
 
 @pytest.mark.parametrize("line", ["certify", "certify --surrogate gp", "replay --target 2"])

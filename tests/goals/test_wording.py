@@ -32,6 +32,20 @@ def test_a_remedy_shows_the_point_by_name_and_how_the_simulator_is_called():
     assert "one array, [u, kind]" in remedy and "kind='air'" in remedy
 
 
+def test_a_program_is_not_said_to_be_given_an_array(tmp_path):
+    program = al.Command(["sh", "-c", "echo KeyError: {u} >&2; exit 1"], folder=tmp_path)
+    remedy = al.Loop(program, {"u": (0, 1)}, al.Lipschitz(1), target=0.3).run().remedy
+    assert "KeyError" in remedy and "one array" not in remedy
+
+
+def test_a_goal_of_your_own_may_hold_text_by_name():
+    class Noted(al.Maximum):
+        def __init__(self, within, notes):
+            self.within, self.notes = within, notes
+
+    assert repr(Noted(1, {"by": "A"})) == "Noted(within=1, notes={'by': 'A'})"
+
+
 def test_no_where_is_offered_on_a_mesh():
     def fin(x):
         return np.full(2, x[0] if x[0] < 0.7 else np.nan)
