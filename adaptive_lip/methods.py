@@ -17,14 +17,13 @@ from .study import Study
 def strategy_for(study: Study, rng: np.random.Generator) -> Strategy:
     if len(study.domain.choice_axes):
         return EachChoice(study, rng, strategy_for)
-    method, corridor = study.method, study.corridor(samples := study.no_samples())
-    estimated = method.name == "estimate" or not (corridor.closes or method.published)
+    method, samples = study.method, study.no_samples()
     if method.published and study.goal.error_limit(samples) is None:
         raise InputError(
             f"method={method.name!r} bounds an absolute error, so target must be a number. For "
             f"{study.goal}, use method='refine', the default."
         )
-    if estimated:
+    if study.is_estimated:
         if study.mesh:
             raise InputError(
                 "mesh needs an assumption that bounds f between the nodes, such as Lipschitz(K). "

@@ -145,6 +145,12 @@ class Study:
         """What the field is between the nodes, if that is stated. It is one of the assumptions."""
         return "linear" if parted(self.assumptions)[1] else None
 
+    @property
+    def is_estimated(self) -> bool:
+        """Whether its error is learnt from the runs: on request, or as no runs could bound it."""
+        closes = self.corridor(self.no_samples()).closes
+        return self.method.name == "estimate" or not (closes or self.method.published)
+
     @cached_property
     def inputs(self) -> Domain:
         """What the simulator takes: the domain without its mesh axes."""

@@ -324,9 +324,8 @@ def _counts(ledger: Ledger) -> Plain:
 
 
 def _in_words(counts: Plain) -> str:
-    text = counted(counts["runs"], "run") + " ({outside:,} outside the domain)" * bool(
-        counts["outside"]
-    )
+    text = counted(counts["runs"], "run")
+    text += " ({outside:,} outside the domain)" * bool(counts["outside"])
     text += ", {failures:,} failed, {pending:,} pending, {planned:,} planned."
     text += " {withdrawn:,} withdrawn." * bool(counts["withdrawn"])
     return text.format(**counts) + " It is running now." * counts["running"]

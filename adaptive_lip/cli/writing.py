@@ -62,10 +62,8 @@ class Destination:
             yield draft
             stamp = self._stamp(draft)
             self.__post_init__()
-        with (
-            suppress(OSError),
-            files.replacing(self._record) as draft,
-        ):  # at worst, a rerun is refused
+        # Without the record, at worst a rerun is refused.
+        with suppress(OSError), files.replacing(self._record) as draft:
             draft.write_bytes(stamp)
 
     @property

@@ -76,7 +76,7 @@ class Constants:
         points = compute.tensor(samples.region.probes(_PROBES))
         band = function.band(Boxes(points, points))
         own = 2 * host((band.high - band.low).nan_to_num(np.inf, np.inf).amax(0))
-        size = np.abs(samples.y).max(0, initial=0) + (k_f + k_g) * np.linalg.norm(lengths)
+        size = samples.sizes + (k_f + k_g) * np.linalg.norm(lengths)
         floor = samples.noise + own + 2 * ROUNDING * (size + samples.noise)
         return cls(function, compute, lengths, k_f, k_g, floor, reach)
 

@@ -51,12 +51,10 @@ class EachChoice(Strategy):
     ) -> None:
         super().__init__(study, rng)
         studies = [study_on(study, part) for part in study.domain.slices()]
-        self.slices = [strategy_for(own, rng) for own in studies]
-        self.rests_on_assumptions = all(part.rests_on_assumptions for part in self.slices)
+        self.rests_on_assumptions = not any(own.is_estimated for own in studies)
         self._pooled = self.rests_on_assumptions and not study.goal.about_model
-        if self._pooled:
-            goal = Pooled(study.goal, lambda: self._everything)
-            self.slices = [strategy_for(replace(own, goal=goal), rng) for own in studies]
+        goal = Pooled(study.goal, lambda: self._everything) if self._pooled else study.goal
+        self.slices = [strategy_for(replace(own, goal=goal), rng) for own in studies]
         self._everything = study.no_samples()
         self._standings = [Standing(np.inf)] * len(studies)
         self._bounded = [0] * len(studies)  # the runs that each standing is about
