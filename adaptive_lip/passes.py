@@ -11,6 +11,7 @@ from .certificates.slices import merged
 from .certification import certify_samples
 from .designs.base import Design, Requirement
 from .designs.lookup import design_for
+from .estimation.estimate import SLACK
 from .estimation.exploration import distinct
 from .estimation.patchwork import Patchwork, chart
 from .estimation.support import Doubt, doubt_about
@@ -27,6 +28,8 @@ from .strategies.replay import Pool, coarsest_grid
 from .study import Study
 from .surrogates.model import Model, Training
 from .surrogates.switched import switched
+
+_MORE_ROWS = 1000  # of a large pool, that are fitted besides those in use before all are
 
 
 class Pass:
@@ -70,7 +73,7 @@ class Pass:
         study.corridor(pool).check()
         self.used, self.standing = self._follow(strategy)
         every = np.concatenate([self.used, np.delete(self.everything, self.used)])
-        if self.standing.met and not self._reaches_extremes(strategy, every):
+        if self.standing.met and not self._supports(strategy):
             strategy.distrust()
             self.used, self.standing = every, Standing(np.inf)
         self.model, self.certificate = strategy.conclude(pool.take(self.used))
@@ -82,15 +85,19 @@ class Pass:
             terms = study.assumptions, study.method, study.compute
             self.certificate = certify_samples(self.model, pool, *terms)
 
-    def _reaches_extremes(self, strategy: Estimating, every: Index) -> bool:
-        """Whether the pool comes near the extremes. Its nearest rows stood in for the probes."""
+    def _supports(self, strategy: Estimating) -> bool:
+        """Whether the pool bears the target out. Its nearest rows only stood in for the probes."""
 
-        def harmless(doubt: Doubt | None) -> bool:
-            return doubt is None or bool((doubt.extra <= self.targets).all())
+        def harmless(doubt: Doubt) -> bool:
+            return bool((self.absolute * SLACK * doubt.bars + doubt.extra <= self.targets).all())
 
-        # A fit of the whole pool is dearer, and closer.
-        pool = self.pool.take(every)
-        return harmless(strategy.doubt(pool)) or harmless(doubt_about(chart(pool), pool))
+        # Fits of more of the pool are dearer, and closer.
+        rows = np.concatenate([self.used, self.shuffled[~np.isin(self.shuffled, self.used)]])
+        sizes = sorted({min(len(self.used) + _MORE_ROWS, len(rows)), len(rows)})
+        parts = (self.pool.take(np.sort(rows[:size])) for size in sizes)
+        return harmless(strategy.doubt(self.pool.take(rows))) or any(
+            harmless(doubt_about(chart(part), part)) for part in parts
+        )
 
     def _follow(self, strategy: Strategy) -> tuple[Index, Standing]:
         def missed(used: Index) -> Index:
@@ -157,8 +164,7 @@ class Pass:
             return pool.domain.from_unit(self.strategy.query(pool, request))
         strategy = Estimating(replace(self.study, coverage=0.0), self.rng)
         strategy.assess(pool)
-        doubt = strategy.doubt(pool)
-        points = np.vstack([doubt.places if doubt else nowhere, strategy.query(pool, request)])
+        points = np.vstack([strategy.doubt(pool).places, strategy.query(pool, request)])
         points = distinct(points, pool.u) if len(points) else pool.region.spread(n, self.rng)
         return pool.domain.from_unit(points)
 

@@ -18,6 +18,7 @@ from ..compute import Compute, host
 from ..domain import Domain
 from ..samples import Samples
 from ..search.finding import Finding
+from ..search.leaves import Leaves
 from ..search.refinement import RTOL, Refinement
 from ..surrogates.clamped import stated_limits
 from ..surrogates.frozen import Frozen
@@ -140,7 +141,7 @@ class Estimate:
         offset = tolerance / RTOL
         tube = replace(self, errors=np.tile(offset, (len(self.errors), 1)), noise=0 * offset)
         error = ModelError(tube.learnt(samples).corridor(samples, self.compute), function)
-        search = Refinement(error, max_cells=int(_WORK / error.footprint) + 1)
+        search = _InOrder(error, max_cells=int(_WORK / error.footprint) + 1)
         proof = search.tighten()
         bounds, seen = proof.bounds - offset, host(search.attained) - offset
         found = self._with_gaps(seen, proof.worst) if (seen > self.gaps).any() else self
@@ -157,10 +158,11 @@ class Estimate:
         note = f"{why}, so its distance from the runs' interpolant was searched for, not proven."
         return replace(self, gaps=_SEARCH_MARGIN * self.gaps, notes=(note,))
 
-    def widened(self, doubt: Doubt | None) -> Self:
+    def widened(self, doubt: Doubt) -> Self:
         """With the margin that bars need if no run has probed them."""
-        errors = SLACK * self.errors * (doubt.margin if doubt else 1)
-        extra = doubt.extra if doubt and not doubt.fatal else 0.0
+        shares = (self.errors + 1e-300) / (self.errors.max(0) + 1e-300)
+        errors = SLACK * doubt.margin * np.maximum(self.errors, shares * doubt.bars)
+        extra = 0 if doubt.fatal else doubt.extra
         return replace(self, errors=np.maximum(errors, _FLOOR * errors.max(0)) + extra)
 
     def up_to(self, target: Array) -> Self:
@@ -168,14 +170,14 @@ class Estimate:
         room = CLAIMED * (target - self.noise) - self.gaps
         return replace(self, errors=np.maximum(self.errors, room))
 
-    def within(self, allowance: Allowance, doubt: Doubt | None, note: str) -> Self:
+    def within(self, allowance: Allowance, doubt: Doubt, note: str) -> Self:
         """Narrowed to what was probed for a goal. Beyond that, a fatal doubt leaves no bound."""
 
         def widest(u: Tensor) -> Tensor:
             return self.compute.tensor(allowance.widths(host(self.blend(u))).max(0))
 
         claimed = _SEARCH_MARGIN * self._highest(widest, 0, allowance.tolerance)[0] - self.noise
-        errors = self.errors + (doubt.extra if doubt and doubt.fatal else 0)
+        errors = self.errors + (doubt.extra if doubt.fatal else 0)
         if allowance.goal.about_model:  # every bar was probed, and for nothing finer than this
             errors = np.where(np.isfinite(claimed), claimed, errors)
         errors = np.minimum(errors, claimed)
@@ -197,10 +199,10 @@ class Estimate:
         if doubt and doubt.fatal:
             nothing = Certificate.unbounded(METHOD, samples, stated)
             worst = np.vstack([samples.domain.from_unit(doubt.places), nothing.worst])[0]
-            return replace(nothing, kind="estimated", worst=worst, notes=(*notes, doubt.note))
+            return replace(nothing, kind="estimated", worst=worst, notes=(*notes, *doubt.notes))
         if not any(isinstance(item, Learnt) for item in stated):
             stated += (self.learnt(samples),)
-        found = self._finding(samples, (*notes, *([doubt.note] if doubt else []), *self.notes))
+        found = self._finding(samples, (*notes, *(doubt.notes if doubt else ()), *self.notes))
         return Certificate.of(found, METHOD, samples, stated)
 
     def _finding(self, samples: Samples, notes: tuple[str, ...]) -> Finding:
@@ -248,6 +250,14 @@ class Estimate:
         return peaks, np.array([item.points[0] for item in found])
 
 
+class _InOrder(Refinement):
+    """It keeps near boxes together, as a batch costs time for each patch that it touches."""
+
+    def _children(self, parents: Leaves) -> Leaves:
+        children = super()._children(parents)
+        return children[children.boxes.low[:, 0].argsort(stable=True)]
+
+
 def open_ended(corridor: Corridor, assumptions: tuple[Assumption, ...]) -> bool:
     """Whether only an estimate can give a bound: one is assumed, or f is unbounded at a corner."""
     if any(isinstance(item, Learnt) for item in assumptions):
@@ -285,7 +295,7 @@ def estimated_certificate(
         notes += (clash,)
     estimate = Estimate.of(atlas, samples, assumptions, compute)
     doubt = doubt_about(atlas, samples)
-    if doubt and doubt.fatal:
+    if doubt.fatal:
         return estimate.certificate(samples, assumptions, notes, doubt)
     if scatter := _scatter(atlas, samples):
         notes += (

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import adaptive_lip as al
+from benchmarks import unchosen_runs
 
 from .test_estimates import SQUARE, assert_holds, run, wave
 
@@ -88,6 +89,31 @@ def test_a_pool_that_misses_a_peak_falls_short_and_names_it(surrogate):
     result = al.replay(X, f(X), [(0, 1)] * 7, None, target=0.01, surrogate=surrogate, rng=0)
     assert (result.stop, result.certificate.bound) == ("budget", np.inf)
     assert f(result.next_points[:3]).max() == 1
+
+
+# A root at a face, a peak beside rougher outputs, and a kink that moves over a field's nodes.
+@pytest.mark.parametrize("number", [990, 702, 1139])
+def test_stored_runs_allow_for_what_lies_beyond_the_outermost(number):
+    p = unchosen_runs.problem("tuning", number)
+    predict, bounds = unchosen_runs.estimated(p, p.f(p.X))
+    assert 0.1 < (p.errors(predict, bounds) / bounds).max() <= 1
+
+
+def test_a_node_that_no_stored_run_has_moved_is_not_taken_to_be_exact():
+    def ramps(X):
+        return np.maximum(np.linspace(0, 1, 200) - X, 0) ** 2
+
+    X, ends = np.random.default_rng(6).random((80, 1)), np.array([[0.0], [1.0]])
+    model = al.Patchwork().fit(X, ramps(X), domain=[(0, 1)])
+    bounds = al.certify(model, X, ramps(X), [(0, 1)], None).bounds
+    assert (abs(model.predict(ends) - ramps(ends)) <= bounds).all() and bounds.max() < 1
+
+
+def test_a_replay_claims_no_target_that_its_table_cannot_support():
+    X = np.random.default_rng(0).random((80, 2))
+    result = al.replay(X, np.sqrt(X[:, 0]) * (1 + X[:, 1]), SQUARE, None, target=0.05, rng=0)
+    assert result.stop == "budget"
+    assert 0.05 < abs(result.predict([[0, 0], [0, 1]])).max() <= result.certificate.bound
 
 
 def test_a_models_narrow_flaw_is_bounded():

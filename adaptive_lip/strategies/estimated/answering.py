@@ -45,7 +45,7 @@ class Answering(Estimating):
         self.goal = study.goal
         if not self.goal.about_model:
             self.kept.aim = _CLIMBING_AIM if self.climbs else _AIM
-        self._doubt: tuple[int, Doubt | None] = -1, None  # and the atlas's size when it was found
+        self._doubt: tuple[int, Doubt] | None = None  # and the atlas's size when it was found
 
     # Which points next.
 
@@ -196,7 +196,7 @@ class Answering(Estimating):
 
     def _stand_by(self, samples: Samples) -> tuple[Estimate, Doubt | None]:
         """The margins of unprobed bars, and within them what was probed for this goal."""
-        if self._doubt[0] != self.atlas.size or not self.frozen:
+        if not self._doubt or self._doubt[0] != self.atlas.size or not self.frozen:
             self._doubt = self.atlas.size, self.doubt(samples)
         doubt, least = self._doubt[1], SLACK * self.study.tolerance(samples)
         estimate = self._estimate(samples).widened(doubt).up_to(least)

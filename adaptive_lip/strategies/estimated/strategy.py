@@ -151,7 +151,7 @@ class Estimating(Strategy):
         self._check_size(samples)
         super().review(samples)
 
-    def doubt(self, samples: Samples) -> Doubt | None:
+    def doubt(self, samples: Samples) -> Doubt:
         """Why these runs may not support an estimate. The fitted ones must come first."""
         return doubt_about(self.atlas, samples)
 
@@ -365,7 +365,7 @@ class Estimating(Strategy):
         if self._strays(samples) or extremes.sets_record(self.atlas, samples, self.atlas.size):
             return False
         # The first release froze a fit with no search for extremes.
-        if not self.kept.searched and (doubt := self.doubt(samples)) and doubt.extra.any():
+        if not self.kept.searched and self.doubt(samples).extra.any():
             return False
         audit = self._auditor.judge(samples, self._measure(samples))
         self.audit = audit if audit and audit.passed and not audit.misses else None
