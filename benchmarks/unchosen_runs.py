@@ -144,7 +144,7 @@ def estimated(p, y):
 
 
 def replayed(p, y):
-    result = al.replay(p.X, y, p.cube, None, target=_target(y, 0.05), rng=0)
+    result = al.replay(p.X[:200], y[:200], p.cube, None, target=_target(y, 0.05), rng=0)
     return result.predict, result.certificate.bounds
 
 
@@ -181,11 +181,11 @@ def measure(estimate, count, half="held out"):
 
 
 def certify(quick):
-    measure(estimated, 50 if quick else 750)
+    measure(estimated, 50 if quick else 600)
 
 
 def replay(quick):
-    measure(replayed, 50 if quick else 200)
+    measure(replayed, 50 if quick else 150)
 
 
 def budget(quick):

@@ -106,7 +106,7 @@ def _raised_bars(
     # Bars take f to be as rough beyond the runs as among them. Where the fit bends more at a corner
     # than anywhere farther in, as on a peak or at a root, f is likely to bend more still.
     for nodes in node_parts(len(bars), lines[..., 0].size):
-        values = atlas.predict(np.vstack(lines), nodes).reshape(*lines.shape[:2], -1)
+        values = atlas.predict(np.concatenate(lines), nodes).reshape(*lines.shape[:2], -1)
         bends = np.abs(np.diff(values, 2, axis=0)).max(1)
         inner = bends[2:].max(0) + 1e-300
         sharper = bends[0].clip(inner, _SHARPEST * inner) / inner
