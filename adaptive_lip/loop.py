@@ -215,11 +215,18 @@ class Loop:
         They stay in the store and in `result.withdrawn`, and out of every fit and bound. The runs
         after them move up.
         """
+        self._hand_over_memory()
         self._ledger.forget(rows)
 
     def reinstate(self, rows: Any) -> None:
         """Undo `forget`, for rows of `result.withdrawn`."""
+        self._hand_over_memory()
         self._ledger.reinstate(rows)
+
+    def _hand_over_memory(self) -> None:
+        """The ledger keeps the part that outlasts a change of runs. A store has it already."""
+        if not self._ledger.store and (memory := self._campaign.strategy.memory()):
+            self._ledger.put("memory", memory)
 
     def _round(self, wanted: int, budget: float) -> None:
         campaign = self._campaign

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array, Shape, same
+from ..arrays import Array, Plain, Shape, same
 from ..errors import InputError, StoreError
 from ..names import has_named_rows
 from ..outputs import Outputs
@@ -17,6 +17,7 @@ from .labels import labelled
 from .records import Records
 from .rounding import Rounding
 from .runs import Runs, Withdrawn
+from .store import document_rows
 from .told_rounding import ToldRounding
 from .waiting import keys_of, rows_of
 
@@ -320,12 +321,22 @@ class Ledger(Records):
 
     def _new_edition(self) -> None:
         """Drops the plan, and the documents that rest on the runs."""
+        memory = _lasting(self.get("memory") or {})
         self.edition += 1
         self._write("UPDATE campaign SET edition = ?", [(self.edition,)])
         self._queue.replace(self.X[:0])
         for key in DERIVED:
             self._documents.pop(key, None)
             self._write("DELETE FROM documents WHERE key = ?", [(key,)])
+        for statement, rows in document_rows("memory", memory):
+            self._write(statement, rows)
+        self._documents["memory"] = memory
+
+
+def _lasting(memory: Plain) -> Plain:
+    """What outlasts the runs, at any depth of a strategy's memory: the risk that audits spent."""
+    inner = {key: _lasting(item) for key, item in memory.items() if isinstance(item, dict)}
+    return inner | {key: item for key, item in memory.items() if key == "spent"}
 
 
 def _finite(y: Array) -> Any:

@@ -88,6 +88,31 @@ def test_whole_numbers_may_repeat_only_as_chance_has_it(top):
         result.audit(held_out=(result.X, result.y))
 
 
+@pytest.mark.parametrize("stored", [False, True])
+@pytest.mark.parametrize("domain", [SQUARE, [*SQUARE, al.Choice([0])]])
+def test_forgetting_gives_back_no_risk_of_a_failed_audit(stored, domain, tmp_path):
+    def opened():
+        return al.Loop(
+            None, domain, target=0.02, rng=0, store=tmp_path / "a.db" if stored else None
+        )
+
+    def finish(loop):
+        while len(X := loop.ask(200)):
+            loop.tell(X, smooth(X))
+        return loop.result()
+
+    loop = opened()
+    while len(X := loop.ask(200)) != 60:
+        loop.tell(X, smooth(X))
+    loop.tell(X, smooth(X) + (np.arange(60) == 59))
+    loop.forget([len(loop.result().X) - 1])
+    loop = opened() if stored else loop
+    audit = finish(loop).certificate.audit
+    assert (audit.attempt, audit.runs) == (2, 119)
+    loop.forget([0])  # an audit that passed has made its statement, and the next makes another
+    assert finish(loop).certificate.audit.attempt == 2
+
+
 def test_going_back_to_a_finished_study_costs_no_new_audit(tmp_path):
     def loop(target):
         return al.Loop(smooth, SQUARE, target=target, store=tmp_path / "runs.db", rng=0)

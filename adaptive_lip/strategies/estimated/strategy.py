@@ -175,9 +175,18 @@ class Estimating(Strategy):
 
     def memory(self) -> Plain:
         atlas = self.atlas.state() if hasattr(self, "atlas") else self._saved
-        return {"kept": self.kept.state(), "atlas": atlas, "zoom": self.jumps.state()}
+        spent = self.kept.audits - (self.audit is not None)
+        return {
+            "kept": self.kept.state(),
+            "atlas": atlas,
+            "zoom": self.jumps.state(),
+            "spent": spent,
+        }
 
     def recall(self, memory: Plain) -> bool:
+        if not memory["kept"]:  # runs were withdrawn, which gives back no risk of a failed audit
+            self.kept.audits = max(self.kept.audits, memory.get("spent", 0))
+            return False
         if memory["kept"]["turn"] <= self.kept.turn:
             return False
         self.kept, self._saved = Memory.restore(memory["kept"]), memory["atlas"]
