@@ -98,6 +98,19 @@ def test_a_lowered_bound_fails(name, keys, tmp_path):
     assert not altered(name, tmp_path, lambda saved: scaled(saved["certificate"], 0.9, *keys))
 
 
+def test_in_six_inputs_a_true_bound_passes_and_a_lowered_one_fails(tmp_path):
+    cube, X = al.Domain([(0, 1)] * 6), np.random.default_rng(0).random((30, 6))
+    options = {"target": 0.1, "surrogate": "interpolant", "store": (path := tmp_path / "runs.db")}
+    loop = al.Loop(None, cube, al.Lipschitz(1), **options)
+    loop.tell(X, hill(X))
+    certificate = loop.result().certificate
+    assert al.verify(path)
+    saved = (ledger := Ledger(cube, path)).get("result")
+    scaled(saved["certificate"], 0.99 * certificate.attained / certificate.bound, "bound", "bounds")
+    ledger.put("result", saved)
+    assert not al.verify(path)
+
+
 @pytest.mark.parametrize("factor", [1.5, np.nan])
 @pytest.mark.parametrize(
     ("name", "array"),

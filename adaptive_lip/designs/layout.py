@@ -243,7 +243,8 @@ class _Layout:
         if len(self.probes):
             order = np.argsort(self.errors)
             # A hash of the cones that meet at a probe names its gap, whose slot the best one takes.
-            tags, slots = rng.integers(2**40, size=(2, n + 2 * m)), np.full(_SLOTS * len(order), -1)
+            tags = rng.integers(2**40, size=(2, n + 2 * m))
+            slots = np.empty(_SLOTS * len(order), np.int32)  # only those that are written are read
             gap = sum(
                 tags[side, self.near[:, side, a]]
                 for side in range(self.near.shape[1])
