@@ -41,8 +41,8 @@ class Forecast:
     def __repr__(self) -> str:
         if self.calls is None:
             return (
-                f"No forecast after {self.done:,} calls. With no stated assumption, or a goal "
-                "other than a limit on the error, it needs some runs: make a few, and ask again."
+                f"No forecast after {self.done:,} calls: there are too few runs to judge by, or "
+                "this study chooses its runs one round at a time."
             )
         lines = [f"About {self.calls:,} calls in all, {self.remaining:,} still to make."]
         if self.per_input:

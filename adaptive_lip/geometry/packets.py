@@ -23,7 +23,7 @@ _STEEPEST = 1e6  # a slope is cut to this, so that its square fits single precis
 def along_curve(points: Array, sides: Array) -> Index:
     """An order for points of a box in which those that follow each other are near: Morton's."""
     d = len(sides)
-    bits = np.arange(int(np.clip(np.log2(1 + len(points)) / d + 3, 1, 62 // d)))
+    bits = np.arange(int(np.clip(np.log2(1 + len(points)) / d + 3, 1, min(16, 62 // d))))
     spread = (np.arange(2 ** len(bits))[:, None] >> bits & 1) @ (1 << d * bits)
     cells = (points.T * ((len(spread) - 0.5) / sides.max())).astype(np.intp)
     return np.argsort(sum(spread[along] << j for j, along in enumerate(cells)))

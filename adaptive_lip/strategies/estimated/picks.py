@@ -36,12 +36,22 @@ def refining(
     most = max(4, int(_GROWTH * n), min(request.wanted + busy, n)) - busy
     level = max(_LEVEL * aim, atlas.shares.max() / _DEPTH)
     picks = highest_bars(atlas, samples, request, first, most, level)
+    if not (len(picks) or busy):
+        picks = _around_misfit(atlas, samples, request)
     extra = int(_EXPLORE * len(picks) + rng.random())
     spare = samples.region.draw(500 + 4 * extra, rng)
     spare = spare[exploration.promising(spare, samples.u, request.failed)]
     taken = np.vstack([samples.u, request.pending, picks])
     spare = exploration.distinct(spare, taken)
     return np.vstack([picks, exploration.farthest(extra, spare, taken)])
+
+
+def _around_misfit(atlas: Atlas, samples: Samples, request: Request) -> Array:
+    """Steps from the run that the fit misses most, as it may at a kink that it takes for noise."""
+    patch = atlas.patches[atlas.shares.max(1).argmax()]
+    row = patch.members[(patch.misfit.max(1) * patch.inside).argmax()]
+    points = exploration.distinct(extremes.around(samples, row, ~atlas.idle), samples.u)
+    return points[exploration.promising(points, samples.u, request.failed)]
 
 
 def first_probes(atlas: Atlas, samples: Samples, opening: Opening, aim: float, most: int) -> Array:
