@@ -1,6 +1,7 @@
 """The loop with no assumption: its calls, whether its estimate held, and the peers beside it.
 
-python -m benchmarks.estimation [held_out public idle fields stored simulators development peers]
+python -m benchmarks.estimation [held_out tips public idle fields stored simulators development
+                                 peers]
 
 Every problem is mapped to the unit cube. The true error is the largest on a dense test set with
 faces, corners and the flanks of the extremes, raised by a local search from its worst points.
@@ -12,6 +13,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, cached_property
+from itertools import product
 
 import numpy as np
 from scipy.interpolate import LinearNDInterpolator
@@ -24,7 +26,7 @@ import adaptive_lip as al
 
 from .development import DEVELOPMENT
 from .fields import fields
-from .held_out import FAMILIES, PUBLIC, drawn
+from .held_out import FAMILIES, POINTED, PUBLIC, drawn, pointed
 from .problems import PROBLEMS
 from .sections import main
 
@@ -40,7 +42,7 @@ class Case:
     f: Callable  # unit points (n, d) to (n,)
     tests: int
     stated_spread: float | None = None
-    corner: tuple | None = None  # the hard one, if it is known
+    hardest: tuple | None = None  # a place, if it is known
 
     @cached_property
     def truth(self):
@@ -50,7 +52,7 @@ class Case:
         corners = (
             np.indices((2,) * d).reshape(d, -1).T if d < 13 else rng.integers(2, size=(4096, d))
         )
-        u = np.unique(np.vstack([u, corners, *[self.corner] * bool(self.corner)]), axis=0)
+        u = np.unique(np.vstack([u, corners, *[self.hardest] * bool(self.hardest)]), axis=0)
         y = self.f(u)
         # Steps of any length from the extremes, along any number of inputs.
         starts = np.repeat(u[[y.argmin(), y.argmax()]], self.tests // 10, axis=0)
@@ -119,14 +121,25 @@ def held_out_cases(seed):
     for family, sizes in FAMILIES.items():
         for d in sizes:
             f, corner = drawn(family, d, seed)
-            yield Case(family.__name__, d, f, 20_000, corner=tuple(corner))
+            yield Case(family.__name__, d, f, 20_000, hardest=tuple(corner))
 
 
-def held_out(quick):
+def pointed_cases(seed):
+    for name, d in product(POINTED, (2, 3, 4)):
+        f, tip = pointed(name, d, seed)
+        yield Case(name, d, f, 20_000, hardest=tuple(tip))
+
+
+def tips(quick):
+    """Functions that come to a point between the runs."""
+    held_out(quick, pointed_cases)
+
+
+def held_out(quick, cases=held_out_cases):
     """At 1%, on functions that tuned nothing. Every run is printed."""
     held = defaultdict(list)
     for seed in range(1 if quick else 4):
-        for case in held_out_cases(seed):
+        for case in cases(seed):
             result, error, _ = case.run(0.01, seed, BUDGET)
             ratio = error / result.certificate.bound
             held[str(result.stop)].append(ratio <= 1)
@@ -326,4 +339,4 @@ def describe(case, calls, claim, predict):
 
 
 if __name__ == "__main__":
-    main(__doc__, held_out, public, idle, fields, stored, simulators, development, peers)
+    main(__doc__, held_out, tips, public, idle, fields, stored, simulators, development, peers)

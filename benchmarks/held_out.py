@@ -255,3 +255,31 @@ def drawn(family, d, seed):
     rng = np.random.default_rng([seed, d, len(family.__name__)])
     corner, rates = rng.integers(2, size=d), rng.uniform(0.4, 1.6, d)
     return lambda u: family(abs(u - corner), rates / rates.mean()), corner
+
+
+# These come to a point inside the domain. They take the steps S (n, d) from it, along turned and
+# stretched axes, and their lengths r (n,).
+POINTED = {
+    "ripple": lambda S, r: sin(3 * r),
+    "logarithm": lambda S, r: log(1 + 3 * r),
+    "hyperbola": lambda S, r: 1 / (1 + 2 * r),
+    "pyramid": lambda S, r: abs(S).max(1),
+    "blunt": lambda S, r: r**1.3,
+    "leaning": lambda S, r: r * exp(S[:, 0]),
+    "rounded": lambda S, r: np.hypot(r, 0.03),
+    "drag": lambda S, r: (0.5 + r) * r + 0.4 * S[:, 1],
+}
+
+
+def pointed(name, d, seed):
+    """One of those on a smooth ground, as a function of points (n, d), and where its point is."""
+    rng = np.random.default_rng([seed, d, *name.encode()])
+    tip, ground = rng.uniform(0.05, 0.95, d), rng.normal(size=d)
+    axes = np.linalg.qr(rng.normal(size=(d, d)))[0] * rng.uniform(0.6, 1.4, d)
+    height = rng.uniform(0.2, 1.5)
+
+    def f(u):
+        S = (u - tip) @ axes
+        return POINTED[name](S, np.linalg.norm(S, axis=1)) + height * sin(1 + 2 * u @ ground)
+
+    return f, tip

@@ -121,6 +121,11 @@ class Patch:
         level = self._ones @ white
         return y[0] + level / self._mass, self._whiten.T @ (white - np.outer(self._ones, level))
 
+    def contrasts(self, y: Array) -> Array:
+        """Values (n, k) at its runs, whitened by the kernel, and less their mean."""
+        white = self._whiten @ (y - y[0])
+        return white - np.outer(self._ones, self._ones @ white)
+
     def value(self, u: Array, nodes: slice = ALL) -> Array:
         """Shape (b, m): the interpolant at points (b, d), for all outputs or some."""
         return self.offset[nodes] + self.basis(u) @ self.weights[:, nodes]

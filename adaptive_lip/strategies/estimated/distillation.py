@@ -60,15 +60,16 @@ def _imitate(
         if domain.limits:  # or a small region would get points only on its edge
             spread[::2] = samples.region.spread(len(spread[::2]), rng)
         u = np.unique(np.vstack([samples.region.nearest(spread), found.worst]), axis=0)
-        values = compute.map(estimate.blend, u, estimate.blend.forward_footprint)
-        u, y = np.vstack([lesson.u, u]), np.vstack([lesson.y, values])
-        lesson = replace(samples, X=domain.from_unit(u), u=u, y=y, rows=np.arange(len(u)))
+        u, blend = np.vstack([lesson.u, u]), estimate.blend
+        # At the runs too: their noise would keep the model that far from the interpolant.
+        y, rows = compute.map(blend, u, blend.forward_footprint), np.arange(len(u))
+        lesson = replace(samples, X=domain.from_unit(u), u=u, y=y, rows=rows, noise=0 * target)
     _, model, found = min(tries, key=lambda found: found[0])
     proven = found.proven(model.for_samples(samples, compute), samples, allowed / 10)
     # A proof in many inputs is too loose for any target. A user's own model must still have it.
-    if (
-        isinstance(model, Surrogate)
-        and not (proven.gaps <= 1.2 * np.maximum(found.gaps, allowed)).all()
-    ):
+    # More runs can make room for one that is a little loose, unless it takes most of the target.
+    room = np.clip(study.margin(samples) / 2, allowed, 1.2 * allowed)
+    usable = np.maximum(1.2 * found.gaps, room)
+    if isinstance(model, Surrogate) and not (proven.gaps <= usable).all():
         return model, found.searched("The surrogate has too many inputs for a tight proof")
     return model, proven

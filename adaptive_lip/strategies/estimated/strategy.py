@@ -20,6 +20,7 @@ from ...estimation.learnt import Learnt
 from ...estimation.parts import check_memory
 from ...estimation.patchwork import Patchwork
 from ...estimation.support import Doubt, doubt_about
+from ...estimation.tips import tips
 from ...estimation.window import corners, exhausted, unrun
 from ...samples import Samples
 from ...stopping import Standing
@@ -342,12 +343,19 @@ class Estimating(Strategy):
     def _move_on(self, samples: Samples) -> None:
         """Freeze the fit for an audit if it is good enough, or look for why it is not."""
         kept, n, highest = self.kept, len(samples), self.atlas.shares.max()
-        probed = kept.probes >= self._probes_needed(samples) and kept.searched
+        needed = self._probes_needed(samples)
+        probed = kept.probes >= needed and kept.searched
         if highest > kept.aim:
             if n >= max(LOOKS * kept.last_look[0], self.opening.most):
                 self.jumps.look(self.atlas, samples, kept)
-        elif (probed and not kept.unsure) or exhausted(samples.domain, samples.u):
+        elif exhausted(samples.domain, samples.u):
             self._freeze(samples)
+        elif probed and not kept.unsure:
+            points = tips(self.atlas, kept.aim) if kept.probes < 2 * needed else samples.u[:0]
+            if len(points := exploration.distinct(points, samples.u)):
+                self._over_target = np.vstack([self._over_target, points])
+            else:
+                self._freeze(samples)
 
     def _freeze(self, samples: Samples) -> None:
         """If the model too is within the target. If not, run where it is not."""

@@ -1,0 +1,66 @@
+"""Where f may come to a point, as a distance does, in a gap between the runs.
+
+The runs around such a tip all lie on smooth flanks, so they predict each other well, and the bars
+are low while the fit rounds the tip off. But a cone at the right place makes the runs far likelier.
+"""
+
+from functools import partial
+
+import numpy as np
+from scipy.spatial.distance import cdist
+
+from ..arrays import Array
+from .atlas import Atlas, one_thread
+from .patch import OVERLAP, Patch
+from .survey import climb, survey
+
+_CLOSE = 0.15  # of the allowed error: a patch whose bars are lower hides no tip that matters
+_EVIDENT = 15.0  # times what a shape taken at random would explain: the least that a cone must
+_MATTERS = 0.3  # of the aim. A fit can be off by three times what its cone foretells
+
+
+def tips(atlas: Atlas, aim: float) -> Array:
+    """Unit points (k, d): in each patch, the likeliest tip, if the fit may be far off there."""
+    found = []
+    with one_thread():
+        for patch, bars in zip(atlas.patches, atlas.surveys, strict=True):
+            if bars.values[0] > _CLOSE:
+                u, error, share = _likeliest(patch)
+                room = np.min(atlas.room(u, atlas.predict(u)))
+                if share * len(patch.sites) > _EVIDENT and error > _MATTERS * aim * room:
+                    found.append(u)
+    return np.vstack([atlas.patches[0].sites[:0], *found])
+
+
+def _likeliest(patch: Patch) -> tuple[Array, float, float]:
+    """A place (1, d), with the error and the share of its cone."""
+    rng, window = np.random.default_rng(len(patch.sites)), patch.window(OVERLAP / 2)
+    cones = partial(_cones, patch, patch.contrasts(patch.values))
+    starts = np.vstack([window.scattered(rng), patch.survey.points])
+    start = survey(lambda u: _merit(*cones(u)), window, starts, patch.sites, rng).points[0]
+    u = climb(lambda u: cones(u)[1].max(1), window, start)[0][None]
+    (errors,), (shares,) = cones(u)
+    best = _merit(errors, shares).argmax()
+    return u, errors[best], shares[best]
+
+
+def _cones(patch: Patch, contrasts: Array, u: Array) -> tuple[Array, Array]:
+    """Fit a cone at each point (b, d) to the runs, by generalised least squares.
+
+    Returns how far the interpolant would then be off at the tip, and the share of the runs'
+    `contrasts` that the cone explains. Each has shape (b, 2k): for the patch's k columns, with a
+    cone that is round in the kernel's metric, and then one that is round in the cube.
+    """
+    errors, shares, weights, metric = [], [], patch.cardinal(u), patch.kernel.metric
+    for heights in cdist(u @ metric, patch.sites @ metric), cdist(u, patch.sites):
+        shapes = patch.contrasts(heights.T)
+        sizes = (shapes**2).sum(0)[:, None] + 1e-300
+        slopes = shapes.T @ contrasts / sizes
+        errors.append(abs(slopes * (weights * heights).sum(1, keepdims=True)))
+        shares.append(slopes**2 * sizes / ((contrasts**2).sum(0) + 1e-300))
+    return np.hstack(errors), np.hstack(shares)
+
+
+def _merit(errors: Array, shares: Array) -> Array:
+    """A tip that has its run is the most evident of all, and must not hide one that has none."""
+    return errors * shares**2
