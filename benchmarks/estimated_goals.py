@@ -140,14 +140,14 @@ def held_out(quick):
     for seed in range(1 if quick else 3):
         for case in (case for case in held_out_cases(seed) if case.d > 1):
             negated = replace(case, name=f"-{case.name}", f=lambda u, f=case.f: -f(u))
-            for each in [case] if case.corner else [case, negated]:
+            for each in [case] if case.hardest else [case, negated]:
                 top, within, cube = true_maximum(each), 1e-3 * each.spread, [(0, 1)] * each.d
                 options = {"vectorized": True, "rng": seed, "max_calls": BUDGET}
                 result = al.Loop(each.f, cube, target=al.Maximum(within), **options).run()
                 held = top <= result.answer.high + 1e-6 * within
                 peer = direct_calls(lambda x, f=each.f: f(x[None]), cube, top - within)
                 facts = result.calls, first_at(result, top - within), peer
-                group = "corner" if each.corner else "public", int(np.digitize(each.d, [4, 7, 11]))
+                group = "corner" if each.hardest else "public", int(np.digitize(each.d, [4, 7, 11]))
                 rows[group].append((*facts, result.stop == "target", held))
                 print(
                     f"  {each.name:21} d={each.d:<2} seed {seed}  {result.stop:9} calls, found at, "
