@@ -1,0 +1,61 @@
+"""Points and kinks that a smooth fit rounds off."""
+
+import zlib
+
+import numpy as np
+import pytest
+
+import adaptive_lip as al
+from adaptive_lip.estimation.atlas import Atlas
+from adaptive_lip.estimation.tips import tips
+from adaptive_lip.samples import Samples
+
+from ..reference import Waves
+
+
+def on_waves(d, seed, shape):
+    """A function with that shape of the distance from a random place, and the place."""
+    rng = np.random.default_rng(seed)
+    waves, tip = Waves(d, rng), rng.uniform(0.1, 0.9, d)
+    return lambda X: waves(X) + shape(np.linalg.norm(X - tip, axis=-1)), tip
+
+
+def noisy(f, noise):
+    return lambda x: f(x) + noise * (zlib.crc32(x.tobytes()) / 2**31 - 1)
+
+
+def error(result, f, tip):
+    X = np.vstack([tip, np.random.default_rng(0).random((3000, len(tip)))])
+    return abs(result.predict(X) - f(X)).max()
+
+
+@pytest.mark.parametrize("d", [2, 3])
+def test_a_tip_between_the_runs_is_found_and_a_smooth_function_has_none(d):
+    u = np.random.default_rng(0).random((40 * d, d))
+    for slope in (0.6, 0):
+        f, tip = on_waves(d, 1, lambda r, slope=slope: slope * r)
+        atlas = Atlas(d, np.array([0.02]), np.zeros(1))
+        atlas.fit(Samples.of(u, f(u), al.Domain([(0, 1)] * d)))
+        found = tips(atlas, 1.0)
+        assert (abs(found - tip).max(1) < 0.02).any() if slope else not len(found)
+
+
+@pytest.mark.parametrize("seed", [4, 6, 8])
+def test_the_bound_holds_at_the_tip_of_a_cone(seed):
+    f, tip = on_waves(3, seed, lambda r: 0.6 * r)
+    result = al.Loop(f, [(0, 1)] * 3, target=0.03, rng=0).run()
+    assert result.stop == "target" and error(result, f, tip) <= result.certificate.bound
+
+
+@pytest.mark.parametrize("seed", [0, 3])
+def test_a_bump_that_the_fit_takes_for_noise_gets_more_runs(seed):
+    f, tip = on_waves(3, seed, lambda r: 0.15 * np.exp(-(r**2) / 0.02))
+    result = al.Loop(noisy(f, 0.008), [(0, 1)] * 3, target=0.03, noise=0.008, rng=0).run()
+    assert result.stop == "target" and error(result, f, tip) <= result.certificate.bound
+
+
+def test_noise_does_not_keep_a_named_model_from_the_interpolant():
+    f, tip = on_waves(2, 5, np.zeros_like)
+    options = {"target": 0.02, "noise": 0.009, "surrogate": "polynomial", "max_calls": 300}
+    result = al.Loop(noisy(f, 0.009), [(0, 1)] * 2, rng=0, **options).run()
+    assert result.stop == "target" and error(result, f, tip) <= result.certificate.bound
