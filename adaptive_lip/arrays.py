@@ -25,6 +25,7 @@ Plain = dict[str, Any]  # nested dicts, lists, strings, numbers and arrays: what
 ROUNDING = 2.0**-45
 _COPIED = 5 * 10**7  # values, 400 MB: larger runs are not copied for the user
 FIELD = 16  # more outputs than this are treated as a whole, rather than each for itself
+LARGE_FIELD = 10_000  # and with more than this, the model inside a guard is of low rank
 
 
 def numbers(value: Any, name: str) -> Array:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from . import persistence
-from .arrays import FIELD, Array, count, handed_over
+from .arrays import FIELD, LARGE_FIELD, Array, count, handed_over
 from .campaign import domains
 from .campaign.command import Command
 from .campaign.evaluation import Evaluator
@@ -30,9 +30,13 @@ from .stopping import Standing, Stop, remedy
 from .strategies.base import Request, Source
 from .strategies.checks import Checks
 from .study import Study
+from .surrogates.gp.model import GaussianProcess
+from .surrogates.guard import Guarded
 
 _REVIEWS = 1.4  # the calls grow by this factor between tests of the assumptions
-_CORRIDOR_COPIES = 8  # of a field's runs, at least, that a certified bound holds in memory
+_CORRIDOR_COPIES = (
+    8  # of a field's runs, at least, that a bound takes unless it reads them in place
+)
 _CULLS = 1.2  # and the failures by this, between looks for planned points among them
 
 
@@ -151,8 +155,10 @@ class Campaign(Source):
         if ledger.calls >= self._next_review:
             self._next_review = _REVIEWS * ledger.calls
             study.goal.check(samples := self.samples)
-            if self.strategy.rests_on_assumptions and samples.y.shape[1] > FIELD:
-                check_memory(len(samples), samples.y.shape[1], _CORRIDOR_COPIES)
+            if self.strategy.rests_on_assumptions and (nodes := samples.y.shape[1]) > FIELD:
+                check_memory(len(samples), nodes)
+                if not _is_bounded_in_place(study, samples):
+                    check_memory(len(samples), nodes, _CORRIDOR_COPIES)
             with sharing_cores():
                 bound = self.strategy.review(samples) if len(samples) else None
             if bound is not None:
@@ -277,3 +283,15 @@ class Campaign(Source):
         """Take up what the strategy learnt in another process, such as an audit under way."""
         if (memory := self.ledger.get("memory")) and self.strategy.recall(memory):
             self._standing = None
+
+
+def _is_bounded_in_place(study: Study, samples: Samples) -> bool:
+    """Whether a field is certified as a whole, and neither corridor nor model copies its runs."""
+    (runs, nodes), surrogate = samples.y.shape, study.surrogate or Guarded()
+    if nodes <= LARGE_FIELD or nodes < runs or study.goal.error_limit(samples) is None:
+        return False
+    if not (surrogate.guarded and isinstance(surrogate.bare(), GaussianProcess | None)):
+        return False
+    corridor, repeats = study.corridor(samples), len(np.unique(samples.u, axis=0)) < runs
+    # Cones, which are exact, take repeated runs as they are. `Curvature` merges them into copies.
+    return corridor.envelope is not None and (corridor.exact or not repeats)

@@ -77,7 +77,7 @@ class Samples:
         """`outputs` with their names."""
         return Outputs(self.outputs, self.names)
 
-    @property
+    @cached_property
     def sizes(self) -> Array:
         """Shape (m,): the largest magnitude of each output."""
         return np.maximum(self.y.max(0, initial=0), -self.y.min(0, initial=0))
@@ -134,6 +134,11 @@ class Samples:
         return replace(
             self, X=self.X[index], u=self.u[index], y=self.y[index], rows=self.rows[index]
         )
+
+    def only(self, outputs: slice | Index) -> "Samples":
+        """With only some of the flat outputs."""
+        y, noise = np.ascontiguousarray(self.y[:, outputs]), self.noise[outputs]
+        return Samples(self.domain, self.X, self.u, y, y.shape[1:], noise, self.rows)
 
     def plus(self, u: Array, y: Array) -> Self:
         """With more samples, given as unit points (k, d) and flat outputs (k, m)."""

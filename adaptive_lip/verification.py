@@ -1,6 +1,7 @@
 """A second check of a stored bound, from the stored runs, assumptions and weights alone."""
 
 import os
+from copy import copy
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, cast
@@ -289,8 +290,13 @@ class _ErrorAgainstClaim(CorridorObjective):
         self.error, self.footprint, self.region = error, error.footprint, error.region
         self.every_level = not error.corridor.exact
         # Where it is affordable, the proof does without the loop's prover, and so checks that too.
-        if self.region.width > _UNAIDED_INPUTS and np.isfinite(claim).all():
-            self.prover = error.prover
+        aided = self.region.width > _UNAIDED_INPUTS
+        if np.isfinite(claim).all():
+            self.prover = error.prover if aided else None
+            if envelope := error.envelope:
+                own = copy(envelope.objective)
+                own.prover = own.prover if aided else None
+                self.envelope = envelope._replace(objective=own)
         self.limit = np.where(np.isinf(claim), 1, claim * (1 + _DIGITS) + 1e-300)
         self._limit = error.corridor.compute.tensor(self.limit)
         self._open = error.corridor.compute.tensor(claim).isinf()

@@ -150,15 +150,18 @@ def million(field, assume=None, target=0.02, p=1000):
         result.interval(u)
         result.report(Path(folder, "page.html"))
     name, ratio = f"{field.__name__} 1000²", error / result.certificate.bound
-    return line(name, result, time.process_time() - start, ratio, "  (target: 4 GB)")
+    aim = f"  {assume or 'estimated'}, bound {result.certificate.bound:.3g} (target: 4 GB)"
+    return line(name, result, time.process_time() - start, ratio, aim)
 
 
 def fields(quick):
-    """The seconds include the calls. The two large ones each have a process, and so a peak."""
+    """The seconds include the calls. The large ones each have a process, and so a peak."""
     for f, (d, noise) in (TUNING | EVIDENCE).items():
         print(measured(f.__name__, partial(f, p=32), d, 1 if quick else 3, noise), flush=True)
     plume, aim = PROBLEMS["plume"], "  (target: 5,000 calls, 1.5 GB)"
     large = partial(measured, "plume", plume.simulator, 5, spread=plume.spread, aim=aim)
-    for job in () if quick else (large, partial(million, noisy, target=0.01)):
+    stated = None, al.Lipschitz(2.5), al.Curvature(6)
+    millions = [partial(million, noisy, assume, target=0.01) for assume in stated]
+    for job in () if quick else (large, *millions):
         with ProcessPoolExecutor(max_tasks_per_child=1) as pool:
             print(pool.submit(job).result(), flush=True)

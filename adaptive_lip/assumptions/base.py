@@ -14,7 +14,7 @@ from ..band import Band, Boxes
 from ..compute import Compute, host
 from ..errors import AssumptionError
 from ..samples import Samples
-from ..search.objective import Prover
+from ..search.objective import Envelope, Prover
 
 REPEATS_DIFFER = "At one point they differ, so noise must be at least {:.6g}"
 
@@ -130,6 +130,18 @@ class Corridor(ABC):
     @property
     def prover(self) -> Prover | None:
         """As an `Objective`'s, for (U − L)/2. Only an exact corridor may have one."""
+        return None
+
+    @property
+    def envelope(self) -> Envelope | None:
+        """As an `Objective`'s, for (U − L)/2: of `at` if it is exact, and otherwise of `inside`.
+
+        In that case both must split their boxes alike.
+        """
+        return None
+
+    def inside(self, boxes: Boxes, u: Tensor) -> tuple[Tensor, Tensor] | None:
+        """Narrower ends (b, m) than the band's, at one point (b, d) of each box, if it has them."""
         return None
 
     def start(self, u: Tensor) -> Boxes:

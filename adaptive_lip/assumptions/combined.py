@@ -15,6 +15,7 @@ from ..domain import Domain
 from ..errors import InputError
 from ..registry import registered
 from ..samples import Samples
+from ..search.objective import Envelope
 from .base import Assumption, Corridor, Formula
 from .multilinear import FieldCorridor, parted
 from .range import Range
@@ -170,6 +171,11 @@ class Intersection(Corridor):
         parts = [part for part in self.parts if type(part).width is not Corridor.width]
         own = [part.width(boxes) + 2 * self._pads[part] for part in parts]
         return reduce(torch.fmin, own, super().width(boxes))
+
+    @property
+    def envelope(self) -> Envelope | None:
+        found = [envelope for part in self.parts if (envelope := part.envelope)]
+        return found[0] if self.exact and len(found) == 1 else None
 
     def check(self) -> None:
         for part in self.parts:

@@ -42,7 +42,8 @@ class HalfWidth(CorridorObjective):
     def __init__(self, corridor: Corridor, least: Tensor | None = None) -> None:
         super().__init__(corridor)
         self.least = self.compute.tensor(np.zeros(self.columns)) if least is None else least
-        self.prover = corridor.prover if least is None else None
+        if least is None:
+            self.prover, self.envelope = corridor.prover, corridor.envelope
 
     def at(self, u: Tensor) -> Tensor:
         low, high = self.corridor.ends(u)
@@ -89,6 +90,8 @@ class HalfWidth(CorridorObjective):
                 plane = (band.slope * (u[rows] - boxes.centre)[:, None]).sum(-1)
                 low[rows] = torch.fmax(low[rows], band.low + plane)
                 high[rows] = torch.fmin(high[rows], band.high + plane)
+            if ends := corridor.inside(boxes, u[rows]):
+                low[rows], high[rows] = low[rows].fmax(ends[0]), high[rows].fmin(ends[1])
             divisible = boxes.half.amax(1) > SMALLEST
             rows, (lower, upper) = rows[divisible], self.split(boxes[divisible])
             above = (u[rows] > lower.high).any(1, keepdim=True)

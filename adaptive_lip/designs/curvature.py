@@ -5,13 +5,14 @@ of the limits. For U − f and f − L, c is instead how far f's own curvature i
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from itertools import combinations_with_replacement
 
 import numpy as np
 from scipy.spatial import KDTree
 
-from ..arrays import Array, Mask
+from ..arrays import LARGE_FIELD, Array, Mask
 from ..assumptions.regional import Raster
 from ..assumptions.second_order.corridor import CurvatureCorridor
 from ..compute import host
@@ -45,6 +46,10 @@ Block = tuple[Array, Array]
 
 def lay_out(corridor: CurvatureCorridor, need: Requirement) -> Design | None:
     """The fewest points known to meet the requirement, or None if filling holes is cheaper."""
+    if need.guarded and corridor.m > LARGE_FIELD and corridor.shape:
+        # The nodes are too many to survey, so one output with a limit of 1 stands for the neediest.
+        needed = _density(corridor, need)[0](*np.zeros((2, 1, corridor.d))).clip(1e-300)
+        return lay_out(corridor.shape, replace(need, tolerance=1 / (2 * MARGIN * needed)))
     samples, d, region = corridor.samples, corridor.d, corridor.samples.region
     density, rasters = _density(corridor, need)
     blocks = [(np.zeros(d), np.ones(d))]

@@ -1,6 +1,6 @@
 """A result as `print` shows it."""
 
-from ..arrays import counted
+from ..arrays import LARGE_FIELD, counted
 from ..certificates.certificate import rounded_up
 from ..errors import InputError
 from ..result import Result
@@ -15,7 +15,8 @@ def summary(result: Result) -> str:
     ]
     try:
         if result.surrogate is not None and result.stop is not Stop.VIOLATED:
-            own = result.bare_bound and f"; without the guard ≤ {rounded_up(result.bare_bound)}"
+            bare = result.samples.y.shape[1] <= LARGE_FIELD and result.bare_bound
+            own = bare and f"; without the guard ≤ {rounded_up(bare)}"
             lines.append(f"  model     {result.surrogate!r}{own or ''}")
             lines += [f"  inputs    {result.ranking}"] * bool(result.ranking)
     except InputError as error:  # a stored campaign whose own model was not handed back

@@ -7,11 +7,13 @@ from typing import NamedTuple
 import numpy as np
 from torch import Tensor
 
-from ..arrays import Array, Index
+from ..arrays import ROUNDING, Array, Index
 from ..band import Boxes
 from ..compute import Compute
 from ..region import Region
 from .finding import Finding
+
+_PROBES = 256  # points that tell how much of the region is over a limit
 
 
 class Proof(NamedTuple):
@@ -33,6 +35,20 @@ class Proof(NamedTuple):
 Prover = Callable[[Array, Array, Array, Array, int], Proof]
 
 
+class Envelope(NamedTuple):
+    """A cheap objective of one column: another's are at most `scale` times it, plus `offset`."""
+
+    objective: "Objective"
+    scale: Array
+    offset: Array
+
+    def within(self, target: Array) -> Array:
+        """Shape (columns,): the value up to which each column stays within its target."""
+        with np.errstate(over="ignore"):
+            room = (target * (1 - ROUNDING) - self.offset) / (self.scale + 1e-300)
+        return room.clip(1e-300, 1e300)
+
+
 class Objective(ABC):
     """A signed function on a region, with one or more columns, known at points and over boxes.
 
@@ -43,6 +59,7 @@ class Objective(ABC):
         rounding: shape (columns,); a bound this near an attained value needs no more work.
         samples: how many samples shape it. Its features are about as fine as their spacing.
         prover: if it can split a box and bound the parts far quicker than a search can.
+        envelope: if one search can bound all its columns, though perhaps loosely.
     """
 
     exact = True  # whether `over` holds for the very values that `at` computes
@@ -51,6 +68,7 @@ class Objective(ABC):
     probe_every = 8  # of the open boxes, the worst one in so many is also taken at a point
     samples = 0
     prover: Prover | None = None
+    envelope: Envelope | None = None
 
     def __init__(self, region: Region, columns: int, compute: Compute, footprint: int) -> None:
         self.region, self.columns, self.compute = region, columns, compute
@@ -68,6 +86,17 @@ class Objective(ABC):
 
         Each has shape (b, columns). A box where that slack matters most is split evenly.
         """
+
+    def is_seldom_over(self, limit: Array, share: float) -> bool:
+        """Whether some column is over its limit on less than a share of the region."""
+        u, most, over = self.region.probes(_PROBES), share * _PROBES, 0
+        if self.envelope:
+            own, room = self.envelope.objective, self.envelope.within(limit).min()
+            u = u[self.compute.map(own.at, u, own.footprint)[:, 0] > room]
+        for part in self.compute.chunks(len(u), self.footprint):
+            if over < most <= over + len(u) - part.start:
+                over += (self.compute.map(self.at, u[part], self.footprint) > limit).any(1).sum()
+        return bool(over < most)
 
     def aimed(self, holes: Array) -> Array:
         """Where samples would best lower it at some points (k, d). By default, at those."""

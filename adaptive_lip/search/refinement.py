@@ -1,6 +1,7 @@
 """The largest value of an objective over its region, by splitting the boxes that may hold it."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from itertools import count
 
 import numpy as np
@@ -28,6 +29,8 @@ _EFFORT, _FEW_SAMPLES = 5e8, 200
 _FEW_INPUTS = 3  # up to which refinement ends by itself, so that a bound with no target gets it all
 _SEARCH = 0.2  # the share of that effort that goes on placing holes, once one is known
 _PROBES = 256  # boxes of a chunk, at least, in which the objective is also taken at a point
+_PROBED, _FEWEST_PROBES = 2**22, 8  # values and points, at which an envelope is put to the test
+_LOOSE = 1.05  # times what is attained: a cap within this is not worth the whole budget
 _HOLE = 1.5  # a box over the target is left unsplit once its bound is this near a value in it
 _SHALLOW = 0.2  # of the deepest hole's excess over the target
 _BATCH = 300_000  # floats of work that take about as long as the steps around any batch do
@@ -89,7 +92,14 @@ class Refinement:
         likeliest = self.leaves[self.leaves.score.topk(min(_PROBES, len(self.leaves))).indices]
         self.peaks, self._heights = np.empty((0, d)), np.empty(0)
         inherited = host(self._probes(likeliest.boxes, likeliest.score))
-        self.scout(np.vstack([self.region.probes(64), inherited]))
+        self._cap = self._floor + np.inf  # what a search of the envelope, the outline, has proven
+        self._outline: Refinement | None = None
+        self._outlined = False  # whether the last holes were the outline's
+        if envelope := objective.envelope:
+            work = max_cells and max(max_cells, int(_SEARCH * modest_cells(envelope.objective)))
+            limit = None if target is None else envelope.within(target).min(keepdims=True)
+            self._outline = Refinement(envelope.objective, limit, max_cells=work)
+        self.scout(self._affordable(np.vstack([self.region.probes(64), inherited])))
         usable = self.attained.abs().nan_to_num(posinf=1.0) + self._floor
         self.unit = usable if self.target is None else self.target
 
@@ -97,6 +107,11 @@ class Refinement:
     def missed(self) -> bool:
         """Whether a point has been seen that is over the target, or there is no target."""
         return self.target is None or bool((self.attained > self.target).any())
+
+    @property
+    def top(self) -> float:
+        """The largest bound so far."""
+        return float(torch.minimum(self.leaves.top.max(), self._cap.max()))
 
     @torch.no_grad()
     def scout(self, points: Array) -> Array:
@@ -117,12 +132,57 @@ class Refinement:
         Of a field's many columns only the worst is brought so near, unless `every_column`.
         """
         self._every_column = every_column or len(self.unit) <= FIELD
-        bounds = host(self._run(rtol))
-        notes = (
+        if outline := self._outline:
+            outlined = self._scaled(outline.tighten(rtol / 2))
+            self._cap_roomier_columns(rtol)
+            if self._outline_serves(rtol):
+                cells = {name: vars(outlined)[name] for name in ("low", "high", "cell_bounds")}
+                return replace(self.finding(notes=self._notes(rtol)), **cells)
+        return self.finding(host(self._run(rtol)), self._notes(rtol))
+
+    def _notes(self, rtol: float) -> tuple[str, ...]:
+        return self.spent * (
             f"The work budget of {self._budget(rtol):,} cells, or the memory, was spent, so the "
             "bound is valid but may be loose. Raise max_cells or memory to tighten it.",
         )
-        return self.finding(bounds, notes * self.spent)
+
+    def _scaled(self, found: Finding) -> Finding:
+        """What a search of the envelope proves of the objective. Its bounds cap all later ones."""
+        assert self.objective.envelope and self._outline
+        _, scale, offset = self.objective.envelope
+        with np.errstate(invalid="ignore"):
+            bounds = np.nan_to_num(scale * found.bounds + offset, nan=np.inf, posinf=np.inf)
+        self._cap = torch.minimum(self._cap, self.compute.tensor(bounds))
+        worst = np.argsort(-found.cell_bounds, kind="stable")[:_PROBES]
+        places = self.region.nearest((found.low[worst] + found.high[worst]) / 2)
+        self.scout(self._affordable(np.vstack([found.worst, self._outline.peaks, places])))
+        cells = np.minimum(scale.max() * found.cell_bounds + offset.max(), bounds.max())
+        return replace(found, bounds=bounds, cell_bounds=cells)
+
+    def _cap_roomier_columns(self, rtol: float) -> None:
+        """The outline aims for the column with the least room. If it misses, try for the others."""
+        envelope, outline = self.objective.envelope, self._outline
+        if not (envelope and outline and outline.missed) or self.target is None:
+            return
+        rooms = envelope.within(host(self.target))[host(self._cap > self.target)]
+        if (widest := rooms.max(initial=0, keepdims=True)) > host(outline.attained):
+            again = Refinement(envelope.objective, widest, max_cells=outline.max_cells)
+            self._scaled(again.tighten(max(rtol, 1)))
+
+    def _outline_serves(self, rtol: float | None) -> bool:
+        """Whether the cap is enough, or the budget has too few cells to improve on it."""
+        self._inherited = 0
+        self.spent = bool((self._cap > self._threshold(rtol)).any())
+        lowest = (self._cap <= self.leaves.score.max() * self.unit).all()
+        poor = self._budget(rtol, self.leaves) < self.objective.samples
+        return not self.spent or bool(lowest and poor)
+
+    def _affordable(self, points: Array) -> Array:
+        """As many points as a field can be probed at, from where its envelope is highest."""
+        most = max(_PROBED // self.objective.columns, _FEWEST_PROBES)
+        if not self._outline or len(points) <= most:
+            return points
+        return points[np.argsort(-self._outline.scout(points), kind="stable")[:most]]
 
     def find_holes(self, excused: Excuse | None = None) -> tuple[Array, Array]:
         """Bring every box under the target, or find the places that are most over it.
@@ -130,7 +190,13 @@ class Refinement:
         Returns points (k, d), at least one for each box that may be over, and the values seen there
         as shares of the target. Points that are `excused` do not hide lesser holes elsewhere.
         """
-        self._excused = excused
+        self._excused, self._outlined = excused, False
+        if outline := self._outline:
+            outlined = outline.find_holes(excused)
+            self._scaled(outline.finding())
+            if self._outline_serves(None):
+                self.spent, self._outlined = outline.spent, True
+                return outlined
         for _ in range(_PASSES):
             self._deepest = 1.0
             self._run(None)
@@ -149,6 +215,8 @@ class Refinement:
 
     def out_of_reach(self) -> Array | None:
         """After `find_holes`: a place that is open, if no run can be put near any that is."""
+        if self._outline and self._outlined:
+            return self._outline.out_of_reach()
         boxes = self.leaves[self.leaves.score > 1].boxes
         if not (self.region.limited.any() and len(boxes) and self._is_tiny(boxes).all()):
             return None
@@ -160,6 +228,7 @@ class Refinement:
         leaves = self.leaves
         if bounds is None:
             bounds = host(leaves.score.max() * self.unit)
+        bounds = np.minimum(bounds, host(self._cap))
         if self.objective.exact:  # a probe may have met a NaN that no box's centre did
             bounds = np.maximum(bounds, host(self.attained))
         cells = host(leaves.low), host(leaves.high), np.minimum(host(leaves.top), bounds.max())
@@ -176,16 +245,21 @@ class Refinement:
         if not self._every_column:  # the columns but the worst are brought within twice
             unit = 1.0 if self.target is None else self.target
             enough = torch.minimum(enough + size, (enough / unit).max() * unit)
-        if self.target is None:
-            return enough
-        within_reach = self.attained < self.target * (1 - ROUNDING)
-        return torch.where(within_reach, torch.minimum(enough, self.target), enough)
+        if self.target is not None:
+            within_reach = self.attained < self.target * (1 - ROUNDING)
+            enough = torch.where(within_reach, torch.minimum(enough, self.target), enough)
+        return enough.where(self._cap > enough, np.inf)
 
     def _budget(self, rtol: float | None, waiting: Leaves | None = None) -> int:
-        """The cells allowed: all of them only while they may yet bring the bound under a target."""
+        """The cells allowed: all of them only while they may yet bring the bound under a target.
+
+        Where the outline has done that, they are allowed while its cap is loose.
+        """
         missed = self.missed
-        if not missed and waiting is not None and (waiting.score > 1).any():
-            return self.max_cells
+        if not missed and waiting is not None:
+            cap, seen = (self._cap / self.unit).max(), (self.attained / self.unit).max()
+            if (waiting.score > 1).any() if cap > 1 else cap > _LOOSE * seen > 0:
+                return self.max_cells
         if missed and rtol is None:
             return min(
                 self._inherited + int(_SEARCH * modest_cells(self.objective)), self.max_cells

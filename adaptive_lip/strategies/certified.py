@@ -32,7 +32,6 @@ from .resolution import check_inputs_resolve, resolving_corridor
 from .staged import StagedPlanner
 from .trainer import AIM, HOPELESS, Trainer
 
-_PROBES = 256  # points that tell how much of the domain is over the target
 _QUICK_WORK = 2_000_000  # floats of work for a loose bound between rounds
 _FEWEST = 64  # samples under which such a bound tells nothing
 _GROWTH = 1.5  # the samples grow at least so much between two of them
@@ -90,7 +89,7 @@ class Certified(Strategy):
                 break
         self.last_bound = np.inf  # under other goals, the error is bounded only at the end
         if self.search.objective is error:
-            known = float(self.search.leaves.top.max())  # of this search, or of the last round's
+            known = self.search.top  # of this search, or of the last round's
             # A corridor that jumps needs a bound on these very runs, to tell a stall by.
             searched = self._holes is not None or (known < np.inf and not self.corridor.jumps)
             self.last_bound = known if searched else _quick_bound(error)
@@ -152,10 +151,9 @@ class Certified(Strategy):
         epsilon = found.bounds
         # If runs are missing from only a part, a guard still holds the rest to the target. The
         # price is that the model gives way to the corridor's centre in that part.
-        if limit is not None and self.corridor.exact and (epsilon > limit).any():
-            error, probes = search.objective, samples.region.probes(_PROBES)
-            if (study.compute.map(error.at, probes, error.footprint) > limit).any(1).mean() < 0.5:
-                epsilon = np.minimum(epsilon, limit)
+        missed = limit is not None and self.corridor.exact and (epsilon > limit).any()
+        if limit is not None and missed and search.objective.is_seldom_over(limit, 0.5):
+            epsilon = np.minimum(epsilon, limit)
         model = self.surrogate.finished(
             trained,
             study.assumptions,

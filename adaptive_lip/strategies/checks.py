@@ -70,12 +70,13 @@ class Checks:
         spread = max(needed - needed // 2 - begun, 0)
         # Each of the others gains from the values of those before it, so none is drawn early.
         count = min(max(spread, wanted), needed - begun)
-        runs, values = domain.to_unit(ledger.X[inside]), ledger.y[inside].reshape(inside.sum(), -1)
+        runs, y = domain.to_unit(ledger.X[inside]), ledger.y.reshape(len(inside), -1)
         region, unrun = region_of(domain), self._unrun()
         u = region.spread(count, rng) if unrun is None else rng.permutation(unrun)[:count]
         if len(runs) >= domain.d + 2:
             tried = np.vstack([runs, domain.to_unit(state["points"])])
             for i in range(spread, len(u)):
+                values = y[inside, rng.integers(y.shape[1])]
                 point = region.nearest(_near_an_extreme(runs, values, rng)[None])[0]
                 u[i] = point if untried(point[None], np.vstack([tried, u[:i]]))[0] else u[i]
         ledger.put("checks", state | {"points": np.vstack([state["points"], domain.from_unit(u)])})
@@ -136,11 +137,10 @@ class Checks:
 
 
 def _near_an_extreme(runs: Array, values: Array, rng: np.random.Generator) -> Array:
-    """A random point about one spacing from the highest or the lowest run, of a random output.
+    """A random point about one spacing from the highest or the lowest run, by one output.
 
     It leans away from that run's neighbours, and so towards a face or a corner if f grows that way.
     """
-    values = values[:, rng.integers(values.shape[1])]
     ends = np.array([values.argmin(), values.argmax()])
     odds = (values[ends] - np.median(values)) ** 2 + 1e-300
     centre, d = runs[rng.choice(ends, p=odds / odds.sum())], runs.shape[1]

@@ -3,10 +3,10 @@
 from dataclasses import replace
 
 import numpy as np
-import torch
 
 from ..arrays import Array
 from ..assumptions.base import Corridor
+from ..assumptions.half_width import HalfWidth
 from ..designs.base import Design, Requirement
 from ..designs.lookup import design_for
 from ..designs.pilot_fit import PilotFit, fit_pilot
@@ -88,9 +88,7 @@ class Planner:
             return True
         if not self.designs and (self.pilot_fit or len(samples) < design.calls / 4):
             return False
-        u = samples.region.probes(256)
-        widths = corridor.compute.map(lambda u: -torch.sub(*corridor.at(u)), u, corridor.footprint)
-        return bool((widths / 2 > need.tolerance + samples.noise).any(1).mean() < _FEW_HOLES)
+        return HalfWidth(corridor).is_seldom_over(need.tolerance + samples.noise, _FEW_HOLES)
 
     def _fresh(self, design: Design | None, corridor: Corridor, request: Request) -> Array:
         """The design's points that are still worth running, in a good order."""

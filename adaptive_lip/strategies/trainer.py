@@ -6,6 +6,7 @@ import numpy as np
 
 from ..arrays import Array, brief
 from ..assumptions.base import Corridor
+from ..estimation.parts import row_parts
 from ..samples import Samples
 from ..study import Study
 from ..surrogates.base import Surrogate
@@ -44,7 +45,8 @@ class Trainer:
         study, tolerance = self.study, AIM * self.study.margin(samples) + samples.noise
         model = deepcopy(self.model) if isinstance(self.model, Surrogate) else copy(self.model)
         terms = study.assumptions, tolerance, self.trained != 0, study.compute, self.rng
-        self.model, self.trained = model.train(Training(samples, *terms)), len(samples)
+        guarded = study.surrogate is None or study.surrogate.guarded
+        self.model, self.trained = model.train(Training(samples, *terms, guarded)), len(samples)
 
     def catch_up(self, samples: Samples) -> None:
         """Train once if the model is far from samples that it has not seen."""
@@ -90,6 +92,8 @@ class Trainer:
         if self.model is None or not self.trained:
             return np.full(samples.y.shape[1], np.inf)
         function = self.model.for_samples(samples, self.study.compute)
-        values = self.study.compute.map(function, samples.u, function.forward_footprint)
-        residuals = np.nan_to_num(np.abs(values - samples.y), nan=np.inf, posinf=np.inf)
-        return np.maximum(residuals.max(0) - samples.noise, 0)
+        compute, most = self.study.compute, samples.noise
+        for rows in row_parts(*samples.y.shape):
+            values = compute.map(function, samples.u[rows], function.forward_footprint)
+            most = np.maximum(most, np.abs(values - samples.y[rows]).max(0))
+        return np.nan_to_num(most, nan=np.inf, posinf=np.inf) - samples.noise

@@ -258,7 +258,7 @@ class GuardedSurrogate(Surrogate):
         corridor = corridor_of(assumptions, training.samples, training.compute)
         corridor.check()
         if (bare := self.bare()) is not None:
-            bare.train(replace(training, warm=False))
+            bare.train(replace(training, warm=False, guarded=True))
         finding = Refinement(half_width(corridor)).tighten()
         return self.hold(bare, assumptions, corridor, finding.bounds, finding).function_
 
@@ -288,12 +288,12 @@ class GuardedSurrogate(Surrogate):
         """Whether these are the samples and assumptions that it was fitted with."""
         corridor = self.function_.corridor
         mine, theirs = (
-            [given.domain.state(), given.X, given.y, given.noise, store_assumptions(stated)]
+            [given.domain.state(), given.X, given.noise, store_assumptions(stated)]
             for given, stated in [(corridor.samples, self.assumptions_), (samples, assumptions)]
         )
         # A clamp to any range but the stated one could move it out of the corridor.
         clamp = self.limits_ is None or same(self.limits_, stated_range(assumptions, samples))
-        return clamp and same(mine, theirs)
+        return clamp and same(mine, theirs) and np.array_equal(corridor.samples.y, samples.y)
 
     def own_finding(self, samples: Samples, assumptions: tuple[Assumption, ...]) -> Finding | None:
         """The guard's own bound, if it rests on these samples and assumptions."""

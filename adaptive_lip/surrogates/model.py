@@ -34,6 +34,7 @@ class Training:
         tolerance: shape (m,); training may stop once no residual is above it. None asks for the
             best fit that a moderate effort gives.
         warm: whether the surrogate was last fitted on this domain, and may go on from there.
+        guarded: whether a guard will hold it, so that its misfit is no part of any bound.
     """
 
     samples: Samples
@@ -42,6 +43,7 @@ class Training:
     warm: bool = False
     compute: Compute = field(default_factory=Compute.of)
     rng: np.random.Generator = field(default_factory=lambda: np.random.default_rng(0))
+    guarded: bool = False
 
 
 class Model(ABC):

@@ -17,12 +17,14 @@ from ...geometry.shortlists import Shortlists
 from ...geometry.subdivision import subdivide
 from ...geometry.table import Table
 from ...samples import Samples
-from ...search.objective import Proof, Prover
+from ...search.objective import Envelope, Proof, Prover
 from ..base import REPEATS_DIFFER, Assumption, Corridor, Formula
+from ..half_width import HalfWidth
 from ..regional import Raster
 from ..rounding import rise_over
 from .cone_formula import ConeFormula
 from .cone_tensors import ConeTensors, inputs_first
+from .field_cones import lowest_cones, steepest_rises
 from .pairs import Pair, steepest_pair
 
 _NEIGHBORS = 16  # candidates from a search that knows nothing of the values
@@ -35,6 +37,7 @@ _SMALL_BOX = 16
 # A proof takes about 4^d boxes for each sample. Fewer in all do not repay compiling a prover, and
 # past so many inputs it seldom finishes a box.
 _MANY_BOXES, _PROVEN_INPUTS = 50_000, 7
+_TREE_VALUES = 2**22  # of a wide field, the most that are in a tree at once: it takes ten copies
 
 
 class Cones(Corridor):
@@ -77,27 +80,37 @@ class Cones(Corridor):
         self.up, self.down = high - self.trend, self.trend - low
         if self.bounded:
             self.up = self.down = np.maximum(self.up, self.down)
-        self.level = samples.y - samples.u @ self.trend.T
         steepest = raster.values[np.isfinite(raster.values)].max(initial=0) if raster else 1
         size = samples.sizes + steepest * factor * np.abs(ends).sum((0, 2))
         self.allowance = ROUNDING * (size + samples.noise)
         if not self.bounded:  # inputs that differ may round to one unit point, with a rise between
             self.allowance = self.allowance + rise_over(_TIED, samples)
+        self._trend, self._noise = compute.tensor(self.trend), compute.tensor(samples.noise)
+        self._allowance = compute.tensor(self.allowance)
+        # A field's outputs may share one shape of cone. If they outnumber the samples, trying every
+        # sample is quicker than a tree, and copies nothing.
+        self._shared = self.m > FIELD and len(self.up) == 1 and self.bounded
+        self._wide = self._shared and self.m >= len(samples) > 0
 
-        tensor, shape = compute.tensor, (len(factor), low.shape[1])
+    @cached_property
+    def level(self) -> Array:
+        """Shape (n, m): the samples less the trend."""
+        return self.samples.y - self.samples.u @ self.trend.T
+
+    @cached_property
+    def _tensors(self) -> ConeTensors:
+        tensor, shape = self.compute.tensor, (self.m, self.d)
         up, down = np.broadcast_to(self.up, shape), np.broadcast_to(self.down, shape)
-        self._tensors = ConeTensors(
-            tensor(samples.u.T),
+        return ConeTensors(
+            tensor(self.samples.u.T),
             tensor(np.hstack([self.level, -self.level]).T),
-            tensor(np.tile(factor, 2))[:, None],
+            tensor(np.tile(self.factor, 2))[:, None],
             tensor(np.vstack([up, down]).T)[:, None, :, None],
             tensor(np.vstack([down, up]).T)[:, None, :, None],
-            norm,
+            self.norm,
             self.bounded,
-            raster,
+            self.raster,
         )
-        self._trend, self._noise = tensor(self.trend), tensor(samples.noise)
-        self._allowance = tensor(self.allowance)
 
     @abstractmethod
     def remedy(self, output: int, step: Array, rise: float, stretch: float) -> tuple[str, float]:
@@ -108,7 +121,10 @@ class Cones(Corridor):
             high = u.new_full((len(u), self.m), np.inf)
             return -high, high
         points = Boxes(u, u)
-        top = self._tensors.far_corner(points, self._lowest(points))[0]
+        if self._wide and not u.requires_grad:
+            top = self._lowest_among(points, self._everyone(points))
+        else:
+            top = self._tensors.far_corner(points, self._lowest(points))[0]
         return self._sides(top, u, self._allowance)
 
     def formula(self) -> Formula | None:
@@ -130,7 +146,7 @@ class Cones(Corridor):
     def band(self, boxes: Boxes, slope: Tensor | None = None) -> Band:
         if not len(self.samples):
             return self._unbounded(boxes, slope)
-        if self.m <= FIELD or len(self.up) > 1 or not self.bounded:
+        if not self._shared:
             return self._band(boxes, slope)
         band, small = self._flat_band(boxes)
         band = band if slope is None else band.tilted(slope, boxes)
@@ -146,19 +162,39 @@ class Cones(Corridor):
         """For a field, a band from samples that all outputs share, and where it is too rough."""
         shape = self._shape
         near = shape._lowest(boxes, min(_NEIGHBORS, len(self.samples)))
-        reach, heights = shape._tensors.far_corner(boxes, near)[:, 0], self._by_sample[near[:, 0]]
-        top = torch.addcmul(heights, reach[..., None], self._tensors.factor.T).amin(0)
+        top = self._lowest_among(boxes, near)
         if len(near) > 1:
             value, gradient = shape._tensors.planes(boxes, near[:2])
             ridge = value[2, 0] + (gradient[:, 2, 0].abs() * boxes.half.T).sum(0)
-            top = torch.minimum(top, heights[:2].mean(0) + ridge[:, None] * self._tensors.factor.T)
-        low, high = self._sides(top.nan_to_num(np.inf, np.inf).T, boxes.centre, 2 * self._allowance)
+            pair, tensor = host(near[:2, 0]), self.compute.tensor
+            mean = tensor((self.samples.y[pair] - self._shift[pair, None]).mean(0)).T
+            rise = tensor(self.factor)[:, None] * ridge
+            top = torch.minimum(top, torch.cat([rise + mean, rise - mean]))
+        low, high = self._sides(top.nan_to_num(np.inf, np.inf), boxes.centre, 2 * self._allowance)
         inner = shape._tensors.far_corner(Boxes(boxes.centre, boxes.centre), near[:1])[0, 0]
         small = (
             torch.linalg.vector_norm(boxes.half * shape._tensors.up[:, 0, 0, 0], self.norm, 1)
             < inner / 8
         )
         return Band(low, high, self._trend.expand(*low.shape, -1).clone()), small
+
+    def _lowest_among(self, boxes: Boxes, index: Tensor) -> Tensor:
+        """Shape (2m, b): how high the lowest of the shared cones `index` (k, 1, b) reaches."""
+        rows = np.ascontiguousarray(host(index[:, 0].T))
+        cones = self.samples.y, self._shift, self.factor
+        return self.compute.tensor(lowest_cones(*cones, rows, self._reach(boxes, index))).T
+
+    def _reach(self, boxes: Boxes, index: Tensor) -> Array:
+        """Shape (b, k): how far those cones rise, for a factor of 1."""
+        return np.ascontiguousarray(host(self._shape._tensors.far_corner(boxes, index)[:, 0].T))
+
+    def _everyone(self, boxes: Boxes) -> Tensor:
+        every = torch.arange(len(self.samples), device=self.compute.device)
+        return every[:, None, None].expand(-1, 1, len(boxes))
+
+    @cached_property
+    def _shift(self) -> Array:
+        return self.samples.u @ self.trend[0]
 
     @cached_property
     def _shape(self) -> "Cones":
@@ -167,12 +203,29 @@ class Cones(Corridor):
         arguments = -self.up, self.up, self.norm, np.ones(1), self.raster
         return type(self)(self.assumption, zero, self.compute, *arguments)
 
-    @cached_property
-    def _by_sample(self) -> Tensor:
-        return self._tensors.heights.T.contiguous()
+    def _part(self, outputs: slice) -> "Cones":
+        """The shared cones of some outputs."""
+        arguments = self.low, self.high, self.norm, self.factor[outputs], self.raster, self.trend
+        return type(self)(self.assumption, self.samples.only(outputs), self.compute, *arguments)
+
+    @property
+    def envelope(self) -> Envelope | None:
+        """U − L is at most the gap between the nearest sample's two cones, whatever its value."""
+        if not (self._shared and len(self.samples)):
+            return None
+        return Envelope(
+            HalfWidth(self._shape), self.factor, self.samples.noise + 2 * self.allowance
+        )
 
     def _band(self, boxes: Boxes, slope: Tensor | None) -> Band:
         """From the best of a few planes over U and under L, for each output on its own."""
+        if self._wide and self.m > (step := max(_TREE_VALUES // len(self.samples), 1)):
+            parts = (slice(start, start + step) for start in range(0, self.m, step))
+            bands = [
+                self._part(o)._band(boxes, None if slope is None else slope[:, o]) for o in parts
+            ]
+            ends = zip(*((band.low, band.high, band.slope) for band in bands), strict=True)
+            return Band(*(torch.cat(end, 1) for end in ends))
         value, gradient = self._tensors.planes(boxes, self._candidates(boxes))
         half = inputs_first(boxes.half)
         if slope is None:  # midway between the upper and the lower plane that are nearest together
@@ -209,7 +262,9 @@ class Cones(Corridor):
         stretch, i, j, output = self._steepest_pair(1.0)
         if stretch <= 1:
             if self.raster:  # a pair gets the largest K between them, which may hold on only a part
-                self.interval(self.raster.faces_near(self.samples.u))
+                faces = self.raster.faces_near(self.samples.u)
+                for part in self.compute.chunks(len(faces), self.footprint):
+                    self.interval(faces[part])
             return
         samples, noise = self.samples, self.samples.noise[output]
         step, rise = samples.u[j] - samples.u[i], samples.y[j, output] - samples.y[i, output]
@@ -346,6 +401,16 @@ class Cones(Corridor):
         return self.raster.table if self.raster else Table.constant(self.d)
 
     def _steepest_pair(self, least: float) -> Pair:
+        if self._wide:  # a pass over all pairs picks the output
+            samples, rises = self.samples, np.zeros(self.m)
+            heights = samples.y, self._shift, 2 * samples.noise + self.allowance
+            for part in self.compute.chunks(len(samples), len(samples) * self._shape.footprint):
+                points = Boxes(u := self.compute.tensor(samples.u[part]), u)
+                reach = self._reach(points, self._everyone(points))
+                rises = np.maximum(rises, steepest_rises(*heights, part.start, reach))
+            with np.errstate(all="ignore"):
+                o = int(np.where(rises > 0, rises / self.factor, 0).argmax())
+            return self._part(slice(o, o + 1))._steepest_pair(least)._replace(output=o)
         gauge = Gauge(self.up, self.down, self.factor, self.norm, self.table)
         return steepest_pair(self, self.level, gauge, self._tensors, least)
 

@@ -1,5 +1,7 @@
 """The corridor of `Curvature`."""
 
+from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -8,16 +10,21 @@ import torch
 from scipy.spatial import KDTree
 from torch import Tensor
 
-from ...arrays import ROUNDING, Array, Index
+from ...arrays import FIELD, LARGE_FIELD, ROUNDING, Array, Index
 from ...band import Band, Boxes
 from ...compute import Compute, host
+from ...geometry.compiled import kernel
+from ...geometry.grids import corner_bits
 from ...samples import Samples
+from ...search.objective import Envelope
 from ..base import REPEATS_DIFFER, Assumption, Corridor
+from ..half_width import HalfWidth
+from ..regional import Raster
 from .corners import blended, ceiling, mean_slope, times
 from .limits import KINK_OR_NOISE, Limits
 from .memo import CornerMemo
 from .simplex import refuting_weights
-from .sites import OWN_WEIGHTS, Sites
+from .sites import LARGEST_MISS, OWN_WEIGHTS, Sites
 
 _CORNER_INPUTS = 6  # with more, a box has too many corners, and bands come from its centre
 _PIVOTING = 40  # the effort of one linear program, for each entry of its basis
@@ -39,11 +46,17 @@ class Tightest(NamedTuple):
         return np.inf if self.excess > 0 else 0.0
 
 
+def _severity(found: Tightest) -> tuple[float, float]:
+    return found.utilization, found.excess
+
+
 class CurvatureCorridor(Corridor):
     """At a point, Taylor's formula summed over d + 1 samples with weights that cancel the gradient.
 
     On a box, those bounds at its corners, plus what the curvature allows between them.
     """
+
+    assumption: Assumption
 
     def __init__(
         self,
@@ -95,17 +108,64 @@ class CurvatureCorridor(Corridor):
     def band(self, boxes: Boxes, slope: Tensor | None = None) -> Band:
         if not len(self.samples) or not len(boxes) or not self.sites.spans:
             return self._unbounded(boxes, slope)
-        low, high = map(boxes.low.new_tensor, self.limits.over(host(boxes.low), host(boxes.high)))
-        squares = ((boxes.half * boxes.half.new_tensor(self.sides)) ** 2 / 2)[:, None]
-        sag, lift = times(squares, -low[..., None]), times(squares, high[..., None])
         banded = self._band_from_centre if self.d > _CORNER_INPUTS else self._band_from_corners
-        return banded(boxes, slope, sag, lift, high - low)
+        return banded(boxes, slope)
+
+    def inside(self, boxes: Boxes, u: Tensor) -> tuple[Tensor, Tensor] | None:
+        """The corners' multilinear interpolants, and what the curvature allows between them."""
+        if self.shape is None:
+            return None
+        lower, upper, sag, lift = self._at_corners(boxes)
+        t = ((u - boxes.low) / (boxes.high - boxes.low)).nan_to_num(0, 0, 0)[:, None]
+        shares = torch.where(u.new_tensor(corner_bits(self.d)) > 0, t, 1 - t).prod(-1)[:, None]
+
+        def side(corners: Tensor, bend: Tensor) -> Tensor:
+            bends = times(4 * t * (1 - t), bend.clamp(min=0)).sum(-1) * (1 + ROUNDING)
+            return times(shares, corners + ROUNDING * corners.abs()).sum(-1) + bends
+
+        return -side(-lower, lift), side(upper, sag)
+
+    @cached_property
+    def envelope(self) -> Envelope | None:
+        """A field's outputs share their weights, so the width of `inside` needs no values."""
+        if self.shape is None:
+            return None
+        return Envelope(HalfWidth(self.shape), self._scale * (1 + 8 * ROUNDING), np.zeros(self.m))
+
+    @cached_property
+    def shape(self) -> "CurvatureCorridor | None":
+        """For a field, the corridor of f = 0 under a limit of 1, with the same weights.
+
+        An output's width is at most its `_scale` times this one's. For that, its noise stands for
+        every output's own, their rounding, and the most that weights may miss.
+        """
+        limits, samples = self.limits, self.samples
+        plain = limits.finite and not limits.rasters and self.d <= _CORNER_INPUTS
+        if not (self.m > FIELD and len(samples) and plain and self.sites.spans):
+            return None
+        radius = samples.noise + (LARGEST_MISS / ROUNDING + 8) * self.allowance
+        with np.errstate(all="ignore"):
+            noise = (radius / self._scale).max(keepdims=True)
+        if not np.isfinite(noise):  # some output has no curvature to measure it in
+            return None
+        zero = replace(samples.only(slice(1)), y=np.zeros((len(samples), 1)), noise=noise)
+        unit = Limits(np.ones(1), np.ones(1))
+        shape = CurvatureCorridor(self.assumption, zero, self.compute, unit, self.sides)
+        shape.sites.own, shape.sites.noise_cost = 0, self.sites.noise_cost
+        return shape
+
+    @property
+    def _scale(self) -> Array:
+        """Shape (m,): half the range of the limits, widened to hold 0 as in a band."""
+        low, high = self.limits.over(self.samples.u, self.samples.u)
+        return (high.clip(0) - low.clip(max=0)) / 2
 
     def check(self) -> None:
         """Test each sample against its neighbours, among all the samples and in thinner subsets."""
         if not len(self.samples):
             return
-        self._check_repeats()
+        if len(self.sites.u) < len(self.samples):
+            self._check_repeats()
         if (tightest := self._tightest) is None or tightest.excess <= 0:
             for raster in self.limits.rasters if self.d <= _CORNER_INPUTS else ():
                 self.interval(raster.faces_near(self.samples.u))
@@ -192,10 +252,15 @@ class CurvatureCorridor(Corridor):
         """δ = site − u in scaled coordinates, shape (b, k, q, d)."""
         return u.new_tensor(self.sites.z[index]) - (u * u.new_tensor(self.sides))[:, None, None]
 
-    def _band_from_corners(
-        self, boxes: Boxes, slope: Tensor | None, sag: Tensor, lift: Tensor, span: Tensor
-    ) -> Band:
-        """From L and U at the corners. `span` is the range of the limits."""
+    def _bends(self, boxes: Boxes) -> tuple[Tensor, Tensor, Tensor]:
+        """How far f may sag and lift along each side, and the range of the limits."""
+        low, high = map(boxes.low.new_tensor, self.limits.over(host(boxes.low), host(boxes.high)))
+        squares = ((boxes.half * boxes.half.new_tensor(self.sides)) ** 2 / 2)[:, None]
+        return times(squares, -low[..., None]), times(squares, high[..., None]), high - low
+
+    def _at_corners(self, boxes: Boxes) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """L and U at the corners (b, m, 2^d), and the sag and the lift between them (b, m, d)."""
+        sag, lift, span = self._bends(boxes)
 
         def at(u: Array) -> Array:
             parts = self._at(self.compute.tensor(u), self._levers)
@@ -212,15 +277,18 @@ class CurvatureCorridor(Corridor):
             sides = values.new_tensor(self.sides)
             bend = times(blended(leverage, boxes.half * sides, sides.norm()), span[..., None])
             lift, sag = lift.clamp(min=0) + bend[0], sag.clamp(min=0) + bend[1]
+        return lower, upper, sag, lift
+
+    def _band_from_corners(self, boxes: Boxes, slope: Tensor | None) -> Band:
+        lower, upper, sag, lift = self._at_corners(boxes)
         if slope is None:
             slope = mean_slope(lower, upper, boxes.half)
         rise, pad = slope * boxes.half[:, None], ROUNDING * slope.abs().sum(-1)
         return Band(-ceiling(-lower, lift, -rise) - pad, ceiling(upper, sag, rise) + pad, slope)
 
-    def _band_from_centre(
-        self, boxes: Boxes, slope: Tensor | None, sag: Tensor, lift: Tensor, span: Tensor
-    ) -> Band:
+    def _band_from_centre(self, boxes: Boxes, slope: Tensor | None) -> Band:
         """Intervals for f and its gradient at the centre, and Taylor's remainder."""
+        sag, lift, span = self._bends(boxes)
         u, unit = boxes.centre, boxes.low.new_tensor(np.eye(self.d + 1))
         index = self.sites.weights(host(u), shared=True)[0][0]
         steps = u.new_tensor(self.sites.u[index[..., 0]]) - u[:, None]
@@ -259,6 +327,8 @@ class CurvatureCorridor(Corridor):
     @cached_property
     def _tightest(self) -> Tightest | None:
         """The sites that come nearest to refuting the limits, or go farthest past them."""
+        if self.m > LARGE_FIELD:
+            return max(filter(None, self._in_parts(LARGE_FIELD)), key=_severity, default=None)
         found, sites = [], self.sites
         subset = np.random.default_rng(0).permutation(len(sites.u))
         while len(subset) > 2:
@@ -267,7 +337,17 @@ class CurvatureCorridor(Corridor):
                 pools = subset[tree.query(sites.z[subset[part]], range(2, k + 1))[1]]
                 found.append(self._tightest_among(subset[part], pools))
             subset = subset[: len(subset) // _THINNING] if k < len(subset) else subset[:0]
-        return max(found, key=lambda item: (item.utilization, item.excess), default=None)
+        return max(found, key=_severity, default=None)
+
+    def _in_parts(self, step: int) -> Iterator[Tightest | None]:
+        """`_tightest` for so many outputs at a time."""
+        for start in range(0, self.m, step):
+            some = slice(start, start + step)
+            ends = self.limits.down, self.limits.up
+            limits = Limits(*(end if isinstance(end, Raster) else end[some] for end in ends))
+            terms = self.samples.only(some), self.compute, limits, self.sides
+            found = CurvatureCorridor(self.assumption, *terms)._tightest
+            yield found and found._replace(output=start + found.output)
 
     def _tightest_among(self, tested: Index, pools: Index) -> Tightest:
         """Test some sites (b,), each against its neighbours (b, k), and keep the worst."""
@@ -304,14 +384,42 @@ class CurvatureCorridor(Corridor):
             return np.tile(np.arange(self.m), (len(tested), 1))
         sites = self.sites
         steps = sites.z[pools] - sites.z[tested, None]
-        halves = (steps * steps).sum(-1, keepdims=True) / 2 + 1e-300
         limits = sites.site_limits[tested % len(sites.site_limits)]
         finite = np.nan_to_num(limits, posinf=0, neginf=0)
-        middle = finite.sum(1, keepdims=True) / np.isfinite(limits).sum(1, keepdims=True).clip(1)
-        rises = sites.y[pools] - sites.y[tested, None] - middle * halves
-        rises -= steps @ (np.linalg.pinv(steps) @ rises)
-        slack = 2 * sites.radius[tested, None]
-        room = slack + (limits[:, 1:] - middle) * halves, slack + (middle - limits[:, :1]) * halves
-        with np.errstate(divide="ignore", invalid="ignore"):
-            share = np.fmax(rises / room[0], -rises / room[1]).max(1)
-        return np.argsort(-share, axis=1)[:, :OWN_WEIGHTS].copy()
+        middle = finite.sum(1) / np.isfinite(limits).sum(1).clip(1)
+        rooms = middle, limits[:, 1] - middle, middle - limits[:, 0]
+        fitting = np.asarray(np.linalg.pinv(steps), float)
+        share = _misfits(sites.y, sites.radius, tested, pools, steps, fitting, *rooms)
+        return np.argpartition(-share, OWN_WEIGHTS, axis=1)[:, :OWN_WEIGHTS].copy()
+
+
+@kernel(error_model="numpy")
+def _misfits(
+    y: Array, radius: Array, tested: Index, pools: Index, steps: Array, fitting: Array,
+    middle: Array, up: Array, down: Array,
+) -> Array:  # fmt: skip
+    """Shape (b, m): the largest share of its room by which a neighbour lies off the best plane."""
+    (b, k, d), m = steps.shape, y.shape[1]
+    share, rise, slope = np.zeros((b, m)), np.empty(m), np.empty((d, m))
+    for p in range(b):
+        slope[:], site = 0, tested[p]
+        for turn in range(2 * k):  # once to fit the plane, and once to measure from it
+            i = turn % k
+            half, near = (steps[p, i] ** 2).sum() / 2 + 1e-300, pools[p, i]
+            for c in range(m):
+                rise[c] = y[near, c] - y[site, c] - middle[p, c] * half
+            for j in range(d):
+                if turn < k:
+                    _add(slope[j], fitting[p, j, i], rise)
+                else:
+                    _add(rise, -steps[p, i, j], slope[j])
+            for c in range(m if turn >= k else 0):
+                room = 2 * radius[site, c] + (up[p, c] if rise[c] > 0 else down[p, c]) * half
+                share[p, c] = max(share[p, c], abs(rise[c]) / room)
+    return share
+
+
+@kernel()
+def _add(total: Array, weight: float, values: Array) -> None:
+    for c in range(len(total)):
+        total[c] += weight * values[c]

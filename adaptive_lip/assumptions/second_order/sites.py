@@ -20,7 +20,7 @@ from .simplex import bounding_weights
 
 OWN_WEIGHTS = 8  # outputs, at most, that get a program each; a larger field shares its weights
 _FLAT = 1e-10  # samples this near a plane, in unit coordinates, do not span the domain
-_LARGEST_MISS = 2.0**-36  # weights that miss their equalities by more prove nothing
+LARGEST_MISS = 2.0**-36  # weights that miss their equalities by more prove nothing
 _LARGEST_DRIFT = 2.0**-48  # the same under an infinite limit, where no slope pays for a miss
 _ROUNDS = 12  # times, at most, that a point's candidates are added to, plus one for each input
 # An infinite regional limit enters the programs as so many times the largest finite one, so that
@@ -51,7 +51,9 @@ class Sites:
     Attributes:
         u, z: shape (n, d); in unit and in scaled coordinates.
         first, site_of: a sample at each site, and the site of each sample.
-        y, radius: shape (n, m); f is within the radius of y, rounding included.
+        y, radius: shape (n, m); f is within the radius of y, rounding included. A large field's
+            are never built: `total` reads a few of its rows from the samples.
+        own: how many outputs have weights of their own; with none, the values do not affect them.
         sizes: shape (d + 1, m); at least |f| and each |∂f/∂u_j|, if the sites span the domain.
     """
 
@@ -62,20 +64,33 @@ class Sites:
         )
         self.site_of = site_of.ravel()  # NumPy 2.0.0 gives a column
         self.z = self.u * sides
-        self.y, excess = samples.y[self.first], np.zeros((len(self.u), 1))
+        self._values, self._rows, excess = samples.y, self.first, np.zeros((1, 1))
         if len(self.u) < len(samples):
-            least, most = self.y, self.y.copy()
+            least, most = samples.y[self.first], samples.y[self.first]
             np.minimum.at(least, self.site_of, samples.y)
             np.maximum.at(most, self.site_of, samples.y)
-            self.y, excess = (least + most) / 2, (most - least) / 2
+            self._values, excess = (least + most) / 2, (most - least) / 2
+            self._rows = np.arange(len(self.u))
         self.sizes, self.spans = self._sizes()
         if not (limits.finite and self.spans):  # f may be far steeper than one simplex shows
             self.sizes[1:] += rise_over(ROUNDING, samples) / ROUNDING
         self.allowance = ROUNDING * self.sizes.sum(0)
-        self.radius = np.maximum(samples.noise - excess, 0) + self.allowance
-        d = len(sides)
+        radius = np.maximum(samples.noise - excess, 0) + self.allowance
+        d, self.m = len(sides), samples.y.shape[1]
+        self._radius = np.broadcast_to(radius, self._values.shape)
+        self.own = self.m if self.m <= OWN_WEIGHTS else 0
+        with np.errstate(divide="ignore", invalid="ignore"):
+            self.noise_cost = float(np.median(np.nan_to_num(2 * self.noise / limits.largest)))
         self.pool_size = min(4 * d + 2 ** min(d, 5), len(self.u))
-        self._tensors = [compute.tensor(a) for a in (self.u, self.y, self.radius, self.sizes)]
+        self._tensors = compute.tensor(self.u), compute.tensor(self.sizes)
+
+    @cached_property
+    def y(self) -> Array:
+        return self._values[self._rows]
+
+    @cached_property
+    def radius(self) -> Array:
+        return np.array(self._radius, order="C")
 
     @cached_property
     def tree(self) -> KDTree:
@@ -83,7 +98,7 @@ class Sites:
 
     def point_limits(self, u: Array) -> Array:
         """The limits at points as the programs take them: shape (b or 1, 2, m)."""
-        ends = np.empty((len(u) if self.limits.rasters else 1, 2, self.y.shape[1]))
+        ends = np.empty((len(u) if self.limits.rasters else 1, 2, self.m))
         ends[:, 0], ends[:, 1] = self.limits.over(u, u)
         if self.limits.rasters and self.limits.bounded:
             ends = ends.clip(-_KINK_COST * self.limits.largest, _KINK_COST * self.limits.largest)
@@ -95,17 +110,14 @@ class Sites:
 
     def weights(self, u: Array, *, shared: bool = False) -> tuple[Index, Array, Array]:
         """`bounding_weights` at points (b, d), from candidates that no other site would improve."""
-        (b, d), m = u.shape, self.y.shape[1]
-        own = 0 if shared or m > OWN_WEIGHTS else m
+        (b, d), own = u.shape, 0 if shared else self.own
         index = np.empty((2 if own else 1, b, d + 1, max(own, 1)), np.intp)
         weights, balls = np.empty(index.shape), np.empty((b, 2, d + 1))
-        y, radius = self.y[:, :own].copy(), self.radius[:, :own].copy()
+        y, radius = (self.y, self.radius) if own else np.empty((2, len(self.u), 0))
         z, tree, site_limits = u * self.sides, self.tree, self.site_limits
-        with np.errstate(divide="ignore", invalid="ignore"):
-            noise = np.median(np.nan_to_num(2 * self.noise / self.limits.largest))
         penalty = _REGIONAL_PENALTY if self.limits.rasters else 1.0
         penalty = penalty if self.limits.bounded else np.inf
-        shape = (self.z, min(float(noise), float(self.sides @ self.sides)), penalty)
+        shape = (self.z, min(self.noise_cost, float(self.sides @ self.sides)), penalty)
 
         def solve(part: slice) -> None:
             rows = np.arange(b)[part]
@@ -139,7 +151,7 @@ class Sites:
         `index` and `weights` have shape (b, k, q), with q = 1 if all outputs share them.
         `outputs` (b, q) names the output of each column, if they are not all of them in order.
         """
-        sites, y, radius, sizes = self._tensors
+        (sites, sizes), tensor = self._tensors, self.compute.tensor
         chosen = torch.as_tensor(index, device=u.device)
         steps, size = sites[chosen] - u[:, None, None], weights.abs()
         moments = torch.cat([weights[..., None], weights[..., None] * steps], -1).sum(1)
@@ -147,15 +159,16 @@ class Sites:
         halves = (steps * steps) @ u.new_tensor(self.sides**2 / 2)
         ends = self._limits(u, index, outputs)
         if outputs is None and index.shape[2] == 1:
-            value, spread = weights.mT @ y[chosen[..., 0]], size.mT @ radius[chosen[..., 0]]
+            value = weights.mT @ tensor(self._values[self._rows[index[..., 0]]])
+            spread = size.mT @ tensor(self._radius[index[..., 0]])
             value, spread = value[:, 0], (spread + miss @ sizes)[:, 0]
         else:
-            names = np.arange(y.shape[1])[None] if outputs is None else outputs
+            names = np.arange(self.m)[None] if outputs is None else outputs
             columns = torch.as_tensor(names, device=u.device)
-            value = (weights * y[chosen, columns[:, None]]).sum(1)
-            spread = (size * radius[chosen, columns[:, None]]).sum(1)
+            value = (weights * tensor(self.y[index, names[:, None]])).sum(1)
+            spread = (size * tensor(self.radius[index, names[:, None]])).sum(1)
             spread = spread + (miss * sizes.T[columns]).sum(-1)
-        allowed = _LARGEST_MISS if self.limits.finite else _LARGEST_DRIFT
+        allowed = LARGEST_MISS if self.limits.finite else _LARGEST_DRIFT
         spread = torch.where(miss.amax(-1) <= allowed * size.sum(1), spread, np.inf)
         positive, negative = weights.clamp(min=0) * halves, weights.clamp(max=0) * halves
         if not self.limits.rasters:
@@ -204,7 +217,8 @@ class Sites:
         heights = abs(triangle.diagonal())
         far = order[: (heights > ROUNDING).sum()]
         bend = self.limits.largest * (self.sides @ self.sides)
-        rises = abs(self.y[far] - self.y[0]) + 2 * self.noise + bend
+        y, rows = self._values, self._rows
+        rises = abs(y[rows[far]] - y[rows[0]]) + 2 * self.noise + bend
         slopes = 2 * abs(np.linalg.pinv(steps[far])) @ rises  # twice, for the inverse's own error
-        value = abs(self.y).max(0) + self.noise + slopes.sum(0) + bend
+        value = np.maximum(y.max(0), -y.min(0)) + self.noise + slopes.sum(0) + bend
         return np.vstack([value, slopes]), bool((heights > _FLAT).sum() == len(self.sides))

@@ -69,13 +69,14 @@ class KernelSum(Taylor):
     moments: Tensor  # weights times logs of z, whose sums over the kernels give the derivatives
     masses: Tensor  # (4, m); row i is Σ |weights|/widths^2i
     reach: Tensor  # the largest ‖z‖
+    highest_order = 3
 
     def __init__(self, **arrays: Any) -> None:
         super().__init__(**arrays)
         z, weights, precision = self.z, self.weights, self.widths[:, None] ** -2
         (k, d), m = z.shape, weights.shape[1]
         self.broad = int((self.widths == 1).cumprod(0).sum())
-        self.order = affordable_order(d, m)
+        self.order = min(affordable_order(d, m), self.highest_order)
         self.derive("table", exponents(z, self.widths))
         self.derive("reach", z.norm(dim=1).max())
 

@@ -4,12 +4,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ...arrays import count
+from ...arrays import LARGE_FIELD, Plain, count
 from ..base import Surrogate
 from ..model import Training
 from ..targets import Targets
 from .inducing import Hyperparameters, posterior_mean, precision_of
 from .kernel_sum import KernelSum
+from .modes import ModalSum, at_few_nodes
 
 _SUBSET = 300  # samples that the hyperparameters are learnt on
 # In more than three inputs so few are too sparse. A second search then takes this many for each
@@ -29,14 +30,23 @@ class GaussianProcess(Surrogate):
         max_inducing: the most inducing points. Prediction takes time in proportion to those used.
     """
 
-    frozen = KernelSum
     _learnt: tuple[Hyperparameters, int] | None = None  # and from how many samples
 
     def __init__(self, *, max_inducing: int = 2000) -> None:
         self.max_inducing = max_inducing
 
-    @torch.no_grad()
+    @staticmethod
+    def frozen(**arrays: Plain) -> KernelSum:  # type: ignore[override]
+        return (ModalSum if "modes" in arrays else KernelSum)(**arrays)
+
     def _train(self, training: Training) -> KernelSum:
+        if not training.guarded or training.samples.y.shape[1] <= LARGE_FIELD:
+            return self._posterior(training)
+        few, modes, mean = at_few_nodes(training)
+        return ModalSum(**self._posterior(few).arrays(), modes=torch.from_numpy(modes), mean=mean)
+
+    @torch.no_grad()
+    def _posterior(self, training: Training) -> KernelSum:
         most = count(self.max_inducing, "max_inducing")
         targets = Targets(training, default=1e-6, work=_ROW_WORK * len(training.samples))
         hyper = self._hyperparameters(targets, training.warm)
