@@ -123,8 +123,12 @@ class Patch:
 
     def contrasts(self, y: Array) -> Array:
         """Values (n, k) at its runs, whitened by the kernel, and less their mean."""
-        white = self._whiten @ (y - y[0])
-        return white - np.outer(self._ones, self._ones @ white)
+        white = blas.dtrmm(1, self._whiten, y - y[0], lower=1, overwrite_b=1)
+        return blas.dger(-1, self._ones, self._ones @ white, a=white, overwrite_a=1)
+
+    def level(self, y: Array) -> Array:
+        """Shape (k,): the mean that kriging gives to values (n, k) at its runs."""
+        return y[0] + self._mean_weights @ (y - y[0]) / self._mass
 
     def value(self, u: Array, nodes: slice = ALL) -> Array:
         """Shape (b, m): the interpolant at points (b, d), for all outputs or some."""

@@ -5,6 +5,7 @@ are low while the fit rounds the tip off. But a cone at the right place makes th
 """
 
 from functools import partial
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from scipy.spatial.distance import cdist
@@ -18,6 +19,9 @@ _CLOSE = 0.15  # of the allowed error: a patch whose bars are lower hides no tip
 _EVIDENT = 15.0  # times what a shape taken at random would explain: the least that a cone must
 _MATTERS = 0.3  # of the aim. A fit can be off by three times what its cone foretells
 
+# A patch is replaced when it gets a new run, so each is searched only once.
+_searched: WeakKeyDictionary[Patch, tuple[Array, float, float]] = WeakKeyDictionary()
+
 
 def tips(atlas: Atlas, aim: float) -> Array:
     """Unit points (k, d): in each patch, the likeliest tip, if the fit may be far off there."""
@@ -25,7 +29,9 @@ def tips(atlas: Atlas, aim: float) -> Array:
     with one_thread():
         for patch, bars in zip(atlas.patches, atlas.surveys, strict=True):
             if bars.values[0] > _CLOSE:
-                u, error, share = _likeliest(patch)
+                if patch not in _searched:
+                    _searched[patch] = _likeliest(patch)
+                u, error, share = _searched[patch]
                 room = np.min(atlas.room(u, atlas.predict(u)))
                 if share * len(patch.sites) > _EVIDENT and error > _MATTERS * aim * room:
                     found.append(u)
@@ -51,12 +57,14 @@ def _cones(patch: Patch, contrasts: Array, u: Array) -> tuple[Array, Array]:
     `contrasts` that the cone explains. Each has shape (b, 2k): for the patch's k columns, with a
     cone that is round in the kernel's metric, and then one that is round in the cube.
     """
-    errors, shares, weights, metric = [], [], patch.cardinal(u), patch.kernel.metric
+    errors, shares, metric = [], [], patch.kernel.metric
+    basis = patch.contrasts(patch.basis(u).T)
     for heights in cdist(u @ metric, patch.sites @ metric), cdist(u, patch.sites):
         shapes = patch.contrasts(heights.T)
-        sizes = (shapes**2).sum(0)[:, None] + 1e-300
+        rounded = patch.level(heights.T) + np.einsum("ij,ij->j", basis, shapes)  # its fit, at u
+        sizes = np.einsum("ij,ij->j", shapes, shapes)[:, None] + 1e-300
         slopes = shapes.T @ contrasts / sizes
-        errors.append(abs(slopes * (weights * heights).sum(1, keepdims=True)))
+        errors.append(abs(slopes * rounded[:, None]))
         shares.append(slopes**2 * sizes / ((contrasts**2).sum(0) + 1e-300))
     return np.hstack(errors), np.hstack(shares)
 
