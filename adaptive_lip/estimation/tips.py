@@ -20,7 +20,7 @@ _EVIDENT = 15.0  # times what a shape taken at random would explain: the least t
 _MATTERS = 0.3  # of the aim. A fit can be off by three times what its cone foretells
 
 # A patch is replaced when it gets a new run, so each is searched only once.
-_searched: WeakKeyDictionary[Patch, tuple[Array, float, float]] = WeakKeyDictionary()
+_searched: WeakKeyDictionary[Patch, tuple[Array, Array, Array]] = WeakKeyDictionary()
 
 
 def tips(atlas: Atlas, aim: float) -> Array:
@@ -31,23 +31,25 @@ def tips(atlas: Atlas, aim: float) -> Array:
             if bars.values[0] > _CLOSE:
                 if patch not in _searched:
                     _searched[patch] = _likeliest(patch)
-                u, error, share = _searched[patch]
+                u, errors, shares = _searched[patch]
                 room = np.min(atlas.room(u, atlas.predict(u)))
-                if share * len(patch.sites) > _EVIDENT and error > _MATTERS * aim * room:
-                    found.append(u)
+                evident = shares * len(patch.sites) > _EVIDENT
+                found.append(u[(evident & (errors > _MATTERS * aim * room)).any(1)][:1])
     return np.vstack([atlas.patches[0].sites[:0], *found])
 
 
-def _likeliest(patch: Patch) -> tuple[Array, float, float]:
-    """A place (1, d), with the error and the share of its cone."""
+def _likeliest(patch: Patch) -> tuple[Array, Array, Array]:
+    """Two places (2, d), with their `_cones`: where a climb ends, and where it starts.
+
+    The climb pins the tip down, but it may slide to one that has its run, so the start is kept.
+    """
     rng, window = np.random.default_rng(len(patch.sites)), patch.window(OVERLAP / 2)
     cones = partial(_cones, patch, patch.contrasts(patch.values))
     starts = np.vstack([window.scattered(rng), patch.survey.points])
     start = survey(lambda u: _merit(*cones(u)), window, starts, patch.sites, rng).points[0]
-    u = climb(lambda u: cones(u)[1].max(1), window, start)[0][None]
-    (errors,), (shares,) = cones(u)
-    best = _merit(errors, shares).argmax()
-    return u, errors[best], shares[best]
+    column = _merit(*cones(start[None])).argmax()
+    u = np.array([climb(lambda u: cones(u)[1][:, column], window, start)[0], start])
+    return u, *cones(u)
 
 
 def _cones(patch: Patch, contrasts: Array, u: Array) -> tuple[Array, Array]:

@@ -4,11 +4,13 @@ import zlib
 
 import numpy as np
 import pytest
+from scipy.spatial.distance import cdist
 
 import adaptive_lip as al
 from adaptive_lip.estimation.atlas import Atlas
 from adaptive_lip.estimation.tips import tips
 from adaptive_lip.samples import Samples
+from adaptive_lip.strategies.estimated import strategy
 
 from ..reference import Waves
 
@@ -45,6 +47,34 @@ def test_the_bound_holds_at_the_tip_of_a_cone(seed):
     f, tip = on_waves(3, seed, lambda r: 0.6 * r)
     result = al.Loop(f, [(0, 1)] * 3, target=0.03, rng=0).run()
     assert result.stop == "target" and error(result, f, tip) <= result.certificate.bound
+
+
+def test_a_harmless_tip_of_one_output_does_not_hide_that_of_another():
+    rng = np.random.default_rng([44, 2, *b"exp"])
+    places, w = rng.uniform(0.1, 0.9, (2, 2)), rng.normal(size=2)
+
+    def f(X):
+        r, other = cdist(places, X)
+        ground = np.cos(0.7 + 2 * X @ w) + 0.5 * (X**2).sum(1)
+        return np.c_[ground + 0.25 * np.exp(-5 * r), 0.01 * other]
+
+    target = 0.02 * np.ptp(f(np.random.default_rng(0).random((4000, 2)))[:, 0])
+    result = al.Loop(f, [(0, 1)] * 2, target=target, vectorized=True, rng=44).run()
+    assert result.stop == "target" and error(result, f, places[0]) <= target
+
+
+def test_a_short_run_with_high_bars_is_searched_for_tips(monkeypatch):
+    searched = []
+    monkeypatch.setattr(strategy, "tips", lambda *given: searched.append(1) or tips(*given))
+    rng = np.random.default_rng([36, 2, 7])
+    tip, w, slope = rng.uniform(0.1, 0.9, 2), rng.normal(size=2), rng.uniform(0.1, 0.6)
+
+    def f(X):
+        return np.sin(1 + 1.5 * X @ w) + X[:, 0] + slope * np.linalg.norm(X - tip, axis=1)
+
+    target = 0.02 * np.ptp(f(np.random.default_rng(0).random((4000, 2))))
+    result = al.Loop(f, [(0, 1)] * 2, target=target, vectorized=True, rng=36).run()
+    assert searched and result.stop == "target" and error(result, f, tip) <= target
 
 
 @pytest.mark.parametrize("seed", [0, 3])

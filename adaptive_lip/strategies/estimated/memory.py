@@ -36,6 +36,7 @@ class Memory:
         chosen: the runs when it was last chosen whether to fit a logarithm.
         searched: whether the likely extremes have been proposed since a run last gave a lead.
         probes: runs since the last surprise that were made while the bars were under the aim.
+        tips_start: what `probes` was when the search for tips began, or 0 before that.
         last_look, lowest: (runs, highest bar) at the last look for a jump, and at the lowest bar.
         roughness: shape (m,); the size of the noise or jumps that were found.
         trouble: why more runs cannot reach the target, once that is known.
@@ -52,6 +53,7 @@ class Memory:
     chosen: int = 0
     searched: bool = False
     probes: int = 0
+    tips_start: int = 0
     last_look: list[float] = field(default_factory=lambda: [0, np.inf])
     lowest: list[float] = field(default_factory=lambda: [0, np.inf])
     roughness: Array | float = 0.0

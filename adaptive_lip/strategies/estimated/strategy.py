@@ -345,13 +345,15 @@ class Estimating(Strategy):
         kept, n, highest = self.kept, len(samples), self.atlas.shares.max()
         needed = self._probes_needed(samples)
         probed = kept.probes >= needed and kept.searched
+        kept.tips_start = (kept.tips_start or kept.probes) if probed else 0
         if highest > kept.aim:
             if n >= max(LOOKS * kept.last_look[0], self.opening.most):
                 self.jumps.look(self.atlas, samples, kept)
         elif exhausted(samples.domain, samples.u):
             self._freeze(samples)
         elif probed and not kept.unsure:
-            points = tips(self.atlas, kept.aim) if kept.probes < 2 * needed else samples.u[:0]
+            in_vain = kept.probes - kept.tips_start >= needed
+            points = samples.u[:0] if in_vain else tips(self.atlas, kept.aim)
             if len(points := exploration.distinct(points, samples.u)):
                 self._over_target = np.vstack([self._over_target, points])
             else:
