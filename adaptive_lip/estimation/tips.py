@@ -18,13 +18,14 @@ from .survey import climb, survey
 _CLOSE = 0.15  # of the allowed error: a patch whose bars are lower hides no tip that matters
 _EVIDENT = 15.0  # times what a shape taken at random would explain: the least that a cone must
 _MATTERS = 0.3  # of the aim. A fit can be off by three times what its cone foretells
+_RUNS_PER_RIVAL = 100  # a large patch is slow to refit, so it offers more places at a time
 
 # A patch is replaced when it gets a new run, so each is searched only once.
 _searched: WeakKeyDictionary[Patch, tuple[Array, Array, Array]] = WeakKeyDictionary()
 
 
 def tips(atlas: Atlas, aim: float) -> Array:
-    """Unit points (k, d): in each patch, the likeliest tip, if the fit may be far off there."""
+    """Unit points (k, d): in each patch, the likeliest tips, if the fit may be far off there."""
     found = []
     with one_thread():
         for patch, bars in zip(atlas.patches, atlas.surveys, strict=True):
@@ -32,23 +33,27 @@ def tips(atlas: Atlas, aim: float) -> Array:
                 if patch not in _searched:
                     _searched[patch] = _likeliest(patch)
                 u, errors, shares = _searched[patch]
-                room = np.min(atlas.room(u, atlas.predict(u)))
+                room = np.atleast_2d(atlas.room(u, atlas.predict(u))).min(1, keepdims=True)
                 evident = shares * len(patch.sites) > _EVIDENT
-                found.append(u[(evident & (errors > _MATTERS * aim * room)).any(1)][:1])
+                worth = (evident & (errors > _MATTERS * aim * room)).any(1)
+                worth[1] &= ~worth[0]  # the two stand for one tip
+                found.append(u[worth])
     return np.vstack([atlas.patches[0].sites[:0], *found])
 
 
 def _likeliest(patch: Patch) -> tuple[Array, Array, Array]:
-    """Two places (2, d), with their `_cones`: where a climb ends, and where it starts.
+    """Places (b, d), with their `_cones`: where a climb ends, where it starts, and any rivals.
 
     The climb pins the tip down, but it may slide to one that has its run, so the start is kept.
     """
     rng, window = np.random.default_rng(len(patch.sites)), patch.window(OVERLAP / 2)
     cones = partial(_cones, patch, patch.contrasts(patch.values))
     starts = np.vstack([window.scattered(rng), patch.survey.points])
-    start = survey(lambda u: _merit(*cones(u)), window, starts, patch.sites, rng).points[0]
-    column = _merit(*cones(start[None])).argmax()
-    u = np.array([climb(lambda u: cones(u)[1][:, column], window, start)[0], start])
+    u = survey(lambda u: _merit(*cones(u)), window, starts, patch.sites, rng).points
+    apart = np.sort(np.unique(cdist(u, patch.sites).argmin(1), return_index=True)[1])
+    u = u[apart[: 1 + len(patch.sites) // _RUNS_PER_RIVAL]]  # the best one beside each run
+    column = _merit(*cones(u[:1])).argmax()
+    u = np.vstack([climb(lambda u: cones(u)[1][:, column], window, u[0])[0], u])
     return u, *cones(u)
 
 
