@@ -8,7 +8,7 @@ from scipy.spatial.distance import cdist
 
 import adaptive_lip as al
 from adaptive_lip.estimation.atlas import Atlas
-from adaptive_lip.estimation.tips import tips
+from adaptive_lip.estimation.tips import _cones, tips
 from adaptive_lip.samples import Samples
 from adaptive_lip.strategies.estimated import strategy
 
@@ -40,6 +40,34 @@ def test_a_tip_between_the_runs_is_found_and_a_smooth_function_has_none(d):
         atlas.fit(Samples.of(u, f(u), al.Domain([(0, 1)] * d)))
         found = tips(atlas, 1.0)
         assert (abs(found - tip).max(1) < 0.02).any() if slope else not len(found)
+
+
+def test_cones_agree_with_dense_generalised_least_squares():
+    u, places = np.split(np.random.default_rng(0).random((65, 2)), [60])
+    f, _ = on_waves(2, 1, lambda r: 0.6 * r)
+    atlas = Atlas(2, np.array([0.02]), np.zeros(1))
+    atlas.fit(Samples.of(u, f(u), al.Domain([(0, 1)] * 2)))
+    (patch,), ones = atlas.patches, np.ones((len(u), 1))
+    errors, shares = _cones(patch, patch.contrasts(patch.values), places)
+    gram = patch.basis(patch.sites) + patch._nugget * np.eye(len(u))
+    inverse = np.linalg.inv(np.block([[gram, ones], [ones.T, 0]]))[:, :-1]  # ordinary kriging
+    precision, y = inverse[:-1], patch.values[:, 0]
+    for column, metric in enumerate([patch.kernel.metric, np.eye(2)]):
+        for row, place in enumerate(places):
+            cone = np.linalg.norm((patch.sites - place) @ metric, axis=1)
+            slope = cone @ precision @ y / (cone @ precision @ cone)
+            rounded = np.append(patch.basis(place[None]), 1) @ inverse @ cone
+            share = slope * (cone @ precision @ y) / (y @ precision @ y)
+            assert errors[row, column] == pytest.approx(abs(slope * rounded), rel=1e-3)
+            assert shares[row, column] == pytest.approx(share, rel=1e-3)
+
+
+def test_a_large_patch_offers_several_places_at_a_time():
+    u = np.random.default_rng(0).random((200, 4))
+    f, _ = on_waves(4, 1, lambda r: 0.6 * r)
+    atlas = Atlas(4, np.array([0.005]), np.zeros(1))
+    atlas.fit(Samples.of(u, f(u), al.Domain([(0, 1)] * 4)))
+    assert len(tips(atlas, 1.0)) > len(atlas.patches)
 
 
 @pytest.mark.parametrize("seed", [4, 6, 8])
