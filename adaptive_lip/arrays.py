@@ -136,3 +136,8 @@ def printable(text: str) -> str:
     if not "≤".encode(encoding, "ignore"):
         text = text.replace("≤", "<=").replace("≥", ">=")
     return text.encode(encoding, "backslashreplace").decode(encoding)
+
+
+def first_of_each(keys: NDArray[Any]) -> Index:
+    """Where each distinct value (n,) or row (n, d) first occurs, in order."""
+    return np.sort(np.unique(keys, axis=0 if keys.ndim > 1 else None, return_index=True)[1])

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .arrays import Array, Index, Seed, generator, numbers
+from .arrays import Array, Index, Seed, first_of_each, generator, numbers
 from .compute import MEMORY, Compute
 from .cores import sharing_cores
 from .errors import AssumptionError, InputError, check_options
@@ -91,7 +91,7 @@ def _usable(
         raise InputError(f"None of the {len(X):,} rows is a finite run inside {study.domain}.")
     # Rows sort far quicker as bytes. Adding 0 makes −0 and 0 alike.
     rows = np.ascontiguousarray(np.c_[inside.X, inside.y] + 0.0)
-    first = np.sort(np.unique(rows.view(f"V{rows[0].nbytes}"), return_index=True)[1])
+    first = first_of_each(rows.view(f"V{rows[0].nbytes}").ravel())
     left_out = {
         "not finite": len(X) - len(finite),
         "outside the domain": len(finite) - len(inside),

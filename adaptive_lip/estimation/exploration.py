@@ -5,7 +5,7 @@ from scipy.optimize import linear_sum_assignment
 from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
-from ..arrays import Array, Index, Mask
+from ..arrays import Array, Index, Mask, first_of_each
 from ..geometry.picking import among_failures, untried
 from ..region import Region
 
@@ -41,7 +41,7 @@ def beside(region: Region, good: Array, failed: Array, rng: np.random.Generator)
 
 def distinct(points: Array, taken: Array) -> Array:
     """The points in their order, without repeats and without those that are `taken`."""
-    points = points[np.sort(np.unique(points, axis=0, return_index=True)[1])]
+    points = points[first_of_each(points)]
     return points[untried(points, taken)]
 
 

@@ -10,7 +10,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from ..arrays import Array
+from ..arrays import Array, first_of_each
 from .atlas import Atlas, one_thread
 from .patch import OVERLAP, Patch
 from .survey import climb, survey
@@ -50,7 +50,7 @@ def _likeliest(patch: Patch) -> tuple[Array, Array, Array]:
     cones = partial(_cones, patch, patch.contrasts(patch.values))
     starts = np.vstack([window.scattered(rng), patch.survey.points])
     u = survey(lambda u: _merit(*cones(u)), window, starts, patch.sites, rng).points
-    apart = np.sort(np.unique(cdist(u, patch.sites).argmin(1), return_index=True)[1])
+    apart = first_of_each(cdist(u, patch.sites).argmin(1))
     u = u[apart[: 1 + len(patch.sites) // _RUNS_PER_RIVAL]]  # the best one beside each run
     column = _merit(*cones(u[:1])).argmax()
     u = np.vstack([climb(lambda u: cones(u)[1][:, column], window, u[0])[0], u])

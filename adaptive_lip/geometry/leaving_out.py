@@ -11,7 +11,7 @@ import scipy
 from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
-from ..arrays import Array, Mask
+from ..arrays import Array, Mask, first_of_each
 from ..domain import Domain
 
 NEAR = 0.005  # of the domain, along every input: how close a good run must be to clear a failure
@@ -72,7 +72,7 @@ def advice(constraints: list[str], purpose: str) -> str:
 def _thinned(points: Array, others: Array) -> Array:
     """One point in each small cell; and of many, those nearest to the others and an even share."""
     points = points[np.argsort(KDTree(others).query(points)[0])]
-    points = points[np.sort(np.unique((points / _APART).round(), axis=0, return_index=True)[1])]
+    points = points[first_of_each((points / _APART).round())]
     near, far = np.split(points, [_RUNS // 2])
     return np.vstack([near, far[:: 1 + 2 * len(far) // _RUNS]])
 

@@ -6,7 +6,7 @@ from math import ceil
 import numpy as np
 from scipy.spatial import KDTree
 
-from ..arrays import Array
+from ..arrays import Array, first_of_each
 from ..assumptions.base import Corridor
 from ..compute import host
 from ..designs.forecast import Forecast
@@ -72,7 +72,7 @@ class OnMesh(Certified):
             if design and not design.ordered:
                 return None
             points = design.points()[:, :d] if design else tried[:0]
-            points = points[np.sort(np.unique(points, axis=0, return_index=True)[1])]
+            points = points[first_of_each(points)]
             if len(points := points[untried(points, tried)]) or len(request.pending):
                 return points if design else None
         return None

@@ -6,7 +6,7 @@ from math import prod
 import numpy as np
 from scipy.spatial import KDTree
 
-from ..arrays import Array, Index
+from ..arrays import Array, Index, first_of_each
 from ..assumptions.second_order.axis_grid import Planes
 from ..designs.base import Design
 from ..designs.tensor_grid import coarse_to_fine
@@ -72,7 +72,7 @@ class Pool(Source):
             points = self.rows.region.draw(1 + int(least), self.rng)
         each = 1 if met else int(1.4 ** max(self._slow_rounds - _PATIENCE, 0))
         near = self._nearest_free(points, min(each, int(self._free.sum()))).T.ravel()
-        new = near[np.sort(np.unique(near, return_index=True)[1])]
+        new = near[first_of_each(near)]
         self._slow_rounds += len(new) < least / 3
         self.used, self._free[new], self._standing = np.concatenate([self.used, new]), False, None
 
