@@ -69,8 +69,13 @@ class Compute:
     def map(self, function: Callable[[Tensor], Tensor], points: Array, footprint: int) -> Array:
         """`function` over the rows of `points`, in chunks and without gradients."""
         with torch.no_grad(), sharing_cores():
-            chunks = self.chunks(len(points), footprint)
-            return np.concatenate([host(function(self.tensor(points[part]))) for part in chunks])
+            for part in self.chunks(len(points), footprint):
+                found = host(function(self.tensor(points[part])))
+                # Chunks that were kept to the end would pin the freed memory around them.
+                if not part.start:
+                    values = np.empty((len(points), *found.shape[1:]), found.dtype)
+                values[part] = found
+        return values
 
 
 class _Automatic(Compute):

@@ -1,6 +1,7 @@
 """The Gaussian process and the polynomial, against plain references."""
 
 import pickle
+import weakref
 
 import numpy as np
 import pytest
@@ -16,7 +17,7 @@ from sklearn.preprocessing import StandardScaler
 
 import adaptive_lip as al
 from adaptive_lip.band import Boxes
-from adaptive_lip.compute import MEMORY
+from adaptive_lip.compute import MEMORY, Compute
 from adaptive_lip.samples import Samples
 from adaptive_lip.surrogates import enclosed
 from adaptive_lip.surrogates.chebyshev import ChebyshevSum
@@ -211,6 +212,18 @@ def test_a_million_predictions_are_chunked():
     model.function_.register_forward_pre_hook(lambda _, given: rows.append(len(given[0])))
     assert model.predict(points(100**3, 3)).shape == (100**3,)
     assert 8 * max(rows) * len(model.function_.z) < MEMORY / 100
+
+
+def test_finished_chunks_are_not_kept():
+    X, made = points(100, 3), []
+
+    def double(u):
+        assert not any(chunk() is not None for chunk in made[:-1])
+        made.append(weakref.ref(chunk := 2 * u.numpy()))
+        return torch.from_numpy(chunk)
+
+    assert np.array_equal(Compute(memory=1000).map(double, X, 3), 2 * X)
+    assert len(made) == 10
 
 
 def test_a_warm_refit_survives_pickling():
