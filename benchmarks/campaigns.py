@@ -146,11 +146,14 @@ def store(folder, quick):
         opened = time.perf_counter()
         assert al.load(path).calls == runs
         loaded = time.perf_counter()
-        for x, value in zip(X[runs:], y[runs:], strict=True):
+        loop.tell(X[runs], y[runs])
+        told = time.perf_counter()
+        for x, value in zip(X[runs + 1 :], y[runs + 1 :], strict=True):
             loop.tell(x, value)
-        tells[runs] = (time.perf_counter() - loaded) / 200
+        tells[runs] = (time.perf_counter() - told) / 199
     show(f"Loop(store=) on {runs:,} runs", f"{opened - began:.2f} s", "seconds")
     show(f"load on {runs:,} runs", f"{loaded - opened:.2f} s", "seconds")
+    show("the first tell, which tests every stored run", f"{told - loaded:.2f} s", "")
     show("tell at 1,000 runs", f"{1e3 * tells[1000]:.2f} ms", "")
     show(f"tell at {runs:,} runs", f"{1e3 * tells[runs]:.2f} ms", "the same")
 

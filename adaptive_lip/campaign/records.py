@@ -189,9 +189,9 @@ class Records:
             self._runs.shape = tuple(json.loads(shape))
         runs = db.execute("SELECT id, x, y FROM runs WHERE id > ? ORDER BY id", (self._last_run,))
         while rows := runs.fetchmany(1 + _FETCHED // prod(self.shape or ())):
-            ids, xs, ys = zip(*rows, strict=True)
-            self._runs.add(xs, ys)
-            self._last_run = ids[-1]
+            # Not zip(*rows): its iterator for each row sets off full garbage collections.
+            self._runs.add([row[1] for row in rows], [row[2] for row in rows])
+            self._last_run = rows[-1][0]
         self.failures, self._failed = [], set()
         for x, error in db.execute("SELECT x, error FROM failures WHERE NOT retried ORDER BY id"):
             self._add_failures([x], error)
