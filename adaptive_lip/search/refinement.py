@@ -113,17 +113,17 @@ class Refinement:
         """The largest bound so far."""
         return float(torch.minimum(self.leaves.top.max(), self._cap.max()))
 
-    @torch.no_grad()
     def scout(self, points: Array) -> Array:
         """The objective at points of the region, as shares of any target. It keeps the `peaks`."""
-        found, unit = [], 1 if self.target is None else self.target
-        for part in self.compute.chunks(len(points), self.objective.footprint):
-            found.append(host((self._probe(self.compute.tensor(points[part])) / unit).amax(1)))
-        heights = np.concatenate([self._heights, *found])
+        unit = 1 if self.target is None else self.target
+        found = self.compute.map(
+            lambda u: (self._probe(u) / unit).amax(1), points, self.objective.footprint
+        )
+        heights = np.concatenate([self._heights, found])
         over = 0 if self.target is None else (heights > 1).sum()
         best = np.argsort(-heights, kind="stable")[: max(over, _PROBES)]
         self.peaks, self._heights = np.vstack([self.peaks, points])[best], heights[best]
-        return np.concatenate(found)
+        return found
 
     @sharing_cores()
     def tighten(self, rtol: float = RTOL, *, every_column: bool = False) -> Finding:
